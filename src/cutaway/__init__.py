@@ -1,0 +1,32 @@
+"""One description of a transformer that you can run, train, draw and look inside."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from cutaway.errors import CutawayError, CutawayWarning
+
+if TYPE_CHECKING:
+    from cutaway.architecture.description import Architecture
+    from cutaway.checkpoints.source import describe
+    from cutaway.model import Model, create, load
+
+__all__ = ["Architecture", "CutawayError", "CutawayWarning", "Model", "create", "describe", "load"]
+
+# Imported on first use, so that describing a model never waits for NumPy or a tokenizer.
+_HOMES = {
+    "Architecture": "architecture.description",
+    "describe": "checkpoints.source",
+    "Model": "model",
+    "create": "model",
+    "load": "model",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cutaway' has no attribute {name!r}")
+    return getattr(import_module(f"cutaway.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

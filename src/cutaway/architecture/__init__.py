@@ -1,0 +1,1 @@
+"""The one description of a transformer: a typed tree, with no weights and no array library."""

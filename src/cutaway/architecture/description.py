@@ -1,0 +1,104 @@
+"""An Architecture: a tree, with the few facts about it that are not boxes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cutaway.architecture.fields import check_field
+from cutaway.architecture.graph import Graph, unfold
+from cutaway.architecture.leaves import Lookup, Node, Parameter
+from cutaway.architecture.recipe import Head, Recipe
+from cutaway.architecture.shapes import TOKENS, volume
+from cutaway.errors import CutawayError
+
+
+@dataclass(frozen=True, repr=False)
+class Architecture:
+    """What a model computes. It holds no weights.
+
+    `context` is the most tokens that it takes. Unless `head` is "none", the tree ends in a node
+    named head, which gives the logits.
+    """
+
+    root: Node
+    context: int
+    head: Head = "next-token"
+    name: str = field(default="model", compare=False)
+    recipe: Recipe | None = field(default=None, compare=False)  # None for a tree composed by hand
+
+    def __post_init__(self) -> None:
+        check_field("context", self.context, int)
+        check_field("head", self.head, Head)
+        if not self._lookups("tokens"):
+            raise CutawayError('A model needs a Lookup of "tokens".')
+        for lookup in self._lookups("positions"):
+            if lookup.rows - lookup.offset < self.context:
+                raise CutawayError(
+                    f"The context is {self.context:,} tokens, but the Lookup {lookup.name} has "
+                    f"{lookup.rows - lookup.offset:,} positions."
+                )
+        if self.head != "none" and "head" not in (*self.graph.groups, *self.graph.boxes):
+            raise CutawayError('The tree has no node named head. Add one, or pass head="none".')
+
+    def __repr__(self) -> str:
+        return f"<Architecture {self.name}: {self.parameter_count:,} parameters>"
+
+    @cached_property
+    def graph(self) -> Graph:
+        return unfold(self.root)
+
+    @property
+    def paths(self) -> list[str]:
+        """The path of every box and group, in running order."""
+        return self.graph.paths
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Every learned tensor by name. A tied one appears once."""
+        return {name: item for box in self.graph.boxes.values() for name, item in box.parameters().items()}
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.size for parameter in self.parameters.values())
+
+    @cached_property
+    def vocab(self) -> int:
+        return min(lookup.rows - lookup.offset for lookup in self._lookups("tokens"))
+
+    @cached_property
+    def segments(self) -> int:
+        """How many segment ids it tells apart; 0 if it takes none."""
+        return min((lookup.rows - lookup.offset for lookup in self._lookups("segments")), default=0)
+
+    @cached_property
+    def causal(self) -> bool:
+        """Whether no token sees a later one, so that keys and values can be cached."""
+        return all(site.node.causal for site in self.graph.attention)
+
+    @cached_property
+    def cached_per_token(self) -> int:
+        """How many numbers each token adds to the KV cache."""
+        held = [path for site in self.graph.attention for path in (site.key, site.value)]
+        return sum(volume(self.graph.boxes[path].shape, 1) for path in held) if self.causal else 0
+
+    @cached_property
+    def hidden_path(self) -> str:
+        """The box that holds the last hidden states: the one that feeds the head."""
+        if self.head == "none":
+            return next(reversed(self.graph.boxes))
+        return (self.graph.groups.get("head") or self.graph.boxes["head"]).inputs[0]
+
+    @cached_property
+    def head_is_per_token(self) -> bool:
+        """Whether each token's logits follow from its own hidden state, so that others can be skipped."""
+        order = list(self.graph.boxes)
+        head = {path: self.graph.boxes[path] for path in order[order.index(self.hidden_path) + 1 :]}
+        return all(
+            box.shape[0] == TOKENS
+            and box.inputs
+            and all(path in head or path == self.hidden_path for path in box.inputs)
+            for box in head.values()
+        )
+
+    def _lookups(self, source: str) -> list[Lookup]:
+        leaves = (box.leaf for box in self.graph.boxes.values())
+        return [leaf for leaf in leaves if isinstance(leaf, Lookup) and leaf.source == source]

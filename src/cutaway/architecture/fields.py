@@ -1,0 +1,66 @@
+"""Checks the fields of recipes and nodes against their annotations."""
+
+import math
+import sys
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from cutaway.errors import CutawayError, check_choice, check_count
+
+# Numbers are positive, except for these.
+_MAY_BE_ZERO = {"segments", "experts", "offset", "position_offset", "start", "window_from", "init_std"}
+_SHARES = {"dropout", "rate"}
+
+
+@cache
+def field_types(record: type) -> dict[str, Any]:
+    return {name: kind for name, kind in get_type_hints(record).items() if name != "arity"}
+
+
+def required(kind: Any) -> tuple[Any, bool]:
+    """A type without its `| None`, and whether it had one."""
+    if get_origin(kind) in (UnionType, Union):
+        return next(arm for arm in get_args(kind) if arm is not NoneType), True
+    return kind, False
+
+
+def check_fields(record: object, prefix: str = "") -> None:
+    if hasattr(record, "__dataclass_fields__"):
+        for name, kind in field_types(type(record)).items():  # type: ignore[arg-type]
+            check_field(prefix + name, getattr(record, name), kind)
+
+
+def check_field(label: str, value: Any, kind: Any) -> None:
+    kind, optional = required(kind)
+    name = label.rpartition(".")[2]
+    if value is None and optional:
+        return
+    if get_origin(kind) is Literal:
+        check_choice(label, value, get_args(kind))
+    elif get_origin(kind) is tuple:
+        if not isinstance(value, tuple):
+            raise CutawayError(f"{label} must be a list, not {value!r}.")
+        for item in value:
+            check_field(label, item, get_args(kind)[0])
+    elif kind is int:
+        check_count(label, value, 0 if name in _MAY_BE_ZERO else 1)
+    elif kind is float:
+        _check_number(label, name, value)
+    elif not isinstance(value, kind):
+        wanted = {bool: "true or false", str: "text"}.get(kind, f"a {kind.__name__}")
+        raise CutawayError(f"{label} must be {wanted}, not {value!r}.")
+    elif kind.__name__ != "Node":  # nodes are checked as their tree unfolds
+        check_fields(value, f"{label}.")
+
+
+def _check_number(label: str, name: str, value: object) -> None:
+    number = math.nan if isinstance(value, bool) or not isinstance(value, int | float) else value
+    if name in _SHARES:
+        fits, wanted = 0 <= number <= 1, "a number from 0 to 1"
+    elif label == "Scale.factor" or name in _MAY_BE_ZERO:
+        fits, wanted = abs(number) <= sys.float_info.max, "a number"
+    else:
+        fits, wanted = 0 < number <= sys.float_info.max, "a number above 0"
+    if not fits:
+        raise CutawayError(f"{label} must be {wanted}, not {value!r}.")

@@ -1,0 +1,57 @@
+"""Models known by a short name, which can be described with no network."""
+
+from dataclasses import dataclass
+
+from cutaway.architecture.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Preset:
+    recipe: Recipe
+    repository: str | None = None  # on huggingface.co; None for an untrained one
+
+
+def _size(layers: int, width: int, heads: int) -> dict[str, object]:
+    return {"layers": layers, "width": width, "heads": heads}
+
+
+_GPT2 = Recipe(dropout=0.1)
+_BERT = _GPT2.changed(
+    {
+        "vocab": 30522,
+        "context": 512,
+        "segments": 2,
+        "causal": False,
+        "norm_placement": "post",
+        "epsilon": 1e-12,
+        "activation": "gelu",
+        "head": "masked",
+        "embedding.norm": True,
+    }
+)
+_LLAMA = Recipe(gated=True, bias=False, norm="rms", positions="rope", activation="silu")
+_SMOLLM2 = _LLAMA.changed(
+    _size(30, 576, 9) | {"kv_heads": 3, "ffn_width": 1536, "vocab": 49152, "context": 8192, "rope.base": 1e5}
+)
+_TINY = _size(4, 128, 4) | {"context": 128, "dropout": 0.0}
+
+PRESETS = {
+    "gpt2": Preset(_GPT2, "openai-community/gpt2"),
+    "gpt2-medium": Preset(_GPT2.changed(_size(24, 1024, 16)), "openai-community/gpt2-medium"),
+    "gpt2-large": Preset(_GPT2.changed(_size(36, 1280, 20)), "openai-community/gpt2-large"),
+    "gpt2-xl": Preset(_GPT2.changed(_size(48, 1600, 25)), "openai-community/gpt2-xl"),
+    "distilgpt2": Preset(_GPT2.changed({"layers": 6}), "distilbert/distilgpt2"),
+    "bert-base-uncased": Preset(_BERT, "google-bert/bert-base-uncased"),
+    "bert-base-cased": Preset(_BERT.changed({"vocab": 28996}), "google-bert/bert-base-cased"),
+    "bert-large-uncased": Preset(_BERT.changed(_size(24, 1024, 16)), "google-bert/bert-large-uncased"),
+    "distilbert-base-uncased": Preset(
+        _BERT.changed({"layers": 6, "segments": 0}), "distilbert/distilbert-base-uncased"
+    ),
+    "roberta-base": Preset(
+        _BERT.changed({"vocab": 50265, "segments": 1, "epsilon": 1e-5, "embedding.position_offset": 2}),
+        "FacebookAI/roberta-base",
+    ),
+    "smollm2-135m-instruct": Preset(_SMOLLM2, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "tiny-gpt": Preset(_GPT2.changed(_TINY)),
+    "tiny-bert": Preset(_BERT.changed(_TINY)),
+}

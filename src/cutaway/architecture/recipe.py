@@ -1,0 +1,187 @@
+"""The Recipe: the short record of settings that people type, and changes to it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, Literal, get_origin
+
+from cutaway.architecture.fields import check_field, field_types, required
+from cutaway.architecture.leaves import Rotation
+from cutaway.errors import CutawayError, suggest
+
+NormPlacement = Literal["pre", "post", "residual-after-norm"]
+Head = Literal["next-token", "masked", "classify", "tokens", "none"]
+
+MAX_LAYERS = 1024
+MAX_LABELS = 1_000_000
+FOLLOW: Any = None  # the default of a field that follows others
+
+
+@dataclass(frozen=True)
+class EmbeddingSettings:
+    norm: bool = False  # normalise the summed embeddings, as BERT does
+    position_offset: int = 0  # RoBERTa's first position is row 2
+
+
+@dataclass(frozen=True)
+class AttentionSettings:
+    window: int | None = None  # how many tokens a query sees, itself included
+    window_from: int = 0  # the first block that has the window
+    qk_norm: bool = False
+    qkv_bias: bool | None = None  # None follows `bias`
+    out_bias: bool | None = None
+
+
+@dataclass(frozen=True)
+class RoutingSettings:
+    normalise: bool = True  # rescale the chosen experts' weights to sum to 1
+
+
+@dataclass(frozen=True)
+class Multipliers:
+    embedding: float = 1.0
+    attention: float | None = None  # None is 1 / √head_size
+    residual: float = 1.0
+    logits: float = 1.0
+
+
+@dataclass(frozen=True)
+class ClassifierSettings:
+    labels: tuple[str, ...] = ("LABEL_0", "LABEL_1")
+    problem: Literal["single-label", "multi-label", "regression"] | None = None
+    pooler: Literal["tanh", "relu", "none"] = "none"  # the activation of a layer before the last
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A transformer in a few settings. The defaults are GPT-2's, without its dropout."""
+
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    kv_heads: int = FOLLOW
+    head_size: int = FOLLOW
+    ffn_width: int = FOLLOW
+    vocab: int = 50257
+    context: int = 1024
+    segments: int = 0
+    causal: bool = True
+    gated: bool = False
+    bias: bool = True
+    tied: bool = True
+    norm_placement: NormPlacement = "pre"
+    final_norm: bool = FOLLOW
+    norm: Literal["layer", "rms"] = "layer"
+    epsilon: float = 1e-5
+    positions: Literal["learned", "sinusoidal", "rope"] = "learned"
+    activation: Literal["gelu", "gelu-tanh", "relu", "silu"] = "gelu-tanh"
+    experts: int = 0
+    active_experts: int = FOLLOW
+    dropout: float = 0.0
+    head: Head = "next-token"
+    embedding: EmbeddingSettings = EmbeddingSettings()
+    attention: AttentionSettings = AttentionSettings()
+    rope: Rotation = Rotation()
+    routing: RoutingSettings = RoutingSettings()
+    multipliers: Multipliers = Multipliers()
+    classifier: ClassifierSettings = ClassifierSettings()
+
+    def __post_init__(self) -> None:
+        for name, kind in field_types(Recipe).items():
+            if name not in _DEFAULTS or getattr(self, name) is not FOLLOW:
+                check_field(name, getattr(self, name), kind)
+        if self.head_size is FOLLOW and self.width % self.heads:
+            raise CutawayError(
+                f"A width of {self.width} does not divide into {self.heads} heads. "
+                "Change one of them, or set head_size."
+            )
+        for name, default in _DEFAULTS.items():
+            if getattr(self, name) is FOLLOW:
+                object.__setattr__(self, name, default(self))
+        if fault := self._conflict():
+            raise CutawayError(fault)
+
+    def _conflict(self) -> str | None:
+        if self.layers > MAX_LAYERS:
+            return f"A model can have at most {MAX_LAYERS:,} layers, not {self.layers:,}."
+        if self.heads % self.kv_heads:
+            return f"{self.heads} heads cannot share {self.kv_heads} kv_heads equally. Use a divisor of {self.heads}."
+        if self.experts and self.active_experts > self.experts:
+            return f"active_experts is {self.active_experts}, but there are only {self.experts} experts."
+        if self.positions == "rope" and self.head_size % 2:
+            return f"RoPE turns columns in pairs, so head_size must be even, not {self.head_size}."
+        if self.rope.scaling == "llama3" and self.rope.high <= self.rope.low:
+            return f"rope.high ({self.rope.high}) must be above rope.low ({self.rope.low})."
+        if self.attention.window and not self.causal:
+            return "attention.window needs causal=true."
+        if not 0 < len(self.classifier.labels) <= MAX_LABELS:
+            return f"classifier.labels must name from 1 to {MAX_LABELS:,} labels."
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting by its dotted name, as `changed` takes them."""
+        flat = {}
+        for name, value in vars(self).items():
+            if is_dataclass(value):
+                flat |= {f"{name}.{inner}": item for inner, item in vars(value).items()}
+            else:
+                flat[name] = value
+        return flat
+
+    def changed(self, changes: Mapping[str, object]) -> "Recipe":
+        """A copy with settings replaced. Values may be text, as typed on a command line.
+
+        A dependent field that was at its default goes on following the fields that it depends on.
+        """
+        values: dict[str, Any] = {
+            name: FOLLOW for name, default in _DEFAULTS.items() if getattr(self, name) == default(self)
+        }
+        for key, value in changes.items():
+            parsed = _parse(value, self._type_of(key))
+            group, _, name = key.rpartition(".")
+            if group:
+                values[group] = replace(values.get(group, getattr(self, group)), **{name: parsed})
+            else:
+                values[name] = parsed
+        return replace(self, **values)
+
+    def _type_of(self, key: str) -> Any:
+        known = self.settings()
+        if key not in known:
+            nested = [name for name in known if key in name.split(".")]
+            hint = f" Did you mean {' or '.join(nested)}?" if nested else suggest(key, known)
+            fields = f" Its fields are {', '.join(known)}."
+            raise CutawayError(f"A Recipe has no field {key!r}.{hint or fields}")
+        kind: Any = Recipe
+        for part in key.split("."):
+            kind = field_types(kind)[part]
+        return kind
+
+
+_DEFAULTS: dict[str, Callable[[Recipe], object]] = {
+    "kv_heads": lambda recipe: recipe.heads,
+    "head_size": lambda recipe: None if recipe.width % recipe.heads else recipe.width // recipe.heads,
+    "ffn_width": lambda recipe: 4 * recipe.width,
+    "final_norm": lambda recipe: recipe.norm_placement != "post",
+    "active_experts": lambda recipe: 1 if recipe.experts == 1 else 2,
+}
+
+
+def _parse(value: object, annotation: Any) -> object:
+    """Text as the field's type. What does not convert is left for the Recipe's check to report."""
+    kind, optional = required(annotation)
+    if isinstance(value, list):
+        return tuple(value)
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()
+    if optional and word == "none":
+        return None
+    if get_origin(kind) is tuple:
+        return tuple(value.split("|"))
+    if kind is bool:
+        return {"true": True, "false": False}.get(word, value)
+    if kind in (int, float):
+        with suppress(ValueError):
+            return kind(word)
+    return word

@@ -1,0 +1,35 @@
+"""Shapes with named axes. The batch axis is left out: it would lead every one of them."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One dimension. A size of None is known only once there is an input."""
+
+    name: str
+    size: int | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.size is None else f"{self.name} {self.size}"
+
+
+Shape = tuple[Axis, ...]
+
+TOKENS = Axis("tokens")  # the tokens being computed, which in attention are the queries
+KEYS = Axis("keys")  # the tokens being attended to: those in the cache, then the new ones
+
+
+def sizes(shape: Shape, tokens: int, keys: int | None = None) -> tuple[int, ...]:
+    """The shape in numbers, for a given input."""
+    known = {TOKENS: tokens, KEYS: tokens if keys is None else keys}
+    return tuple(known[axis] if axis.size is None else axis.size for axis in shape)
+
+
+def volume(shape: Shape, tokens: int, keys: int | None = None) -> int:
+    return math.prod(sizes(shape, tokens, keys))
+
+
+def spell(shape: Shape) -> str:
+    return " × ".join(map(str, shape))

@@ -1,0 +1,166 @@
+"""The model's source code: a Recipe becomes a tree."""
+
+from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Product, Repeat, Residual, Sum
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.leaves import (
+    Activation,
+    Dropout,
+    LayerNorm,
+    Linear,
+    Lookup,
+    MergeHeads,
+    Node,
+    Pick,
+    RMSNorm,
+    Rope,
+    Route,
+    Scale,
+    Sinusoid,
+    SplitHeads,
+    Unembed,
+)
+from cutaway.architecture.recipe import NormPlacement, Recipe
+
+
+def build(recipe: Recipe, name: str = "model") -> Architecture:
+    root = Chain(
+        embedding(recipe),
+        blocks(recipe),
+        norm(recipe, "final_norm") if recipe.final_norm else None,
+        head(recipe),
+    )
+    return Architecture(root, recipe.context, recipe.head, name, recipe)
+
+
+def embedding(r: Recipe) -> Named:
+    tokens = Lookup("tokens", "tokens", r.vocab, r.width)
+    terms: list[Node] = [Chain(tokens, scale(r.multipliers.embedding))]
+    if r.positions == "learned":
+        offset = r.embedding.position_offset
+        terms.append(Lookup("positions", "positions", r.context + offset, r.width, offset))
+    if r.positions == "sinusoidal":
+        terms.append(Sinusoid("positions", r.width))
+    if r.segments:
+        terms.append(Lookup("segments", "segments", r.segments, r.width))
+    summed = Sum(*terms) if len(terms) > 1 else terms[0]
+    return Named("embed", Chain(summed, norm(r, "norm") if r.embedding.norm else None, dropout(r)))
+
+
+def blocks(r: Recipe) -> Named:
+    full = min(r.attention.window_from, r.layers) if r.attention.window else r.layers
+    return Named(
+        "blocks",
+        Chain(
+            Repeat(full, block(r, window=None)) if full else None,
+            Repeat(r.layers - full, block(r, r.attention.window), start=full) if full < r.layers else None,
+        ),
+    )
+
+
+def block(r: Recipe, window: int | None) -> Chain:
+    return Chain(
+        sublayer(attention(r, window), norm(r, "attn_norm"), r.norm_placement),
+        sublayer(feed_forward(r), norm(r, "ffn_norm"), r.norm_placement),
+    )
+
+
+def sublayer(body: Named, norm: Node, placement: NormPlacement) -> Node:
+    """Where the norm stands, relative to the sublayer f and its addition."""
+    add = f"{body.name}_add"
+    match placement:
+        case "pre":  # x + f(norm(x))
+            return Residual(Chain(norm, body), add)
+        case "post":  # norm(x + f(x))
+            return Chain(Residual(body, add), norm)
+        case "residual-after-norm":  # norm(x) + f(norm(x))
+            return Chain(norm, Residual(body, add))
+
+
+def attention(r: Recipe, window: int | None) -> Named:
+    queries, keys = r.heads * r.head_size, r.kv_heads * r.head_size
+    qkv_bias, out_bias = (
+        r.bias if own is None else own for own in (r.attention.qkv_bias, r.attention.out_bias)
+    )
+    shared = "heads" if r.kv_heads == r.heads else "kv_heads"
+    core = Attention(
+        query=positioned(r, SplitHeads("q", r.heads, r.head_size)),
+        key=positioned(r, SplitHeads("k", r.kv_heads, r.head_size, queries, shared)),
+        value=SplitHeads("v", r.kv_heads, r.head_size, queries + keys, shared),
+        scale=r.multipliers.attention or r.head_size**-0.5,
+        causal=r.causal,
+        window=window,
+        dropout=r.dropout,
+    )
+    qkv = Linear("qkv", r.width, queries + 2 * keys, qkv_bias, axis="qkv")
+    out = Linear("out", queries, r.width, out_bias, init_std=residual_std(r))
+    return Named(
+        "attn", Chain(qkv, core, MergeHeads("merge"), out, dropout(r), scale(r.multipliers.residual))
+    )
+
+
+def positioned(r: Recipe, split: SplitHeads) -> Chain:
+    """Queries or keys, ready to be compared."""
+    return Chain(
+        split,
+        norm(r, f"{split.name}_norm", r.head_size) if r.attention.qk_norm else None,
+        Rope(f"{split.name}_rope", r.head_size, r.rope) if r.positions == "rope" else None,
+    )
+
+
+def feed_forward(r: Recipe) -> Named:
+    up, gate = (Linear(name, r.width, r.ffn_width, r.bias, axis="ffn_width") for name in ("up", "gate"))
+    act = Activation("act", r.activation)
+    down = Linear("down", r.ffn_width, r.width, r.bias, init_std=residual_std(r))
+    network: Node = Chain(Product(Chain(gate, act), up), down) if r.gated else Chain(up, act, down)
+    if r.experts:
+        router = Linear("router", r.width, r.experts, bias=False, axis="experts")
+        route = Route("route", r.active_experts, r.routing.normalise)
+        network = Mixture(Chain(router, route), Named("experts", network))
+    return Named("ffn", Chain(network, dropout(r), scale(r.multipliers.residual)))
+
+
+def head(r: Recipe) -> Named | None:
+    dense = Linear("dense", r.width, r.width, r.bias)
+    labels = len(r.classifier.labels)
+    match r.head:
+        case "next-token":
+            body = Chain(unembedding(r, bias=False), scale(r.multipliers.logits))
+        case "masked":
+            body = Chain(dense, Activation("act", r.activation), norm(r, "norm"), unembedding(r, r.bias))
+        case "classify":  # a causal model has read the whole text only at its last token
+            pooler = r.classifier.pooler
+            body = Chain(
+                Pick("pick", "last" if r.causal else "first"),
+                None if pooler == "none" else Chain(dense, Activation("act", pooler), dropout(r)),
+                Linear("out", r.width, labels, r.bias and not r.causal, axis="labels"),
+            )
+        case "tokens":
+            body = Chain(dropout(r), Linear("out", r.width, labels, axis="labels"))
+        case "none":
+            return None
+    return Named("head", body)
+
+
+def unembedding(r: Recipe, bias: bool) -> Node:
+    if r.tied:
+        return Unembed("unembed", r.width, r.vocab, bias)
+    return Linear("unembed", r.width, r.vocab, bias, axis="vocab")
+
+
+def norm(r: Recipe, name: str, width: int | None = None) -> Node:
+    if r.norm == "rms":
+        return RMSNorm(name, width or r.width, r.epsilon)
+    return LayerNorm(name, width or r.width, r.epsilon, r.bias)
+
+
+def dropout(r: Recipe) -> Dropout | None:
+    return Dropout("dropout", r.dropout) if r.dropout else None
+
+
+def scale(factor: float) -> Scale | None:
+    return Scale("scale", factor) if factor != 1 else None
+
+
+def residual_std(r: Recipe) -> float:
+    """A pre-norm stream sums 2 · layers terms, so each starts smaller by the root of that."""
+    return 0.02 * float((2 * r.layers) ** -0.5) if r.norm_placement == "pre" else 0.02

@@ -1,0 +1,1 @@
+"""Two ways to run an Architecture, behind one small protocol."""

@@ -1,0 +1,46 @@
+"""What the tasks ask of a backend: run these sequences, and return these paths at these rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Values = dict[str, Floats]  # by path, each in its box's shape, with no batch axis
+
+STEP_TOKENS = 512  # how many tokens the tasks pack into one step
+
+
+class Cache(Protocol):
+    """One sequence's keys and values. Its owner may lower `length` to forget the latest tokens."""
+
+    length: int
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Span:
+    """Tokens of one sequence. With a cache, they follow the tokens in it and are added to it."""
+
+    ids: Sequence[int]
+    segments: Sequence[int] | None = None
+    cache: Cache | None = None
+    rows: Sequence[int] | None = None  # the tokens whose values are wanted, ascending; None is all
+
+    @property
+    def start(self) -> int:
+        return self.cache.length if self.cache else 0
+
+
+class Backend(Protocol):
+    def new_cache(self, capacity: int) -> Cache:
+        """An empty cache with room for that many tokens. It grows if it is given more."""
+        ...
+
+    def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
+        """One packed step. No sequence's values depend on the others in it."""
+        ...

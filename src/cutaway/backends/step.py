@@ -1,0 +1,76 @@
+"""The sequences of one step, checked and packed end to end."""
+
+from collections.abc import Sequence
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutaway.architecture.description import Architecture
+from cutaway.backends.protocol import Span
+from cutaway.errors import CutawayError
+
+
+class Step:
+    """Nothing that passes these checks can index outside a table, a buffer or a cache."""
+
+    def __init__(self, spans: Sequence[Span], architecture: Architecture) -> None:
+        for span in spans:
+            _check(span, architecture)
+        caches = [id(span.cache) for span in spans if span.cache]
+        if len(set(caches)) != len(caches):
+            raise CutawayError("Each sequence of a step needs a cache of its own.")
+        self.spans = spans
+        self.slices = _slices([len(span.ids) for span in spans])
+        self.tokens = _packed([span.ids for span in spans])
+        self.positions = _packed([range(span.start, span.start + len(span.ids)) for span in spans])
+        self.segments = _packed(
+            [[0] * len(span.ids) if span.segments is None else span.segments for span in spans]
+        )
+        rows = [range(len(span.ids)) if span.rows is None else span.rows for span in spans]
+        # The wanted rows of the packed tokens, and each sequence's share of that list.
+        self.picked = _packed(
+            [[whole.start + row for row in own] for whole, own in zip(self.slices, rows, strict=True)]
+        )
+        self.picked_slices = _slices([len(own) for own in rows])
+
+    def advance(self) -> None:
+        """Count the step's tokens as cached."""
+        for span in self.spans:
+            if span.cache:
+                span.cache.length += len(span.ids)
+
+
+def _slices(lengths: list[int]) -> list[slice]:
+    return [slice(start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
+
+
+def _packed(parts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+    return np.fromiter(chain.from_iterable(parts), np.int64)
+
+
+def _check(span: Span, model: Architecture) -> None:
+    count = len(span.ids)
+    if count == 0:
+        raise CutawayError("There are no tokens to run. Give some text.")
+    if not 0 <= span.start <= model.context - count:
+        raise CutawayError(
+            f"The input has {span.start + count:,} tokens, but {model.name} holds {model.context:,}. Shorten it."
+        )
+    if span.cache and not model.causal:
+        raise CutawayError(f"{model.name} lets tokens see later ones, so it cannot use a KV cache.")
+    check_ids(span.ids, model.vocab, "token", model.name)
+    if span.segments is not None:
+        if len(span.segments) != count:
+            raise CutawayError(
+                f"There are {count:,} tokens but {len(span.segments):,} segment ids. Give one for each."
+            )
+        check_ids(span.segments, max(model.segments, 1), "segment", model.name)
+    if span.rows is not None and not all(a < b for a, b in pairwise([-1, *span.rows, count])):
+        raise CutawayError(f"The wanted rows must ascend, from 0 to {count - 1}.")
+
+
+def check_ids(ids: Sequence[int], limit: int, kind: str, name: str) -> None:
+    for extreme in (min(ids, default=0), max(ids, default=0)):
+        if not 0 <= extreme < limit:
+            raise CutawayError(f"The {kind} id {extreme:,} is out of range: {name} takes 0 to {limit - 1:,}.")

@@ -1,0 +1,1 @@
+"""The readable backend: ordinary PyTorch modules, built from the tree."""

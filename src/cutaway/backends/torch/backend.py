@@ -1,0 +1,115 @@
+"""Runs packed steps through the Network."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.shapes import KEYS, TOKENS
+from cutaway.backends.protocol import Span, Values
+from cutaway.backends.step import Step
+from cutaway.backends.torch.context import Context, TorchCache
+from cutaway.backends.torch.network import Network
+from cutaway.checkpoints.tensors import Array
+from cutaway.errors import CutawayError
+
+
+class _Finished(Exception):  # noqa: N818
+    """Everything that was asked for has been seen, so the rest of the pass can be skipped."""
+
+
+class TorchBackend:
+    def __init__(
+        self, architecture: Architecture, weights: Mapping[str, Array], device: str, threads: int
+    ) -> None:
+        self.architecture = architecture
+        self.device = checked_device(device)
+        self.threads = threads
+        with torch.device("meta"):
+            self.network = Network(architecture)
+        state = {
+            name: torch.from_numpy(weights[name].astype(np.float32, order="C")).to(self.device)
+            for name in architecture.parameters
+        }
+        self.network.load_state_dict(state, assign=True)
+        self.network.eval()
+
+    def weights(self) -> dict[str, Array]:
+        """As they are now, after any training of the module."""
+        return {name: value.float().cpu().numpy() for name, value in self.network.state_dict().items()}
+
+    def new_cache(self, capacity: int) -> TorchCache:
+        return TorchCache(capacity)
+
+    @torch.inference_mode()
+    def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
+        step = Step(spans, self.architecture)
+        if torch.get_num_threads() != self.threads:
+            torch.set_num_threads(self.threads)
+        graph = self.architecture.graph
+        wanted = {graph.box(path).path for path in paths}
+        seen, narrowed = self._observe(step, wanted)
+        step.advance()
+        return [
+            {path: self._share(step, index, graph.box(path).path, seen, narrowed) for path in paths}
+            for index in range(len(spans))
+        ]
+
+    def _observe(self, step: Step, wanted: set[str]) -> tuple[dict[str, list[Tensor]], set[str]]:
+        """The wanted boxes' values, and the boxes that were computed on the wanted rows alone."""
+        order, hidden = list(self.architecture.graph.boxes), self.architecture.hidden_path
+        head = set(order[order.index(hidden) + 1 :]) if self.architecture.head_is_per_token else set()
+        caches = [cast(TorchCache | None, span.cache) for span in step.spans]
+        last = max({*wanted, hidden} if any(caches) or not wanted else wanted, key=order.index)
+        seen: dict[str, list[Tensor]] = defaultdict(list)
+
+        def observe(path: str, value: Tensor) -> Tensor:
+            seen[path].append(value)
+            # Attention's inner boxes are seen once for each sequence.
+            once_each = KEYS in self.architecture.graph.boxes[path].shape
+            if path == last and (not once_each or len(seen[path]) == len(caches)):
+                raise _Finished
+            return value[:, torch.from_numpy(step.picked)] if path == hidden and head else value
+
+        tokens, positions, segments = (
+            torch.from_numpy(ids).to(self.device)[None]
+            for ids in (step.tokens, step.positions, step.segments)
+        )
+        spans = list(zip(step.slices, caches, strict=True))
+        with suppress(_Finished):
+            context = Context(tokens, positions, segments, None, spans, {*wanted, hidden}, observe)
+            self.network.flow(self.network.body, context, ())
+        return seen, head
+
+    def _share(
+        self, step: Step, index: int, path: str, seen: dict[str, list[Tensor]], narrowed: set[str]
+    ) -> Array:
+        """One sequence's part of a packed value."""
+        shape = self.architecture.graph.boxes[path].shape
+        if TOKENS not in shape:
+            value = seen[path][0][index]
+        else:
+            picked = step.picked_slices[index]
+            rows = np.arange(picked.start, picked.stop) if path in narrowed else step.picked[picked]
+            packed, start = (
+                (seen[path][index], step.slices[index].start) if KEYS in shape else (seen[path][0], 0)
+            )
+            value = packed[0].index_select(
+                shape.index(TOKENS), torch.from_numpy(rows - start).to(self.device)
+            )
+        return value.float().cpu().numpy()
+
+
+def checked_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise CutawayError(f"The device {name!r} cannot be used: {reason}. Try cpu.") from None
+    return device

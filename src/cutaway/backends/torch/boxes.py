@@ -1,0 +1,216 @@
+"""One module for each kind of leaf. Values have their box's shape, after a batch axis."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cutaway.architecture import leaves
+from cutaway.architecture.graph import Box
+from cutaway.backends.torch.context import Context
+
+L = TypeVar("L", bound=leaves.Leaf)
+
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu-tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+    "silu": functional.silu,
+    "tanh": torch.tanh,
+}
+
+
+class BoxModule(nn.Module, Generic[L]):
+    """Holds the parameters that its leaf declares, at their initial values."""
+
+    leaf: L
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(self, box: Box) -> None:
+        super().__init__()
+        self.leaf = box.leaf  # type: ignore[assignment]
+        self.box = box
+        for name, parameter in box.parameters().items():
+            initial = torch.empty(parameter.shape).normal_(parameter.mean, parameter.std)
+            self.register_parameter(name.rpartition(".")[2], nn.Parameter(initial))
+        if not hasattr(self, "bias"):
+            self.register_parameter("bias", None)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in vars(self.leaf).items() if name != "name")
+
+
+class Lookup(BoxModule[leaves.Lookup]):
+    def forward(self, context: Context) -> Tensor:
+        return functional.embedding(getattr(context, self.leaf.source) + self.leaf.offset, self.weight)
+
+
+def _angles(positions: Tensor, frequencies: list[float]) -> Tensor:
+    """In float32 and not from a buffer, so that casting the model cannot coarsen them."""
+    return positions[..., None] * torch.tensor(frequencies, dtype=torch.float32, device=positions.device)
+
+
+class Sinusoid(BoxModule[leaves.Sinusoid]):
+    def forward(self, context: Context) -> Tensor:
+        angles = _angles(context.positions, self.leaf.frequencies())
+        return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., : self.leaf.width]
+
+
+class Linear(BoxModule[leaves.Linear]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        if self.box.experts is None:
+            return functional.linear(x, self.weight, self.bias)
+        # Sort the rows by expert, so that each expert multiplies its own rows and no others.
+        chosen = context.chosen.flatten()
+        order = chosen.argsort(stable=True)
+        groups = x.flatten(0, 2)[order].split(chosen.bincount(minlength=len(self.weight)).tolist())  # type: ignore[no-untyped-call]
+        products = [
+            functional.linear(rows, weight) for rows, weight in zip(groups, self.weight.unbind(), strict=True)
+        ]
+        y = torch.cat(products)[order.argsort()].unflatten(0, x.shape[:3])  # type: ignore[no-untyped-call]
+        return y if self.bias is None else y + self.bias[context.chosen]  # type: ignore[no-any-return]
+
+
+class Unembed(BoxModule[leaves.Unembed]):
+    # In a list, so that the table is registered once and stays tied through casts and moves.
+    table: list[nn.Module]
+
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return functional.linear(x, self.table[0].get_parameter("weight"), self.bias)
+
+
+class Pick(BoxModule[leaves.Pick]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        first = self.leaf.token == "first"
+        if context.spans:
+            return x[0, [span.start if first else span.stop - 1 for span, _ in context.spans]]
+        if first or context.documents is None:
+            return x[:, 0 if first else -1]
+        # A padded row's text is its first document.
+        return x[torch.arange(len(x)), (context.documents == context.documents[:, :1]).sum(1) - 1]
+
+
+class RMSNorm(BoxModule[leaves.RMSNorm]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, [self.leaf.width], self.weight, self.leaf.epsilon)
+
+
+class LayerNorm(BoxModule[leaves.LayerNorm]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, [self.leaf.width], self.weight, self.bias, self.leaf.epsilon)
+
+
+class Activation(BoxModule[leaves.Activation]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return _FUNCTIONS[self.leaf.function](x)
+
+
+class Scale(BoxModule[leaves.Scale]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return x * self.leaf.factor
+
+
+class Dropout(BoxModule[leaves.Dropout]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.leaf.rate, self.training)
+
+
+class Add(BoxModule[leaves.Add]):
+    def forward(self, context: Context, *terms: Tensor) -> Tensor:
+        return reduce(torch.add, terms)
+
+
+class Multiply(BoxModule[leaves.Multiply]):
+    def forward(self, context: Context, *factors: Tensor) -> Tensor:
+        return reduce(torch.mul, factors)
+
+
+class SplitHeads(BoxModule[leaves.SplitHeads]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        columns = x.narrow(-1, self.leaf.start, self.leaf.heads * self.leaf.size)
+        return columns.view(*x.shape[:2], self.leaf.heads, self.leaf.size).transpose(1, 2)
+
+
+class MergeHeads(BoxModule[leaves.MergeHeads]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return x.transpose(1, 2).flatten(2)
+
+
+class Rope(BoxModule[leaves.Rope]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        angles = _angles(context.positions[:, None], self.leaf.rotation.frequencies(self.leaf.size))
+        cos, sin = angles.cos(), angles.sin()
+        left, right = x.chunk(2, dim=-1)
+        return torch.cat([left * cos - right * sin, right * cos + left * sin], dim=-1).to(x.dtype)
+
+
+def _for_each_query(shared: Tensor, heads: int) -> Tensor:
+    """Key or value heads, each repeated for the adjacent query heads that share it."""
+    return shared.repeat_interleave(heads // shared.shape[1], dim=1)
+
+
+def visible(queries: int, keys: int, window: int | None, device: torch.device) -> Tensor:
+    """Which keys each query of causal attention sees. The queries are the last of the keys."""
+    behind = torch.arange(keys - queries, keys, device=device)[:, None] - torch.arange(keys, device=device)
+    return (behind >= 0) & (behind < (window or keys))
+
+
+def same_document(documents: Tensor) -> Tensor:
+    return documents[:, None, :, None] == documents[:, None, None, :]
+
+
+class Scores(BoxModule[leaves.Scores]):
+    def forward(self, context: Context, query: Tensor, key: Tensor) -> Tensor:
+        return query @ _for_each_query(key, query.shape[1]).mT * self.leaf.scale
+
+
+class Mask(BoxModule[leaves.Mask]):
+    def forward(self, context: Context, scores: Tensor) -> Tensor:
+        seen = visible(scores.shape[2], scores.shape[3], self.leaf.window, scores.device)
+        return scores.masked_fill(~seen, -torch.inf)
+
+
+class Softmax(BoxModule[leaves.Softmax]):
+    def forward(self, context: Context, scores: Tensor) -> Tensor:
+        if context.documents is not None:
+            scores = scores.masked_fill(~same_document(context.documents), -torch.inf)
+        return scores.softmax(-1)
+
+
+class Mix(BoxModule[leaves.Mix]):
+    def forward(self, context: Context, weights: Tensor, value: Tensor) -> Tensor:
+        return weights @ _for_each_query(value, weights.shape[1])
+
+
+def _heaviest(weights: Tensor, count: int) -> Tensor:
+    """The experts with the largest weights. Ties go to the first, as in the native engine."""
+    return weights.argsort(dim=-1, descending=True, stable=True)[..., :count]
+
+
+class Route(BoxModule[leaves.Route]):
+    def forward(self, context: Context, logits: Tensor) -> Tensor:
+        shares = logits.float().softmax(-1)
+        chosen = _heaviest(shares, self.leaf.active)
+        kept = torch.zeros_like(shares).scatter(-1, chosen, shares.gather(-1, chosen))
+        return (kept / kept.sum(-1, keepdim=True) if self.leaf.normalise else kept).to(logits.dtype)
+
+
+class Dispatch(BoxModule[leaves.Dispatch]):
+    def forward(self, context: Context, x: Tensor, route: Tensor) -> Tensor:
+        context.chosen = _heaviest(route, self.leaf.active)
+        return x[:, :, None].expand(-1, -1, self.leaf.active, -1)
+
+
+class Combine(BoxModule[leaves.Combine]):
+    def forward(self, context: Context, outputs: Tensor, route: Tensor) -> Tensor:
+        return (outputs * route.gather(-1, context.chosen)[..., None]).sum(2)
+
+
+def module_for(box: Box) -> nn.Module:
+    """Each module has the name of the leaf that it computes."""
+    modules = {module.__name__: module for module in BoxModule.__subclasses__()}
+    return modules[type(box.leaf).__name__](box)

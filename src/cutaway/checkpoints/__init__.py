@@ -1,0 +1,1 @@
+"""Hugging Face folders: finding, reading and writing their configs, weights and tokenizers."""

@@ -1,0 +1,173 @@
+"""config.json to an Architecture, and back."""
+
+from fnmatch import fnmatchcase
+
+from cutaway.architecture import serial
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.recipe import MAX_LABELS, Head, Recipe
+from cutaway.architecture.transformer import build
+from cutaway.checkpoints.families import FAMILIES
+from cutaway.checkpoints.families.family import Config, Family, Settings
+from cutaway.errors import CutawayError, check_choice, check_count
+
+OWN_TYPE = "cutaway"  # the model_type of a folder that holds its own description
+
+# The first name of each function is the one that is written.
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu-tanh",
+    "gelu_pytorch_tanh": "gelu-tanh",
+    "gelu_fast": "gelu-tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
+_PROBLEMS = {
+    "single_label_classification": "single-label",
+    "multi_label_classification": "multi-label",
+    "regression": "regression",
+}
+_UNSUPPORTED = {"add_cross_attention": False, "pruned_heads": {}, "quantization_config": None}
+# transformers takes these in place of a family's own spelling.
+_SYNONYMS = {
+    "hidden_size": "width",
+    "num_hidden_layers": "layers",
+    "num_attention_heads": "heads",
+    "max_position_embeddings": "context",
+}
+# Keys about training, generation or bookkeeping, which play no part in a forward pass.
+_HARMLESS = ["_*", "*_token_id", "*_token_ids", "*dropout*", "*_pdrop", "*dtype", "*_version", "*_enabled", "output_*", "summary_*", "router_*", "sbert_*", "architectures", "model_type", "id2label", "label2id", "num_labels", "problem_type", "initializer_range", "use_cache", "return_dict", "gradient_checkpointing", "task_specific_params", "finetuning_task", "n_ctx", "n_special", "predict_special_tokens", "reorder_and_upcast_attn", "pretraining_tp", "is_llama_config", "tie_weights_", "transformers.js_config", "tokenizer_class", "sentence_transformers", "directionality", "pooler_*", "torchscript", "use_bfloat16", "do_sample", "max_length", "min_length", "temperature", "top_k", "top_p", "num_beams", "num_return_sequences", "length_penalty", "repetition_penalty", "early_stopping", "no_repeat_ngram_size", "is_encoder_decoder", "chunk_size_feed_forward", "pad_token_type_id", "unsloth_*"]
+
+
+def family_of(config: Config) -> Family | None:
+    """None for a folder in Cutaway's own format."""
+    model_type = config.get("model_type")
+    if model_type == OWN_TYPE:
+        return None
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        fault = f"The model type {model_type!r} is not supported" if model_type else "There is no model_type"
+        raise CutawayError(f"{fault}. Cutaway reads {', '.join(FAMILIES)}.")
+    return FAMILIES[model_type]
+
+
+def read_config(config: Config, name: str) -> Architecture:
+    try:
+        family = family_of(config)
+        return build(_recipe(family, config), name) if family else serial.from_json(config, name)
+    except CutawayError as error:
+        raise CutawayError(f"In the config of {name}: {error}") from None
+
+
+def unknown_keys(config: Config) -> list[str]:
+    """The keys that neither Cutaway nor transformers makes any use of for this model type."""
+    family = family_of(config)
+    if family is None:
+        return []
+    known = {
+        *family.keys,
+        *family.fixed,
+        *family.also_reads,
+        *family.write(Recipe()),
+        *_UNSUPPORTED,
+        *_SYNONYMS,
+    }
+    return [key for key in config if key not in known and not _harmless(key)]
+
+
+def _harmless(key: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in _HARMLESS)
+
+
+def _recipe(family: Family, config: Config) -> Recipe:
+    if any(key.startswith("AutoModel") for key in config.get("auto_map") or ()):
+        raise CutawayError("auto_map points to the checkpoint's own code, which Cutaway never runs.")
+    for key, supported in (_UNSUPPORTED | family.fixed).items():
+        if config.get(key) not in (None, supported):
+            raise CutawayError(f"{key} = {config[key]!r} is not supported.")
+    settings = dict(family.base)
+    for key, setting in {**family.keys, **_SYNONYMS}.items():
+        if config.get(key) is not None:
+            settings[setting] = _activation(key, config[key]) if setting == "activation" else config[key]
+        elif key in config:  # null asks for the Recipe's own default
+            settings.pop(setting, None)
+    head = _head(family, config, tied=bool(settings.get("tied", True)))
+    settings |= family.read(config) | family.heads[head].settings | {"head": head}
+    if head in ("classify", "tokens"):
+        settings |= _classifier(config)
+    for part in ("attention.qkv_bias", "attention.out_bias"):  # where it agrees, let it follow `bias`
+        if settings.get(part) == settings.get("bias", True):
+            del settings[part]
+    return Recipe().changed(settings)
+
+
+def _activation(key: str, name: object) -> str:
+    check_choice(key, name, _ACTIVATIONS)
+    return _ACTIVATIONS[str(name)]
+
+
+def _head(family: Family, config: Config, tied: bool) -> Head:
+    usual = next(iter(family.heads))
+    names = config.get("architectures")
+    name = str(names[0]) if isinstance(names, list) and names else family.heads[usual].class_name
+    heads = {layout.class_name: head for head, layout in family.heads.items()}
+    head = heads.get(name.replace("ForPreTraining", "ForMaskedLM"))
+    if head is None:
+        raise CutawayError(f"The class {name} is not supported. Cutaway reads {', '.join(heads)}.")
+    # A tied decoder holds all of its head even when it was saved without one.
+    return usual if head == "none" and usual == "next-token" and tied else head
+
+
+def _classifier(config: Config) -> Settings:
+    count = config.get("num_labels", 2)
+    check_count("num_labels", count)
+    names = config.get("id2label") or {
+        str(index): f"LABEL_{index}" for index in range(min(count, MAX_LABELS + 1))
+    }
+    if not isinstance(names, dict) or set(names) != set(map(str, range(len(names)))):
+        raise CutawayError("id2label must number its labels from 0, with no gaps.")
+    if (problem := config.get("problem_type")) is not None:
+        check_choice("problem_type", problem, _PROBLEMS)
+    return {
+        "classifier.labels": [str(names[str(index)]) for index in range(len(names))],
+        "classifier.problem": _PROBLEMS.get(problem or ""),
+    }
+
+
+def write_config(architecture: Architecture, preferred: Family | None = None) -> Config:
+    """A config of the first family that can express the architecture, or else its own description."""
+    if recipe := architecture.recipe:
+        for family in filter(None, (preferred, *FAMILIES.values())):
+            if recipe.head in family.heads and _expresses(family, config := _config(family, recipe), recipe):
+                return config
+    return {"model_type": OWN_TYPE} | serial.to_json(architecture)
+
+
+def _config(family: Family, recipe: Recipe) -> Config:
+    settings = recipe.settings()
+    settings["activation"] = next(key for key, name in _ACTIVATIONS.items() if name == recipe.activation)
+    config: Config = {
+        "model_type": family.model_type,
+        "architectures": [family.heads[recipe.head].class_name],
+    }
+    config |= {key: settings[setting] for key, setting in family.keys.items()} | family.write(recipe)
+    if recipe.head in ("classify", "tokens"):
+        labels, problem = recipe.classifier.labels, recipe.classifier.problem
+        config["id2label"] = {str(index): label for index, label in enumerate(labels)}
+        config["label2id"] = {label: index for index, label in enumerate(labels)}
+        config["problem_type"] = next((key for key, name in _PROBLEMS.items() if name == problem), None)
+    return config
+
+
+def _expresses(family: Family, config: Config, recipe: Recipe) -> bool:
+    """Whether the config, read back, is the same model. Dropout plays no part in its results."""
+    try:
+        read_back = _recipe(family, config)
+    except CutawayError:
+        return False
+    # transformers checks this even where a head size is given.
+    divides = recipe.width % recipe.heads == 0
+    stacked = bool(recipe.experts) == ("experts" in family.base)
+    segmented = bool(recipe.segments) == ("segments" in family.base)
+    same = build(read_back.changed({"dropout": recipe.dropout, "head": recipe.head})) == build(recipe)
+    return divides and stacked and segmented and same

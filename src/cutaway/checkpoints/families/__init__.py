@@ -1,0 +1,21 @@
+"""The model types that Cutaway reads and writes."""
+
+from cutaway.checkpoints.families import bert, gpt2, llama
+
+FAMILIES = {
+    family.model_type: family
+    for family in (
+        gpt2.GPT2,
+        bert.BERT,
+        bert.ROBERTA,
+        bert.XLM_ROBERTA,
+        bert.DISTILBERT,
+        llama.LLAMA,
+        llama.MISTRAL,
+        llama.QWEN2,
+        llama.QWEN3,
+        llama.MIXTRAL,
+        llama.QWEN3_MOE,
+        llama.GRANITE_MOE,
+    )
+}

@@ -1,0 +1,53 @@
+"""What a family is: the data that maps one Hugging Face model type to Cutaway's names, both ways."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cutaway.architecture.recipe import Head, Recipe
+
+Config = dict[str, Any]
+Settings = dict[str, object]  # Recipe settings, by dotted name
+
+
+@dataclass(frozen=True, init=False)
+class Stored:
+    """Where a checkpoint keeps a box's parameters. `{n}` stands for the block and `{e}` for the expert.
+
+    Three names are the query, key and value parts of one joined projection.
+    """
+
+    names: tuple[str, ...]
+    transposed: bool  # the matrix is kept as inputs × outputs
+    half: int | None  # the box is the first (0) or second (1) half of that tensor's outputs
+    bias_also: str | None  # a second name for the bias, which some files use in its place
+
+    def __init__(
+        self, *names: str, transposed: bool = False, half: int | None = None, bias_also: str | None = None
+    ) -> None:
+        vars(self).update(names=names, transposed=transposed, half=half, bias_also=bias_also)
+
+
+@dataclass(frozen=True)
+class HeadLayout:
+    """One of a family's transformers classes."""
+
+    class_name: str
+    tensors: Mapping[str, Stored] = field(default_factory=dict)
+    settings: Settings = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str
+    prefix: str  # leads the body's tensor names, except in a checkpoint that has no head
+    base: Settings  # what transformers makes of a config with no keys
+    keys: Mapping[str, str]  # config key to Recipe setting
+    tensors: Mapping[str, Stored]  # the body's, by path
+    heads: Mapping[Head, HeadLayout]  # the first is assumed when a config names no class
+    fixed: Config = field(default_factory=dict)  # settings supported at this one value only
+    unused: tuple[str, ...] = ()  # patterns for stored buffers and heads that play no part
+    # For the settings that are not one key each.
+    read: Callable[[Config], Settings] = lambda config: {}
+    write: Callable[[Recipe], Config] = lambda recipe: {}
+    also_reads: tuple[str, ...] = ()

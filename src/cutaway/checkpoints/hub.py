@@ -1,0 +1,124 @@
+"""Models on huggingface.co: found in the local cache if they are there, and downloaded if not."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cutaway.architecture.presets import PRESETS
+from cutaway.checkpoints import folder
+from cutaway.errors import CutawayError, suggest
+
+
+@dataclass(frozen=True)
+class Repository:
+    id: str
+    revision: str = "main"
+
+    def config(self) -> Path:
+        """Its config.json, which is all that describing it needs."""
+        snapshot = self._cached()
+        if snapshot and (snapshot / folder.CONFIG).is_file():
+            return snapshot / folder.CONFIG
+        from huggingface_hub import hf_hub_download
+
+        with self._explained():
+            return Path(hf_hub_download(self.id, folder.CONFIG, revision=self.revision))
+
+    def checkpoint(self) -> Path:
+        """A local folder with its config, tokenizer and weights."""
+        snapshot = self._cached()
+        if snapshot and folder.is_complete(snapshot):
+            return snapshot
+        from huggingface_hub import list_repo_files
+
+        with self._explained():
+            folder.check_format(self.id, list_repo_files(self.id, revision=self.revision))
+            # Weights come last, so that a snapshot which has them has everything else too.
+            self._download(folder.SIDE_FILES)
+            return self._download(folder.WEIGHT_FILES)
+
+    def fetch_missing(self, snapshot: Path, name: str) -> None:
+        """Complete a snapshot that another program cached without `name`, unless it is known to have none."""
+        absent = snapshot.parents[1] / ".no_exist" / snapshot.name / name
+        if (snapshot / name).exists() or absent.exists():
+            return
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        with self._explained():
+            try:
+                hf_hub_download(self.id, name, revision=snapshot.name)
+            except RemoteEntryNotFoundError:
+                absent.parent.mkdir(parents=True, exist_ok=True)
+                absent.touch()
+
+    def _cached(self) -> Path | None:
+        # The cache's documented layout is read directly: importing the hub's client takes as long
+        # as loading a model does.
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        root = Path(HF_HUB_CACHE, "--".join(["models", *self.id.split("/")]))
+        reference = root / "refs" / self.revision
+        snapshot = (
+            root / "snapshots" / (reference.read_text().strip() if reference.is_file() else self.revision)
+        )
+        return snapshot if snapshot.is_dir() else None
+
+    def _download(self, patterns: tuple[str, ...]) -> Path:
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class Progress(tqdm):
+            """Bars for the weights alone, and only on a terminal."""
+
+            def __init__(self, *args: object, **options: object) -> None:
+                if patterns != folder.WEIGHT_FILES or not _shows_progress():
+                    options["disable"] = True
+                super().__init__(*args, **options)  # type: ignore[no-untyped-call]
+
+        if patterns == folder.WEIGHT_FILES:
+            print(f"Downloading {self.id} from huggingface.co", file=sys.stderr)
+        return Path(
+            snapshot_download(
+                self.id, revision=self.revision, allow_patterns=list(patterns), tqdm_class=Progress
+            )
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from huggingface_hub import errors
+
+        hint = suggest(self.id, PRESETS) if "/" not in self.id else ""
+        try:
+            yield
+        except CutawayError:
+            raise
+        except Exception as error:
+            # A failed request comes wrapped in a complaint that the file is not cached either.
+            cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
+            raise CutawayError(self._explain(cause or error) + hint) from error
+
+    def _explain(self, error: BaseException) -> str:
+        from huggingface_hub import errors
+
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, errors.GatedRepoError):
+            return f"{self.id} is gated. Accept its terms on huggingface.co, then run: hf auth login"
+        if isinstance(error, errors.RevisionNotFoundError):
+            return f"{self.id} has no revision {self.revision!r} on huggingface.co."
+        if isinstance(error, errors.RemoteEntryNotFoundError):
+            return f"{self.id} has no config.json on huggingface.co, so it is not a model that Cutaway reads."
+        if isinstance(error, errors.HFValidationError) or status in (401, 403, 404):
+            return f"Unknown model {self.id!r}: it is not a preset, a folder or a public model on huggingface.co."
+        if (isinstance(error, OSError) and error.filename) or getattr(error, "errno", None) == 28:
+            return f"Cannot store the download of {self.id}: {error}. Free some space, or set HF_HOME."
+        return (
+            f"{self.id} is not downloaded yet, and huggingface.co cannot be reached ({error}). "
+            "Connect to the network, or give the path of a local folder."
+        )
+
+
+def _shows_progress() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules

@@ -1,0 +1,151 @@
+"""From the way a user names a model to its description, and to where its weights are."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.presets import PRESETS
+from cutaway.architecture.recipe import Recipe
+from cutaway.architecture.transformer import build
+from cutaway.checkpoints.config import read_config, unknown_keys
+from cutaway.checkpoints.folder import CONFIG
+from cutaway.checkpoints.hub import Repository
+from cutaway.errors import CutawayError, suggest, warn
+from cutaway.files import read_json, read_text
+
+ModelName = str | os.PathLike[str] | Architecture
+
+_REPOSITORY = re.compile(r"(?P<id>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>\w[\w-]*([./]\w[\w-]*)*))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A named model: what it computes, and the checkpoint that it was derived from, if any."""
+
+    architecture: Architecture
+    location: Path | Repository | None = None  # the path is that of a config
+    changed: bool = False
+
+    def config_path(self) -> Path | None:
+        """The config, beside the tokenizer and weights. Downloads them if need be."""
+        if isinstance(self.location, Repository):
+            return self.location.checkpoint() / CONFIG
+        return self.location
+
+
+def describe(model: ModelName) -> Architecture:
+    """The architecture of a preset, Hugging Face id, folder, config.json or .toml file. Reads no weights.
+
+    Any of them may end in changes, as in "gpt2:norm_placement=post,kv_heads=4".
+    """
+    return resolve(model).architecture
+
+
+def resolve(model: ModelName, inside: tuple[Path, ...] = ()) -> Source:
+    """`inside` lists the .toml files whose `base` led here."""
+    if isinstance(model, Architecture):
+        return Source(model)
+    if not isinstance(model, str | os.PathLike):
+        raise CutawayError(
+            f"A model is named by text, a path or an Architecture, not by {type(model).__name__}."
+        )
+    name = os.fspath(model).strip()
+    here = inside[-1].parent if inside else Path()
+    base, colon, changes = name.rpartition(":")
+    if colon and not _exists(here, name) and ("=" in changes or base in PRESETS or _exists(here, base)):
+        return _changed(resolve(base, inside), _parse_changes(changes), name)
+    if name in PRESETS and isinstance(model, str):
+        if _exists(here, f"{name}/{CONFIG}"):
+            warn(f"{name} means the preset. For the folder of that name, write ./{name}")
+        preset = PRESETS[name]
+        return Source(
+            build(preset.recipe, name), Repository(preset.repository) if preset.repository else None
+        )
+    if name and _exists(here, name):
+        return _local(here / os.path.expanduser(name), name, inside)
+    return _remote(name, is_path=not isinstance(model, str))
+
+
+def _exists(here: Path, name: str) -> bool:
+    return os.path.exists(here / os.path.expanduser(name))
+
+
+def _local(path: Path, name: str, inside: tuple[Path, ...]) -> Source:
+    if path.suffix.lower() == ".toml" and path.is_file():
+        return _recipe_file(path, name, inside)
+    config = path / CONFIG if path.is_dir() else path
+    if path.is_dir() and not config.exists():
+        raise CutawayError(f"The folder {name} has no {CONFIG}, so it is not a model.")
+    if config.suffix.lower() != ".json":
+        raise CutawayError(
+            f"{name} is not a model. Name a checkpoint's folder, its {CONFIG} or a .toml file."
+        )
+    return Source(_described(config, name), config)
+
+
+def _remote(name: str, is_path: bool) -> Source:
+    match = _REPOSITORY.fullmatch(name)
+    if is_path or not match or name.endswith((".toml", ".json")):
+        hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
+        raise CutawayError(f"Unknown model {name!r}: there is no such preset, file or folder.{hint}")
+    preset = PRESETS.get(match["id"])
+    repository = Repository((preset and preset.repository) or match["id"], match["revision"] or "main")
+    return Source(_described(repository.config(), name), repository)
+
+
+def _described(path: Path, name: str) -> Architecture:
+    config = read_json(path)
+    architecture = read_config(config, name)
+    if unknown := unknown_keys(config):
+        warn(f"The config of {name} has keys that its model type does not use: {', '.join(unknown)}.")
+    return architecture
+
+
+def _recipe_file(path: Path, name: str, inside: tuple[Path, ...]) -> Source:
+    if any(path.samefile(outer) for outer in inside):
+        raise CutawayError(f"{path} is its own base.")
+    try:
+        table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise CutawayError(f"{path} is not valid TOML: {error}. Text values need quotes.") from None
+    try:
+        base = resolve(table.pop("base"), (*inside, path)) if "base" in table else Source(build(Recipe()))
+        return _changed(base, dict(_flattened(table)), name)
+    except CutawayError as error:
+        raise CutawayError(f"In {path}: {error}") from None
+
+
+def _flattened(table: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", item) for inner, item in value.items())
+        else:
+            yield key, value
+
+
+def _parse_changes(text: str) -> dict[str, str]:
+    changes = {}
+    for change in filter(str.strip, text.split(",")):
+        key, equals, value = (part.strip() for part in change.partition("="))
+        if not equals:
+            raise CutawayError(f"The change {key!r} has no value. Write changes as gpt2:layers=6,kv_heads=4.")
+        if key in changes:
+            raise CutawayError(f"{key} is changed twice. Keep one of the values.")
+        changes[key] = value
+    return changes
+
+
+def _changed(source: Source, changes: Mapping[str, object], name: str) -> Source:
+    recipe = source.architecture.recipe
+    if recipe is None:
+        if changes:
+            raise CutawayError(
+                f"{source.architecture.name} was composed by hand, so it has no Recipe to change."
+            )
+        return source
+    return replace(source, architecture=build(recipe.changed(changes), name), changed=True)

@@ -1,0 +1,192 @@
+"""A checkpoint's tokenizer. Its settings never change after loading, so threads can share it."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken, Encoding, decoders, models, normalizers, pre_tokenizers, processors
+
+from cutaway.errors import CutawayError
+from cutaway.files import read_json, read_text, replacing
+
+# What each special token is usually called, for the files that do not say.
+_USUAL = {
+    "bos_token": ("<s>", "<|endoftext|>"),
+    "eos_token": ("</s>", "<|endoftext|>"),
+    "unk_token": ("[UNK]", "<unk>"),
+    "sep_token": ("[SEP]",),
+    "cls_token": ("[CLS]",),
+    "pad_token": ("[PAD]", "<pad>"),
+    "mask_token": ("[MASK]", "<mask>"),
+}
+
+
+class Tokenizer:
+    def __init__(self, core: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
+        """`settings` is as in tokenizer_config.json."""
+        # Some files pad or cut every text. The tasks decide on both, and say so.
+        core.no_padding()
+        core.no_truncation()
+        if isinstance(core.decoder, decoders.WordPiece):
+            core.decoder = decoders.WordPiece(core.decoder.prefix, cleanup=False)
+        self.core = core
+        self.settings = settings
+
+    def encode(self, text: str, pair: str | None = None, special: bool = True) -> Encoding:
+        """With `special`, wrapped in the tokens that the model expects, such as [CLS] and [SEP]."""
+        for part in (text, pair or ""):
+            check_text(part)
+        try:
+            return self.core.encode(text, pair, add_special_tokens=special)
+        except Exception as error:  # the library raises nothing narrower
+            raise CutawayError(f"The tokenizer cannot encode this text: {error}") from None
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self.core.decode(ids, skip_special_tokens=False))
+
+    def piece(self, token: int) -> str:
+        """One token as a reader would see it, with any space that leads it."""
+        return (
+            self.decode([token, token]).removeprefix(self.decode([token]))
+            if self._drops_space
+            else self.decode([token])
+        )
+
+    @cached_property
+    def _drops_space(self) -> bool:
+        """Whether decoding drops the space before a text's first word, as SentencePiece's does."""
+        return not isinstance(self.core.decoder, decoders.ByteLevel | decoders.WordPiece | None)
+
+    def special(self, role: str) -> str | None:
+        """The token with a role such as "mask_token"."""
+        named = _content(self.settings.get(role))
+        candidates = (named,) if named else _USUAL[role]
+        return next((token for token in candidates if self.core.token_to_id(token) is not None), None)
+
+    def special_id(self, role: str) -> int | None:
+        token = self.special(role)
+        return None if token is None else int(self.core.token_to_id(token) or 0)
+
+    @cached_property
+    def special_ids(self) -> frozenset[int]:
+        return frozenset(
+            index for index, token in self.core.get_added_tokens_decoder().items() if token.special
+        )
+
+    def unused_ids(self, vocab: int) -> list[int]:
+        """The ids below `vocab` that stand for no token, as in an embedding padded to a round size."""
+        if self.core.get_vocab_size(with_added_tokens=False) >= vocab:
+            return []
+        return [index for index in range(vocab) if self.core.id_to_token(index) is None]
+
+    def save(self, folder: Path) -> None:
+        # Under any other class, transformers rebuilds the tokenizer instead of reading the file.
+        settings = self.settings | {"tokenizer_class": "PreTrainedTokenizerFast"}
+        settings |= {role: token for role in _USUAL if (token := self.special(role))}
+        if any(self.encode("a", "b").type_ids) and self.special("cls_token"):
+            settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+        for name, text in (
+            ("tokenizer.json", self.core.to_str()),
+            ("tokenizer_config.json", json.dumps(settings, indent=2)),
+        ):
+            with replacing(folder / name) as draft:
+                draft.write_text(text, encoding="utf-8")
+
+
+def check_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise CutawayError(f"Expected text, but got {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise CutawayError(
+            f"The text is not valid Unicode at character {error.start:,}. Convert it to UTF-8."
+        ) from None
+
+
+def _content(token: Any) -> str | None:
+    content = token.get("content") if isinstance(token, dict) else token
+    return content if isinstance(content, str) else None
+
+
+def read_tokenizer(folder: Path) -> Tokenizer | None:
+    """None if the folder has no tokenizer."""
+    settings: dict[str, Any] = {}
+    for name in ("special_tokens_map.json", "tokenizer_config.json"):
+        if (folder / name).exists():
+            settings |= read_json(folder / name)
+    if (folder / "chat_template.jinja").exists():
+        settings["chat_template"] = read_text(folder / "chat_template.jinja")
+    for name, reader in (
+        ("tokenizer.json", _whole),
+        ("vocab.txt", _word_pieces),
+        ("vocab.json", _byte_pairs),
+    ):
+        if (folder / name).exists():
+            try:
+                return Tokenizer(reader(folder / name, settings), settings)
+            except CutawayError:
+                raise
+            except Exception as error:  # the library raises nothing narrower
+                raise CutawayError(f"The tokenizer {folder / name} is damaged: {error}.") from None
+    return None
+
+
+def _whole(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    return tokenizers.Tokenizer.from_str(read_text(path))
+
+
+def _word_pieces(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    # Not splitlines: some vocabularies have tokens that Unicode counts as line ends.
+    vocab = {token: index for index, token in enumerate(read_text(path).removesuffix("\n").split("\n"))}
+    unknown, start, end = (
+        _content(settings.get(role)) or _USUAL[role][0] for role in ("unk_token", "cls_token", "sep_token")
+    )
+    core = tokenizers.Tokenizer(models.WordPiece(vocab, unk_token=unknown))
+    core.normalizer = normalizers.BertNormalizer(
+        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+        strip_accents=settings.get("strip_accents"),
+        lowercase=settings.get("do_lower_case", True),
+    )
+    core.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    core.post_processor = processors.BertProcessing((end, vocab[end]), (start, vocab[start]))
+    core.decoder = decoders.WordPiece()
+    return _with_added_tokens(core, path.parent, settings)
+
+
+def _byte_pairs(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    lines = read_text(path.with_name("merges.txt")).split("\n")
+    merges = [
+        (left, right)
+        for line in lines
+        if line and not line.startswith("#version")
+        for left, right in [line.split(" ")]
+    ]
+    vocab = read_json(path)
+    core = tokenizers.Tokenizer(models.BPE(vocab, merges))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
+    core.decoder = decoders.ByteLevel()
+    if {"<s>", "</s>", "<mask>"} <= vocab.keys():
+        core.post_processor = processors.RobertaProcessing(
+            ("</s>", vocab["</s>"]), ("<s>", vocab["<s>"]), add_prefix_space=False
+        )
+    return _with_added_tokens(core, path.parent, settings)
+
+
+def _with_added_tokens(
+    core: tokenizers.Tokenizer, folder: Path, settings: dict[str, Any]
+) -> tokenizers.Tokenizer:
+    listed = {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
+    if (folder / "added_tokens.json").exists():
+        listed = {
+            index: {"content": token} for token, index in read_json(folder / "added_tokens.json").items()
+        } | listed
+    core.add_tokens([AddedToken(**listed[index]) for index in sorted(listed)])
+    named = (token for role, usual in _USUAL.items() for token in (_content(settings.get(role)), *usual))
+    present = {token for token in named if token and core.token_to_id(token) is not None}
+    core.add_special_tokens(
+        [AddedToken(token, lstrip=token == "<mask>", normalized=False) for token in present]
+    )
+    return core

@@ -1,0 +1,144 @@
+"""A model's parameters by name, in their stored type, from a checkpoint or from memory."""
+
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cutaway.architecture.description import Architecture
+from cutaway.checkpoints.families.family import Family
+from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names
+from cutaway.checkpoints.tensors import DTYPES, Array, Tensor, open_tensors
+from cutaway.errors import CutawayError, listing
+
+_OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
+_OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
+
+
+class TensorFiles:
+    """A checkpoint's tensors, found under any of the spellings that real files use."""
+
+    def __init__(self, paths: list[Path], family: Family | None) -> None:
+        self.paths = paths
+        self.family = family
+        self._tensors: dict[str, Tensor] = {}
+        for tensor in (tensor for path in paths for tensor in open_tensors(path).values()):
+            if other := self.find(tensor.name):
+                raise CutawayError(
+                    f"{tensor.path} stores one tensor twice, as {other.name} and {tensor.name}."
+                )
+            self._tensors[self._plain(tensor.name)] = tensor
+
+    def _plain(self, name: str) -> str:
+        if self.family is None:
+            return name
+        return _OLD_NORM.sub(lambda old: _OLD_NORM_NAMES[old[0]], name.removeprefix(self.family.prefix))
+
+    def find(self, *names: str) -> Tensor | None:
+        return next(filter(None, (self._tensors.get(self._plain(name)) for name in names)), None)
+
+    def unexplained(self, architecture: Architecture) -> list[str]:
+        """The tensors that are no part of the architecture, nor among those that the family ignores."""
+        pieces = (piece for parts in layout(architecture, self.family).values() for piece in parts)
+        names = [
+            *(name for piece in pieces for name in piece.names),
+            *tied_names(architecture, self.family).values(),
+        ]
+        known, ignored = set(map(self._plain, names)), self.family.unused if self.family else ()
+        return [
+            tensor.name
+            for name, tensor in self._tensors.items()
+            if name not in known and not any(fnmatchcase(name, pattern) for pattern in ignored)
+        ]
+
+    def differing_copy(self, architecture: Architecture) -> str | None:
+        """The name of a head's matrix that should be the embedding's twin, but is not."""
+        pieces = layout(architecture, self.family)
+        for table, copy in tied_names(architecture, self.family).items():
+            first, second = self.find(*pieces[table][0].names), self.find(copy)
+            if first and second and not first.equals(second):
+                return second.name
+        return None
+
+
+class StoredWeights(Mapping[str, Array]):
+    """The parameters of an architecture that a checkpoint can supply, each assembled when it is asked for."""
+
+    def __init__(self, architecture: Architecture, files: TensorFiles) -> None:
+        self.files = files
+        self.faults: dict[str, str] = {}  # why each of the other parameters cannot be supplied
+        self._shapes = {name: parameter.shape for name, parameter in architecture.parameters.items()}
+        self._pieces: dict[str, list[tuple[Piece, Tensor]]] = {}
+        copies = tied_names(architecture, files.family)
+        for name, pieces in layout(architecture, files.family).items():
+            also = [copies[name]] if name in copies else []
+            found = [(piece, files.find(*piece.names, *also)) for piece in pieces]
+            faults = [fault for piece, tensor in found if (fault := _fault(piece, tensor))]
+            if faults or not pieces:
+                self.faults[name] = faults[0] if faults else f"{name} is new"
+            else:
+                self._pieces[name] = [(piece, tensor) for piece, tensor in found if tensor]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pieces)
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._pieces
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        stored = {tensor.dtype for _, tensor in self._pieces[name]}
+        return stored.pop() if len(stored) == 1 else DTYPES["F32"]
+
+    def __getitem__(self, name: str) -> Array:
+        first, tensor = self._pieces[name][0]
+        if first.ours == WHOLE:
+            view: Array = tensor.array()[first.theirs]
+            return view.T if first.transposed else view
+        joined = np.empty(self._shapes[name], self.dtype(name))
+        for piece, tensor in self._pieces[name]:
+            joined[piece.ours] = tensor.array()
+        return joined
+
+
+def _fault(piece: Piece, tensor: Tensor | None) -> str | None:
+    if tensor is None:
+        return f"{piece.names[0]} is missing"
+    if tensor.shape != piece.shape:
+        return f"{tensor.name} is {_spell(tensor.shape)} but should be {_spell(piece.shape)}"
+    return None
+
+
+def _spell(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def fresh_weights(architecture: Architecture, seed: int) -> dict[str, Array]:
+    """Untrained parameters, drawn as each leaf declares."""
+    random = np.random.default_rng(seed)
+    return {
+        name: random.standard_normal(parameter.shape, np.float32) * np.float32(parameter.std)
+        + np.float32(parameter.mean)
+        for name, parameter in architecture.parameters.items()
+    }
+
+
+def checked_weights(architecture: Architecture, given: Mapping[str, Any]) -> dict[str, Array]:
+    """Copies of a user's arrays, once they are known to be exactly the architecture's parameters."""
+    wanted = architecture.parameters
+    if missing := [name for name in wanted if name not in given]:
+        raise CutawayError(f"The weights lack {listing(missing)}.")
+    if extra := [name for name in given if name not in wanted]:
+        raise CutawayError(f"{architecture.name} has no parameter {listing(extra)}.")
+    weights = {}
+    for name, parameter in wanted.items():
+        array = np.asarray(given[name])
+        if array.shape != parameter.shape:
+            raise CutawayError(f"{name} is {_spell(array.shape)} but should be {_spell(parameter.shape)}.")
+        weights[name] = array.astype(array.dtype if array.dtype in DTYPES.values() else np.float32)
+    return weights

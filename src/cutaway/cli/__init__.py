@@ -1,0 +1,1 @@
+"""The `cutaway` command. It parses, calls the public API and prints."""

@@ -1,0 +1,56 @@
+"""The error and the warning that Cutaway raises for a user's mistake."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class CutawayError(Exception):
+    """Bad input. The message says what is wrong, then what to do."""
+
+
+class CutawayWarning(UserWarning):
+    """The work went ahead, but perhaps not as the user meant it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CutawayWarning, stacklevel=3)
+
+
+def suggest(word: str, choices: Iterable[str], count: int = 1) -> str:
+    """A sentence, with a leading space, that offers the nearest choices; empty if none is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=count)
+    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+
+
+def listing(names: Iterable[str], limit: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    every = list(names)
+    more = f" and {len(every) - limit:,} more" if len(every) > limit else ""
+    return ", ".join(every[:limit]) + more
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    options = list(choices)
+    if value not in options:
+        hint = suggest(str(value), options)
+        raise CutawayError(f"{name} must be one of {', '.join(options)}, not {value!r}.{hint}")
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
+        raise CutawayError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+@contextmanager
+def needs_extra(extra: str, module: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise CutawayError(
+            f"{purpose} needs {module}. Install it with: pip install '.[{extra}]' (in Cutaway's folder)."
+        ) from None

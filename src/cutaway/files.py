@@ -1,0 +1,64 @@
+"""Reading small settings files, and writing any file so that it is either whole or absent."""
+
+import codecs
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cutaway.errors import CutawayError
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+def marked_encoding(start: bytes) -> str | None:
+    """The encoding that a byte-order mark announces."""
+    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+
+
+def read_text(path: Path) -> str:
+    """A settings file's text, with its line ends as \\n."""
+    try:
+        data = path.read_bytes()
+        return data.decode(marked_encoding(data) or "utf-8").replace("\r\n", "\n")
+    except OSError as error:
+        raise CutawayError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise CutawayError(
+            f"{path} is not {error.encoding} text: byte {error.start:,} is invalid. Save it as UTF-8."
+        ) from None
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    try:
+        value = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise CutawayError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, kind):
+        raise CutawayError(f"{path} should hold a JSON {'object' if kind is dict else 'array'}.")
+    return value
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only once it is complete."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise CutawayError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()

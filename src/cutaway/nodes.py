@@ -1,0 +1,48 @@
+"""The nodes from which a model can be composed by hand."""
+
+from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Product, Repeat, Residual, Sum
+from cutaway.architecture.leaves import (
+    Activation,
+    Dropout,
+    LayerNorm,
+    Linear,
+    Lookup,
+    MergeHeads,
+    Node,
+    Pick,
+    RMSNorm,
+    Rope,
+    Rotation,
+    Route,
+    Scale,
+    Sinusoid,
+    SplitHeads,
+    Unembed,
+)
+
+__all__ = [
+    "Activation",
+    "Attention",
+    "Chain",
+    "Dropout",
+    "LayerNorm",
+    "Linear",
+    "Lookup",
+    "MergeHeads",
+    "Mixture",
+    "Named",
+    "Node",
+    "Pick",
+    "Product",
+    "RMSNorm",
+    "Repeat",
+    "Residual",
+    "Rope",
+    "Rotation",
+    "Route",
+    "Scale",
+    "Sinusoid",
+    "SplitHeads",
+    "Sum",
+    "Unembed",
+]
