@@ -1,8 +1,8 @@
 """What the tasks ask of a backend: run these sequences, and return these paths at these rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,14 @@ class Span:
 class Backend(Protocol):
     def new_cache(self, capacity: int) -> Cache:
         """An empty cache with room for that many tokens. It grows if it is given more."""
+        ...
+
+    def weights(self) -> Mapping[str, NDArray[Any]]:
+        """The parameters as they are now, unrounded."""
+        ...
+
+    def profile(self, span: Span, paths: Sequence[str]) -> dict[tuple[str, ...], float]:
+        """The seconds that a step spends in each box, or in each run of boxes that are fused."""
         ...
 
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:

@@ -10,6 +10,8 @@ from cutaway.architecture.description import Architecture
 from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError
 
+Ids = NDArray[np.int64]
+
 
 class Step:
     """Nothing that passes these checks can index outside a table, a buffer or a cache."""
@@ -45,7 +47,7 @@ def _slices(lengths: list[int]) -> list[slice]:
     return [slice(start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
 
 
-def _packed(parts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+def _packed(parts: Sequence[Sequence[int]]) -> Ids:
     return np.fromiter(chain.from_iterable(parts), np.int64)
 
 

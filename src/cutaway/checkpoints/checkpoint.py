@@ -97,6 +97,15 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
     return Checkpoint(architecture, weights, read_tokenizer(folder), config, folder, repository)
 
 
+def tokenizer_of(source: Source) -> Tokenizer:
+    """A model's tokenizer, without its weights."""
+    location = source.location
+    folder = location.tokenizer() if isinstance(location, Repository) else location and location.parent
+    if folder is None or (tokenizer := read_tokenizer(folder)) is None:
+        raise CutawayError(f"{source.architecture.name} has no tokenizer.")
+    return tokenizer
+
+
 def _check_fit(architecture: Architecture, stored: Architecture, weights: StoredWeights) -> None:
     name, faults = architecture.name, listing(weights.faults.values(), 2)
     if weights.faults and architecture == stored:

@@ -26,6 +26,14 @@ class Repository:
         with self._explained():
             return Path(hf_hub_download(self.id, folder.CONFIG, revision=self.revision))
 
+    def tokenizer(self) -> Path:
+        """A local folder with its tokenizer."""
+        snapshot = self._cached()
+        if snapshot and folder.is_complete(snapshot):
+            return snapshot
+        with self._explained():
+            return self._download(folder.SIDE_FILES)
+
     def checkpoint(self) -> Path:
         """A local folder with its config, tokenizer and weights."""
         snapshot = self._cached()

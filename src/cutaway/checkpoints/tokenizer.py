@@ -47,17 +47,13 @@ class Tokenizer:
         return str(self.core.decode(ids, skip_special_tokens=False))
 
     def piece(self, token: int) -> str:
-        """One token as a reader would see it, with any space that leads it."""
-        return (
-            self.decode([token, token]).removeprefix(self.decode([token]))
-            if self._drops_space
-            else self.decode([token])
-        )
+        """One token as it reads in the middle of a text: with a space first, if it begins a word."""
+        alone = self.decode([token])
+        return alone if self._byte_level else self.decode([token, token]).removeprefix(alone)
 
     @cached_property
-    def _drops_space(self) -> bool:
-        """Whether decoding drops the space before a text's first word, as SentencePiece's does."""
-        return not isinstance(self.core.decoder, decoders.ByteLevel | decoders.WordPiece | None)
+    def _byte_level(self) -> bool:
+        return isinstance(self.core.decoder, decoders.ByteLevel)
 
     def special(self, role: str) -> str | None:
         """The token with a role such as "mask_token"."""

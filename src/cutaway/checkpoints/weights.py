@@ -91,6 +91,10 @@ class StoredWeights(Mapping[str, Array]):
     def __contains__(self, name: object) -> bool:
         return name in self._pieces
 
+    def origins(self) -> list[object]:
+        """Which part of which tensor each parameter comes from."""
+        return [(name, tensor.name, piece) for name, found in self._pieces.items() for piece, tensor in found]
+
     def dtype(self, name: str) -> np.dtype[Any]:
         stored = {tensor.dtype for _, tensor in self._pieces[name]}
         return stored.pop() if len(stored) == 1 else DTYPES["F32"]

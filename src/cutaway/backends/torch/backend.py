@@ -1,5 +1,6 @@
 """Runs packed steps through the Network."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -49,8 +50,6 @@ class TorchBackend:
     @torch.inference_mode()
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
         step = Step(spans, self.architecture)
-        if torch.get_num_threads() != self.threads:
-            torch.set_num_threads(self.threads)
         graph = self.architecture.graph
         wanted = {graph.box(path).path for path in paths}
         seen, narrowed = self._observe(step, wanted)
@@ -60,29 +59,52 @@ class TorchBackend:
             for index in range(len(spans))
         ]
 
+    @torch.inference_mode()
+    def profile(self, span: Span, paths: Sequence[str]) -> dict[tuple[str, ...], float]:
+        """Every box is watched, so attention is timed unfused."""
+        seconds: dict[tuple[str, ...], float] = {}
+        latest = time.perf_counter()
+
+        def clock(path: str, value: Tensor) -> Tensor:
+            nonlocal latest
+            value.flatten()[:1].cpu()  # waits for the device
+            seconds[path,], latest = time.perf_counter() - latest, time.perf_counter()
+            return value
+
+        context = self._context(Step([span], self.architecture))
+        context.watched, context.observe = self.architecture.graph.boxes, clock
+        self.network.flow(self.network.body, context, ())
+        return seconds
+
+    def _context(self, step: Step) -> Context:
+        if torch.get_num_threads() != self.threads:
+            torch.set_num_threads(self.threads)
+        ids = (
+            torch.from_numpy(ids).to(self.device)[None]
+            for ids in (step.tokens, step.positions, step.segments)
+        )
+        caches = [cast(TorchCache | None, span.cache) for span in step.spans]
+        return Context(next(ids), next(ids), next(ids), spans=list(zip(step.slices, caches, strict=True)))
+
     def _observe(self, step: Step, wanted: set[str]) -> tuple[dict[str, list[Tensor]], set[str]]:
         """The wanted boxes' values, and the boxes that were computed on the wanted rows alone."""
         order, hidden = list(self.architecture.graph.boxes), self.architecture.hidden_path
         head = set(order[order.index(hidden) + 1 :]) if self.architecture.head_is_per_token else set()
-        caches = [cast(TorchCache | None, span.cache) for span in step.spans]
-        last = max({*wanted, hidden} if any(caches) or not wanted else wanted, key=order.index)
+        cached = any(span.cache for span in step.spans)
+        last = max({*wanted, hidden} if cached or not wanted else wanted, key=order.index)
         seen: dict[str, list[Tensor]] = defaultdict(list)
 
         def observe(path: str, value: Tensor) -> Tensor:
             seen[path].append(value)
             # Attention's inner boxes are seen once for each sequence.
             once_each = KEYS in self.architecture.graph.boxes[path].shape
-            if path == last and (not once_each or len(seen[path]) == len(caches)):
+            if path == last and (not once_each or len(seen[path]) == len(step.spans)):
                 raise _Finished
             return value[:, torch.from_numpy(step.picked)] if path == hidden and head else value
 
-        tokens, positions, segments = (
-            torch.from_numpy(ids).to(self.device)[None]
-            for ids in (step.tokens, step.positions, step.segments)
-        )
-        spans = list(zip(step.slices, caches, strict=True))
+        context = self._context(step)
+        context.watched, context.observe = {*wanted, hidden}, observe
         with suppress(_Finished):
-            context = Context(tokens, positions, segments, None, spans, {*wanted, hidden}, observe)
             self.network.flow(self.network.body, context, ())
         return seen, head
 

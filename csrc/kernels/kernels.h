@@ -1,0 +1,65 @@
+// The arithmetic that is compiled once for each instruction set.
+//
+// Within one set, each output is summed in the same order whatever rows it is computed with, so
+// batched, cached and chunked runs agree bit for bit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace cutaway {
+
+constexpr int kPanel = 16;  // output columns that are stored, and computed, side by side
+constexpr int kGroup = 64;  // inputs that are rotated together, and share an int8 scale
+
+enum class Format { float32, float16, bfloat16, int8 };
+enum class Function { none, gelu, gelu_tanh, relu, silu, tanh };
+
+// A matrix's columns in panels. In a float format, input k of column c is element
+// (c / kPanel) * stride + k * step + c % kPanel. In int8, a panel is [depth / 4][kPanel][4] bytes,
+// each a weight plus 128, and `scales` has one entry for each column.
+struct Panels {
+  const void* data;
+  Format format;
+  int depth;
+  size_t stride;
+  size_t step;
+  const float* scales = nullptr;
+};
+
+// kGroup inputs of one row in int8. Adjacent pairs sum to at most 128 in size, so that a 16-bit sum
+// of two products cannot saturate.
+struct Group {
+  int8_t values[kGroup];
+  float scale;
+  int32_t offset;  // -128 * sum(values), which takes the 128 back out of the weights
+};
+
+struct Kernels {
+  const char* name;
+
+  // out[r][c] = in[r] . column c, for c in [first, last). `first` is a multiple of kPanel.
+  // in[r] points to floats, or to Groups if the weights are int8.
+  void (*matmul)(const void* const* in, float* const* out, int rows, const Panels& weights, int first,
+                 int last);
+  // Multiplies by `factors`, rotates each group with a Hadamard matrix, and rounds.
+  void (*quantise)(const float* x, const float* factors, Group* out, int n);
+
+  void (*activate)(const float* x, Function function, float* out, int n);
+  void (*add)(const float* a, const float* b, float* out, int n);
+  void (*multiply)(const float* a, const float* b, float* out, int n);
+  void (*affine)(const float* x, float factor, float shift, float* out, int n);
+  void (*accumulate)(const float* x, float factor, float* out, int n);  // out += x * factor
+  float (*dot)(const float* a, const float* b, int n);
+  // LayerNorm if `centre`, else RMSNorm. `bias` may be null.
+  void (*norm)(const float* x, const float* weight, const float* bias, float epsilon, bool centre, float* out,
+               int n);
+  // Turns (x[i], x[i + n/2]) by an angle; `turns` holds n/2 cosines, then n/2 sines.
+  void (*rotate)(const float* x, const float* turns, float* out, int n);
+  void (*softmax)(const float* x, float factor, float* out, int n);  // of x * factor
+};
+
+// The sets that this CPU can run, fastest first, then null.
+const Kernels* const* available_kernels();
+
+}  // namespace cutaway

@@ -1,0 +1,159 @@
+// The Python binding. A Program borrows its weights: the caller keeps them alive.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+
+#include "ops.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace cutaway;
+
+namespace {
+
+using Constants = std::optional<nb::ndarray<const float, nb::c_contig, nb::device::cpu>>;
+using Bytes = nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>;
+using Buffer = nb::ndarray<float, nb::ndim<2>, nb::device::cpu>;
+using Cache = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+using Selection = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Packed = std::tuple<int, int, int, Cache, bool>;  // tokens, past, capacity, cache, kept
+
+const float* data(const Constants& array) { return array ? array->data() : nullptr; }
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (auto set = available_kernels(); *set; ++set) names.push_back((*set)->name);
+  return names;
+}
+
+const Kernels* kernels_named(const std::string& name) {
+  for (auto set = available_kernels(); *set; ++set)
+    if (name == (*set)->name) return *set;
+  throw nb::value_error("this CPU does not have that instruction set");
+}
+
+struct Program {
+  std::vector<Op> ops;
+
+  // Runs ops [begin, end) without the GIL. If `timed`, returns the seconds that each took.
+  std::vector<double> run(const std::string& instruction_set, int threads, const std::vector<Buffer>& buffers,
+                          const std::vector<Packed>& sequences, const std::vector<Selection>& selections,
+                          size_t begin, size_t end, bool timed) const {
+    static thread_local Step step;  // for its scratch space, and its routing between calls
+    step.kernels = kernels_named(instruction_set);
+    step.threads = std::clamp(threads, 1, Pool::kMaxThreads);
+    step.buffers.clear();
+    for (const Buffer& array : buffers)
+      step.buffers.push_back(
+          {array.data(), int(array.shape(0)), int(array.shape(1)), size_t(array.stride(0))});
+    step.sequences.clear();
+    int first_row = 0;
+    for (const auto& [tokens, past, capacity, cache, kept] : sequences) {
+      step.sequences.push_back({first_row, tokens, past, capacity, cache.data(), kept});
+      first_row += tokens;
+    }
+    step.selections.clear();
+    for (const Selection& rows : selections) step.selections.push_back(rows.data());
+
+    nb::gil_scoped_release release;
+    std::lock_guard turn(Pool::instance().turn);
+    using Clock = std::chrono::steady_clock;
+    std::vector<double> seconds;
+    for (size_t index = begin; index < std::min(end, ops.size()); ++index) {
+      const auto start = timed ? Clock::now() : Clock::time_point{};
+      std::visit([](const auto& op) { op.run(step); }, ops[index]);
+      if (timed) seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+    return seconds;
+  }
+};
+
+// Binds a struct whose constructor takes its fields in order.
+template <class Record, class... Fields>
+void record(nb::module_& m, const char* name) {
+  nb::class_<Record>(m, name).def("__init__",
+                                  [](Record* self, Fields... fields) { new (self) Record{fields...}; });
+}
+
+template <class... Kinds>
+void def_add(nb::class_<Program>& program, std::variant<Kinds...>*) {
+  (program.def("add", [](Program& self, const Kinds& op) { self.ops.push_back(op); }), ...);
+}
+
+}  // namespace
+
+NB_MODULE(_core, m) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold a model when the interpreter exits
+  m.attr("PANEL") = kPanel;
+  m.attr("GROUP") = kGroup;
+  m.attr("MAX_THREADS") = Pool::kMaxThreads;
+  m.def("instruction_sets", instruction_sets);
+  m.def("forget_threads", Pool::forget);
+
+  nb::enum_<Format>(m, "Format")
+      .value("float32", Format::float32)
+      .value("float16", Format::float16)
+      .value("bfloat16", Format::bfloat16)
+      .value("int8", Format::int8);
+  nb::enum_<Function>(m, "Function")
+      .value("none", Function::none)
+      .value("gelu", Function::gelu)
+      .value("gelu_tanh", Function::gelu_tanh)
+      .value("relu", Function::relu)
+      .value("silu", Function::silu)
+      .value("tanh", Function::tanh);
+  nb::enum_<Stage>(m, "Stage")
+      .value("fused", Stage::fused)
+      .value("scores", Stage::scores)
+      .value("mask", Stage::mask)
+      .value("softmax", Stage::softmax)
+      .value("mix", Stage::mix);
+
+  record<View, int, int, int>(m, "View");
+  record<Heads, int, int, int, size_t>(m, "Heads");
+  nb::class_<Weights>(m, "Weights")
+      .def(
+          "__init__",
+          [](Weights* self, Bytes panels, Format format, int depth, int outputs, int experts, Constants bias,
+             Constants scales, Constants factors, Constants mean) {
+            const Panels packed{panels.data(), format, depth, size_t(depth) * kPanel, kPanel, data(scales)};
+            new (self) Weights{packed, outputs, experts, data(bias), data(factors), data(mean)};
+          },
+          "panels"_a.noconvert(), "format"_a, "depth"_a, "outputs"_a, "experts"_a,
+          "bias"_a.noconvert().none(), "scales"_a.noconvert().none(), "factors"_a.noconvert().none(),
+          "mean"_a.noconvert().none());
+
+  nb::class_<Norm>(m, "Norm").def(
+      "__init__",
+      [](Norm* self, View in, View out, Constants weight, Constants bias, int size, float epsilon,
+         bool centre) { new (self) Norm{in, out, data(weight), data(bias), size, epsilon, centre}; },
+      "x"_a, "out"_a, "weight"_a.noconvert(), "bias"_a.noconvert().none(), "size"_a, "epsilon"_a, "centre"_a);
+  nb::class_<Linear>(m, "Linear")
+      .def("__init__", [](Linear* self, View in, View out,
+                          Weights weights) { new (self) Linear{in, out, weights, {}, Function::none, {}}; })
+      .def_rw("norm", &Linear::norm)
+      .def_rw("function", &Linear::function)
+      .def_rw("other", &Linear::other)
+      .def_rw("multiply", &Linear::multiply);
+  record<Activate, View, View, Function>(m, "Activate");
+  record<Scale, View, View, float>(m, "Scale");
+  record<Join, View, View, View, bool>(m, "Join");
+  record<Rotate, View, View, View>(m, "Rotate");
+  record<Gather, View, View, int>(m, "Gather");
+  record<Remember, View, View, Heads>(m, "Remember");
+  record<Attend, View, View, Stage, Heads, int, float, bool, int>(m, "Attend");
+  record<Route, View, View, int, bool>(m, "Route");
+  record<Dispatch, View, View, View, int>(m, "Dispatch");
+  record<Combine, View, View, View, int>(m, "Combine");
+
+  nb::class_<Program> program(m, "Program");
+  program.def(nb::init<>())
+      .def("run", &Program::run, "instruction_set"_a, "threads"_a, "buffers"_a.noconvert(),
+           "sequences"_a.noconvert(), "selections"_a.noconvert(), "begin"_a, "end"_a, "timed"_a);
+  def_add(program, static_cast<Op*>(nullptr));
+}

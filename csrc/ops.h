@@ -1,0 +1,136 @@
+// The operations that a model is lowered to. They know of rows and kernels, never of models.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "step.h"
+
+namespace cutaway {
+
+// rowwise.cpp
+
+// Normalises each run of `size` columns.
+struct Norm {
+  View in, out;
+  const float *weight, *bias;
+  int size;
+  float epsilon;
+  bool centre;
+
+  void run_row(const Step& step, int row) const;
+  void run(Step& step) const;
+};
+
+struct Activate {
+  View in, out;
+  Function function;
+  void run(Step& step) const;
+};
+
+struct Scale {
+  View in, out;
+  float factor;
+  void run(Step& step) const;
+};
+
+// in + other, or in * other.
+struct Join {
+  View in, other, out;
+  bool multiply;
+  void run(Step& step) const;
+};
+
+// RoPE on each run of as many columns as `turns` has.
+struct Rotate {
+  View in, turns, out;
+  void run(Step& step) const;
+};
+
+// From all of the packed rows to a selection of them.
+struct Gather {
+  View in, out;
+  int selection;
+  void run(Step& step) const;
+};
+
+// linear.cpp
+
+struct Weights {
+  Panels panels;
+  int outputs;
+  int experts = 0;  // if not 0, every array holds that many, and each row uses the one routed to
+  const float* bias = nullptr;
+  // For int8: what the inputs are multiplied by before they are rotated, and a row that was taken
+  // out of every column and is multiplied in float32.
+  const float* factors = nullptr;
+  const float* mean = nullptr;
+};
+
+// out = join(function(in W + bias), other), each part finished while it is still in the CPU's cache.
+struct Linear {
+  View in, out;
+  Weights weights;
+  std::optional<Norm> norm;  // makes `in`, in the same pass over the rows that quantises it
+  Function function = Function::none;
+  std::optional<View> other;
+  bool multiply = false;
+  void run(Step& step) const;
+};
+
+// attention.cpp
+
+// One attention's part of each cache: V as [kv_head][token][size], then K in panels of tokens, as
+// [kv_head][token / kPanel][size][kPanel]. Both are then matrices that `matmul` can read in place.
+struct Heads {
+  int queries, shared, size;
+  size_t offset;  // numbers for each token that earlier attentions keep
+};
+
+struct Remember {
+  View key, value;
+  Heads heads;
+  void run(Step& step) const;
+};
+
+// All of attention, from the queries to the mixed values, or one stage of it. Between stages a row
+// is [head][key], with the keys padded alike for every sequence.
+enum class Stage { fused, scores, mask, softmax, mix };
+
+struct Attend {
+  View in, out;
+  Stage stage;
+  Heads heads;
+  int selection;
+  float scale;
+  bool causal;
+  int window;  // 0 is none
+  void run(Step& step) const;
+};
+
+// experts.cpp
+
+struct Route {
+  View in, out;
+  int active;
+  bool normalise;
+  void run(Step& step) const;
+};
+
+// Sets the step's routing, and copies each row once for each of its experts.
+struct Dispatch {
+  View in, route, out;
+  int active;
+  void run(Step& step) const;
+};
+
+struct Combine {
+  View in, route, out;
+  int active;
+  void run(Step& step) const;
+};
+
+using Op = std::variant<Norm, Activate, Scale, Join, Rotate, Gather, Linear, Remember, Attend, Route,
+                        Dispatch, Combine>;
+
+}  // namespace cutaway

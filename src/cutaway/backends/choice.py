@@ -1,0 +1,45 @@
+"""Which backend runs a model, and how."""
+
+from dataclasses import dataclass
+
+from cutaway.backends.protocol import Backend
+from cutaway.backends.threads import available_threads
+from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.errors import CutawayError, check_choice, check_count, needs_extra
+
+
+@dataclass(frozen=True)
+class Settings:
+    precision: str
+    backend: str
+    device: str
+    threads: int
+
+
+def check_settings(precision: str, backend: str | None, device: str, threads: int | None) -> Settings:
+    """Done first, so that a mistake is reported before any download."""
+    device = str(device)
+    backend = backend or ("native" if device == "cpu" else "torch")
+    check_choice("precision", precision, ("exact", "int8"))
+    check_choice("backend", backend, ("native", "torch"))
+    if threads is not None:
+        check_count("threads", threads)
+    if backend == "native" and device != "cpu":
+        raise CutawayError(f"The native engine runs on the CPU alone. For {device}, use the torch backend.")
+    if backend == "torch":
+        if precision == "int8":
+            raise CutawayError("int8 needs the native engine, on the CPU. With torch, use exact precision.")
+        with needs_extra("train", "torch", "The torch backend"):
+            from cutaway.backends.torch.backend import checked_device
+        checked_device(device)
+    return Settings(precision, backend, device, int(threads or available_threads()))
+
+
+def make_backend(checkpoint: Checkpoint, settings: Settings) -> Backend:
+    if settings.backend == "torch":
+        from cutaway.backends.torch.backend import TorchBackend
+
+        return TorchBackend(checkpoint.architecture, checkpoint.weights, settings.device, settings.threads)
+    from cutaway.backends.native.backend import NativeBackend
+
+    return NativeBackend(checkpoint.architecture, checkpoint.weights, settings.precision, settings.threads)

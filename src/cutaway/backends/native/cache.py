@@ -1,0 +1,38 @@
+"""The native engine's KV cache. csrc/ops.h gives its layout."""
+
+import numpy as np
+
+from cutaway.backends.native._core import PANEL
+from cutaway.backends.native.packing import round_up
+from cutaway.backends.protocol import Floats
+
+
+def aligned(count: int) -> Floats:
+    """Zeros that start on a cache line. They take up no memory until they are written."""
+    spare = np.zeros(count + 16, np.float32)
+    skip = -spare.__array_interface__["data"][0] % 64 // 4
+    return spare[skip : skip + count]
+
+
+class NativeCache:
+    def __init__(self, head_sizes: tuple[int, ...], capacity: int) -> None:
+        """`head_sizes` has an entry for each value head and each key head of every attention, in order."""
+        self.length = 0
+        self.head_sizes = head_sizes
+        self.capacity = round_up(capacity, PANEL)
+        self.numbers = aligned(sum(head_sizes) * self.capacity)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes
+
+    def make_room(self, tokens: int) -> None:
+        if tokens <= self.capacity:
+            return
+        larger = NativeCache(self.head_sizes, max(tokens, 2 * self.capacity))
+        start = 0
+        for size in self.head_sizes:  # each head's tokens fill its own stretch from the front
+            old = self.numbers[start * self.capacity : (start + size) * self.capacity]
+            larger.numbers[start * larger.capacity :][: len(old)] = old
+            start += size
+        self.capacity, self.numbers = larger.capacity, larger.numbers

@@ -1,0 +1,40 @@
+"""Folds the neighbours of a Linear into it. A value that is being observed is never fused away."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from cutaway.backends.native import _core
+from cutaway.backends.native.ops import Buffer, Op
+
+
+def fuse(ops: list[Op], observed: Collection[Buffer]) -> list[Op]:
+    readers = Counter(view.buffer for op in ops for view in op.inputs)
+    fused: list[Op] = []
+    for op in ops:
+        before = fused[-1] if fused else None
+        if before is None or before.output is None or before.output not in op.inputs:
+            fused.append(op)
+        elif before.kind is _core.Norm and op.kind is _core.Linear:
+            # The norm still writes its output, so this hides nothing.
+            op.absorbed.append(fused.pop())
+            op.paths = before.paths + op.paths
+            fused.append(op)
+        elif (
+            _can_finish(before, op)
+            and readers[before.output.buffer] == 1
+            and before.output.buffer not in observed
+        ):
+            op.inputs.remove(before.output)
+            before.absorbed.append(op)
+            before.output, op.output = op.output, None
+            before.paths += op.paths
+        else:
+            fused.append(op)
+    return fused
+
+
+def _can_finish(linear: Op, op: Op) -> bool:
+    """A Linear may end in an activation, then a join, in that order."""
+    taken = {absorbed.kind for absorbed in linear.absorbed}
+    fits = op.kind is _core.Join or (op.kind is _core.Activate and _core.Activate not in taken)
+    return linear.kind is _core.Linear and fits and _core.Join not in taken

@@ -1,0 +1,139 @@
+"""A model's parameters, laid out in one block of memory as the kernels read them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.graph import Box
+from cutaway.architecture.leaves import Linear, Lookup, Route, Unembed
+from cutaway.backends.native import _core, quantising
+from cutaway.backends.native._core import GROUP, PANEL
+from cutaway.checkpoints.tensors import Array
+
+FORMAT_VERSION = 1  # of the block; a change to its layout or to the rounding needs a new one
+
+_FLOAT, _BYTE = np.dtype(np.float32), np.dtype(np.uint8)
+_ROWS = 64 * PANEL  # packed at a time
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The weight of a Linear or an Unembed."""
+
+    name: str
+    experts: int
+    outputs: int
+    inputs: int
+    format: str
+
+    @property
+    def depth(self) -> int:
+        return round_up(self.inputs, GROUP) if self.format == "int8" else self.inputs
+
+
+@dataclass(frozen=True)
+class Part:
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Packing:
+    """Where each array lies in the block. It follows from the shapes and types alone.
+
+    Lookup tables are left out: their few rows are read from the checkpoint as they are needed.
+    """
+
+    def __init__(
+        self, architecture: Architecture, dtype: Callable[[str], np.dtype[Any]], precision: str
+    ) -> None:
+        self.size = 0
+        self.parts: dict[str, Part] = {}
+        self.matrices: dict[str, Matrix] = {}  # by path
+        self.vectors: list[str] = []
+        boxes = architecture.graph.boxes.values()
+        # A rounding error in a router changes which experts run.
+        routers = {box.inputs[0] for box in boxes if isinstance(box.leaf, Route)}
+        for box in boxes:
+            vectors = {} if isinstance(box.leaf, Lookup) else box.parameters()
+            if isinstance(box.leaf, Linear | Unembed):
+                name = f"{box.leaf.table if isinstance(box.leaf, Unembed) else box.path}.weight"
+                vectors.pop(name, None)
+                *_, outputs, inputs = architecture.parameters[name].shape
+                rounded = precision == "int8" and box.path not in routers and outputs >= PANEL
+                experts = box.experts.count if box.experts else 0
+                matrix = Matrix(name, experts, outputs, inputs, "int8" if rounded else dtype(name).name)
+                self._add_matrix(box, matrix, dtype(name))
+            for name, parameter in vectors.items():
+                self.vectors.append(name)
+                self._add(name, parameter.shape, _FLOAT)
+
+    def _add(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.parts[name] = Part(self.size, shape, dtype)
+        self.size += round_up(math.prod(shape) * dtype.itemsize, 64)
+
+    def _add_matrix(self, box: Box, matrix: Matrix, stored: np.dtype[Any]) -> None:
+        self.matrices[box.path] = matrix
+        stack, panels = matrix.experts or 1, -(-matrix.outputs // PANEL)
+        if matrix.format != "int8":
+            return self._add(f"{box.path}/panels", (stack, panels, matrix.depth, PANEL), stored)
+        self._add(f"{box.path}/factors", (matrix.depth,), _FLOAT)
+        if box.shape[-1].name == "vocab":
+            self._add(f"{box.path}/mean", (matrix.inputs,), _FLOAT)
+        self._add(f"{box.path}/scales", (stack, panels * PANEL), _FLOAT)
+        return self._add(f"{box.path}/panels", (stack, panels, matrix.depth // 4, PANEL, 4), _BYTE)
+
+    def views(self, block: Array) -> dict[str, Array]:
+        return {
+            name: np.ndarray(part.shape, part.dtype, block, part.offset) for name, part in self.parts.items()
+        }
+
+    def fill(self, block: Array, weights: Mapping[str, Array]) -> None:
+        """Write the weights into a block of zeros."""
+        arrays = self.views(block)
+        for name in self.vectors:
+            arrays[name][...] = weights[name]
+        for path, matrix in self.matrices.items():
+            _fill_matrix(
+                arrays, path, matrix, weights[matrix.name].reshape(-1, matrix.outputs, matrix.inputs)
+            )
+
+    def linear_weights(self, arrays: Mapping[str, Array], path: str) -> _core.Weights:
+        matrix = self.matrices[path]
+        return _core.Weights(
+            arrays[f"{path}/panels"].view(np.uint8),
+            _core.Format[matrix.format],
+            matrix.depth,
+            matrix.outputs,
+            matrix.experts,
+            arrays.get(f"{path}.bias"),
+            *(arrays.get(f"{path}/{part}") for part in ("scales", "factors", "mean")),
+        )
+
+
+def _fill_matrix(arrays: Mapping[str, Array], path: str, matrix: Matrix, stack: Array) -> None:
+    panels, mean, spread = arrays[f"{path}/panels"], arrays.get(f"{path}/mean"), None
+    if mean is not None:
+        mean[...], spread = quantising.column_statistics(stack)
+    if matrix.format == "int8":
+        arrays[f"{path}/factors"][...] = quantising.input_factors(matrix.depth, spread)
+    for expert, weight in enumerate(stack):
+        for start in range(0, matrix.outputs, _ROWS):
+            rows = weight[start : start + _ROWS]
+            if matrix.format == "int8":
+                rows, scales = quantising.quantise(rows, arrays[f"{path}/factors"], mean)
+                arrays[f"{path}/scales"][expert, start : start + len(rows)] = scales
+            if ragged := -len(rows) % PANEL:
+                rows = np.concatenate([rows, np.zeros((ragged, matrix.depth), rows.dtype)])
+            target = panels[expert, start // PANEL : (start + len(rows)) // PANEL]
+            # A panel's columns trade places with its depth.
+            by_column = target.swapaxes(1, 2)
+            by_column[...] = rows.reshape(by_column.shape)

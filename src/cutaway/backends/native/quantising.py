@@ -1,0 +1,62 @@
+"""Weights to int8, in a form that keeps the model.
+
+x · w is unchanged if both are rotated alike, or if x is scaled and w scaled back. The kernel
+multiplies each input by a factor and rotates each group of 64 with a Hadamard matrix, which
+spreads outliers evenly; here the weights get the inverse of both before they are rounded.
+
+In a vocabulary head a few huge activations meet small weights, and all tokens share a large mean.
+So its columns are also centred and scaled to one size. Elsewhere that does more harm than good.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from cutaway.backends.native._core import GROUP
+from cutaway.backends.protocol import Floats
+from cutaway.checkpoints.tensors import Array
+
+_ROWS = 4096  # at a time, so that no whole matrix is ever held in float32
+
+
+@cache
+def _hadamard() -> Floats:
+    """Symmetric, and its square is GROUP times the identity."""
+    index = np.arange(GROUP)
+    return np.where(np.bitwise_count(index[:, None] & index) % 2, np.float32(-1), np.float32(1))
+
+
+def _signs(count: int) -> Floats:
+    """A fixed jumble of ±1. Without it, the rotation would pile a group's mean into one entry."""
+    index = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return np.where(np.bitwise_count(index) % 2, np.float32(-1), np.float32(1))
+
+
+def column_statistics(weight: Array) -> tuple[Floats, Floats]:
+    """The mean of each input's weights, and their spread about it."""
+    rows = weight.reshape(-1, weight.shape[-1])
+    parts = [slice(start, start + _ROWS) for start in range(0, len(rows), _ROWS)]
+    mean = np.sum([rows[part].astype(np.float32).sum(0) for part in parts], axis=0) / np.float32(len(rows))
+    squares = np.sum([np.square(rows[part].astype(np.float32) - mean).sum(0) for part in parts], axis=0)
+    return mean, np.sqrt(squares / np.float32(len(rows)))
+
+
+def input_factors(depth: int, spread: Floats | None = None) -> Floats:
+    """What the kernel multiplies inputs by. With `spread`, an input shrinks as much as its weights grow."""
+    factors = _signs(depth)
+    if spread is not None and (typical := float(spread.mean())):
+        factors[: len(spread)] *= np.maximum(spread / typical, 1e-3)
+    return factors
+
+
+def quantise(weight: Array, factors: Floats, mean: Floats | None) -> tuple[Array, Floats]:
+    """Some rows of a matrix, as bytes that are each 128 too high, and a scale for each row."""
+    padded = np.zeros((len(weight), len(factors)), np.float32)
+    padded[:, : weight.shape[1]] = weight
+    if mean is not None:
+        padded[:, : len(mean)] -= mean
+    padded /= factors * GROUP
+    rotated = (padded.reshape(-1, GROUP) @ _hadamard()).reshape(padded.shape)
+    scales = np.maximum(np.abs(rotated).max(1), np.float32(1e-30)) / 127
+    rotated /= scales[:, None]
+    return (np.rint(rotated) + 128).astype(np.uint8), scales

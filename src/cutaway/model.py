@@ -1,0 +1,168 @@
+"""A model that is ready to run: the public face of the tasks."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack, cast, overload
+
+import numpy as np
+
+from cutaway.backends.choice import check_settings, make_backend
+from cutaway.backends.protocol import Floats, Span
+from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, save_checkpoint, tokenizer_of
+from cutaway.checkpoints.source import ModelName, resolve
+from cutaway.checkpoints.weights import checked_weights, fresh_weights
+from cutaway.errors import CutawayError, check_count
+from cutaway.tasks.fill import Filled, fill
+from cutaway.tasks.generate import Completion, Generation, Options, complete, stream
+from cutaway.tasks.trace import Trace, trace
+from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
+
+if TYPE_CHECKING:
+    from cutaway.backends.torch.network import Network
+
+
+def load(
+    model: ModelName,
+    precision: str = "exact",
+    *,
+    backend: str | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> "Model":
+    """Open a preset, Hugging Face id, folder or .toml file, downloading it on first use.
+
+    `precision` is "exact" (weights as stored, arithmetic in float32) or "int8". `backend` is "native"
+    or "torch"; naming a `device` other than the CPU chooses torch.
+    """
+    settings = check_settings(precision, backend, device, threads)
+    checkpoint = open_checkpoint(resolve(model))
+    return Model(Runner(checkpoint, make_backend(checkpoint, settings)))
+
+
+def create(
+    model: ModelName,
+    weights: Mapping[str, Any] | None = None,
+    *,
+    tokenizer: ModelName | None = None,
+    seed: int = 0,
+    precision: str = "exact",
+    backend: str | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> "Model":
+    """A model from a description alone, with the given weights (such as a state_dict) or random ones.
+
+    `tokenizer` names a model whose tokenizer to use. Without one, it takes only token ids.
+    """
+    settings = check_settings(precision, backend, device, threads)
+    check_count("seed", seed, 0)
+    architecture = resolve(model).architecture
+    checkpoint = Checkpoint(
+        architecture,
+        fresh_weights(architecture, seed) if weights is None else checked_weights(architecture, weights),
+        None if tokenizer is None else tokenizer_of(resolve(tokenizer)),
+    )
+    return Model(Runner(checkpoint, make_backend(checkpoint, settings)))
+
+
+class Model:
+    """Made by `load` or `create`. Threads may share one."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.architecture = runner.architecture
+        self.backend = runner.backend
+
+    def __repr__(self) -> str:
+        return f"<Model {self.architecture.name}: {self.architecture.parameter_count:,} parameters>"
+
+    @property
+    def module(self) -> "Network":
+        """The nn.Module of the torch backend. Training it changes this model."""
+        if not hasattr(self.backend, "network"):
+            raise CutawayError(
+                'Only the torch backend has an nn.Module. Load the model with backend="torch".'
+            )
+        return cast("Network", self.backend.network)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a Hugging Face folder. Weights are saved unrounded, even from an int8 model."""
+        save_checkpoint(
+            replace(self._runner.checkpoint, weights=self.backend.weights()),
+            Path(folder).expanduser(),
+            overwrite,
+        )
+
+    def tokenize(self, text: str, pair: str | None = None) -> list[int]:
+        """Token ids, with the special tokens that the model expects around them."""
+        return list(self._runner.tokenizer.encode(text, pair).ids)
+
+    def detokenize(self, ids: TokenIds) -> str:
+        return self._runner.tokenizer.decode(list(self._runner.span(whole_numbers(ids, "token ids")).ids))
+
+    def logits(self, text: Input, pair: str | None = None, *, segments: TokenIds | None = None) -> Floats:
+        """The head's output, for text or token ids: tokens × vocab for a language model."""
+        self._runner.require_head("give logits", "next-token", "masked", "classify", "tokens")
+        return self._value(self._runner.span(text, pair, segments), "head")
+
+    def hidden(self, text: Input, pair: str | None = None, *, segments: TokenIds | None = None) -> Floats:
+        """The last hidden states, tokens × width, after any final norm."""
+        return self._value(self._runner.span(text, pair, segments), self.architecture.hidden_path)
+
+    def _value(self, span: Span, path: str) -> Floats:
+        return np.ascontiguousarray(self.backend.run([span], [path])[0][path])
+
+    def trace(
+        self,
+        text: Input,
+        keep: str | Sequence[str] = "**",
+        *,
+        pair: str | None = None,
+        segments: TokenIds | None = None,
+    ) -> Trace:
+        """The values at the paths in `keep`, where * stands for one part of a path and ** for any number."""
+        return trace(self._runner, self._runner.span(text, pair, segments), keep)
+
+    def profile(self, text: Input, past: int = 0) -> dict[tuple[str, ...], float]:
+        """Seconds in each box, or run of fused boxes, for one step over the input after `past` cached tokens."""
+        check_count("past", past, 0)
+        span = self._runner.span(text)
+        if past:
+            span = replace(span, cache=self.backend.new_cache(past + len(span.ids)))
+            self.backend.run([Span([0] * past, cache=span.cache, rows=[])], [])
+        return self.backend.profile(span, self.architecture.paths[-1:])
+
+    @overload
+    def generate(self, prompt: Input = "", **options: Unpack[Options]) -> Completion: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, prompt: Sequence[Input], **options: Unpack[Options]) -> list[Completion]: ...
+    def generate(self, prompt: Any = "", **options: Unpack[Options]) -> Completion | list[Completion]:
+        """Continue a prompt, given as text or ids. A list of prompts runs as one batch, and gives a list.
+
+        Options: max_tokens (100, or as many as fit), temperature (0.8; 0 is greedy), top_k, top_p (0.95),
+        min_p, repetition_penalty, seed, stop (a string or several), ignore_eos, and truncate (drop the
+        oldest tokens when the context is full).
+        """
+        many = isinstance(prompt, list | tuple | np.ndarray) and not any(
+            isinstance(item, int | np.integer) for item in prompt
+        )
+        generations = [Generation(self._runner, one, options) for one in (prompt if many else [prompt])]
+        completions = list(complete(self._runner, generations))
+        return completions if many else completions[0]
+
+    def stream(self, prompt: Input = "", **options: Unpack[Options]) -> Iterator[str]:
+        """As `generate`, piece by piece. The pieces join to its text."""
+        return stream(self._runner, Generation(self._runner, prompt, options))
+
+    def fill(
+        self,
+        text: str,
+        pair: str | None = None,
+        *,
+        top_k: int | None = None,
+        candidates: Sequence[str] | None = None,
+    ) -> Filled:
+        """The `top_k` (5) likeliest ways to fill each [MASK], from the vocabulary or from whole-word `candidates`."""
+        return fill(self._runner, text, pair, top_k, candidates)

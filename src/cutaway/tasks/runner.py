@@ -1,0 +1,108 @@
+"""A checkpoint on a backend, with the steps that every task shares."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutaway.architecture.recipe import Head
+from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
+from cutaway.backends.step import check_ids
+from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.tokenizer import Tokenizer
+from cutaway.errors import CutawayError
+
+TokenIds = Sequence[int] | NDArray[np.integer[Any]]
+Input = str | TokenIds
+
+_USES: dict[Head, str] = {
+    "next-token": "a next-token head, for generate, chat, score and perplexity",
+    "masked": "a masked-LM head, for fill and score",
+    "classify": "a classification head, for classify",
+    "tokens": "a token classification head, for classify",
+    "none": "no head, so it serves only for embed and hidden states",
+}
+
+
+class Runner:
+    def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
+        self.checkpoint = checkpoint
+        self.architecture = checkpoint.architecture
+        self.name = checkpoint.architecture.name
+        self.backend = backend
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self.checkpoint.tokenizer is None:
+            raise CutawayError(
+                f"{self.name} has no tokenizer (tokenizer.json, vocab.txt or vocab.json), so it cannot take text. "
+                "Add one, or pass token ids in Python."
+            )
+        return self.checkpoint.tokenizer
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        return self.checkpoint.end_tokens()
+
+    @cached_property
+    def unused_ids(self) -> list[int]:
+        """Rows of the vocabulary that stand for no token, and so are never predicted."""
+        return self.tokenizer.unused_ids(self.architecture.vocab) if self.checkpoint.tokenizer else []
+
+    def require_head(self, task: str, *heads: Head) -> None:
+        if self.architecture.head not in heads:
+            raise CutawayError(f"{self.name} cannot {task}: it has {_USES[self.architecture.head]}.")
+
+    def require_causal(self, task: str) -> None:
+        self.require_head(task, "next-token")
+        if not self.architecture.causal:
+            raise CutawayError(
+                f"{self.name} cannot {task}: its attention is not causal, so tokens see later ones."
+            )
+
+    def span(self, given: Input, pair: str | None = None, segments: TokenIds | None = None) -> Span:
+        """Text or ids as one whole sequence."""
+        if isinstance(given, str):
+            encoding = self.tokenizer.encode(given, pair)
+            ids, own = encoding.ids, self.segments(encoding.type_ids)
+        elif pair is not None:
+            raise CutawayError("pair goes with text. With token ids, pass segments instead.")
+        else:
+            ids, own = whole_numbers(given, "token ids"), None
+        check_ids(ids, self.architecture.vocab, "token", self.name)
+        return Span(ids, own if segments is None else whole_numbers(segments, "segment ids"))
+
+    def segments(self, type_ids: list[int]) -> list[int] | None:
+        """A tokenizer's segment ids, if the model tells segments apart."""
+        return type_ids if self.architecture.segments > 1 else None
+
+    def values(self, spans: Iterable[Span], path: str) -> Iterator[Floats]:
+        """One path's value for each sequence, in order. Short sequences share a step."""
+        step: list[Span] = []
+        tokens = 0
+        for span in spans:
+            if step and tokens + len(span.ids) > STEP_TOKENS:
+                yield from (values[path] for values in self.backend.run(step, [path]))
+                step, tokens = [], 0
+            step.append(span)
+            tokens += len(span.ids)
+        if step:
+            yield from (values[path] for values in self.backend.run(step, [path]))
+
+
+def whole_numbers(given: object, what: str) -> list[int]:
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        array = np.empty((0, 0))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise CutawayError(f"Expected {what} as one flat list of whole numbers, but got {given!r:.60}.")
+    return [int(number) for number in array.tolist()]
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted: Floats = logits - logits.max(-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return shifted

@@ -1,0 +1,71 @@
+"""Small random Recipes, and weights for them in which every parameter matters."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from cutaway.architecture.recipe import Recipe
+
+PLACEMENTS = ["pre", "post", "residual-after-norm"]
+
+
+@st.composite
+def recipes(draw, **fixed):
+    """Sizes are mostly not multiples of a vector's width, so that ragged ends get exercised."""
+
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    causal = fixed.get("causal", one_of(True, False))
+    kv_heads, experts = one_of(1, 2, 3), one_of(0, 0, 3, 5)
+    settings = {
+        "layers": one_of(1, 2, 3),
+        "width": one_of(10, 24, 37, 64, 80),
+        "heads": kv_heads * one_of(1, 2, 3),
+        "kv_heads": kv_heads,
+        "head_size": one_of(2, 6, 16, 20),
+        "ffn_width": one_of(7, 48, 70, 131),
+        "vocab": one_of(19, 64, 83),
+        "context": 70,
+        "segments": one_of(0, 2),
+        "causal": causal,
+        "norm_placement": one_of(*PLACEMENTS),
+        "norm": one_of("layer", "rms"),
+        "epsilon": one_of(1e-5, 1e-2),
+        "positions": one_of("learned", "sinusoidal", "rope"),
+        "activation": one_of("gelu", "gelu-tanh", "relu", "silu"),
+        "experts": experts,
+        "active_experts": one_of(1, 2, 3),
+        "dropout": one_of(0.0, 0.1),
+        "head": one_of("next-token", "masked", "classify", "tokens", "none"),
+        "embedding.position_offset": one_of(0, 2),
+        "attention.window": one_of(None, 3, 21) if causal else None,
+        "attention.window_from": one_of(0, 1),
+        "rope.scaling": one_of("none", "linear", "llama3"),
+        "rope.factor": 4.0,
+        "rope.original_context": 32,
+        "classifier.pooler": one_of("none", "tanh", "relu"),
+    }
+    for switch in (
+        "gated",
+        "bias",
+        "tied",
+        "final_norm",
+        "embedding.norm",
+        "attention.qk_norm",
+        "routing.normalise",
+    ):
+        settings[switch] = draw(st.booleans())
+    if draw(st.booleans()):
+        settings |= {f"multipliers.{name}": 0.6 for name in ("embedding", "attention", "residual", "logits")}
+    return Recipe().changed(settings | fixed)
+
+
+def lively_weights(architecture, seed=0):
+    """Norms and biases are random too, and matrices are large enough to keep activations near 1."""
+    random = np.random.default_rng(seed)
+    weights = {}
+    for name, parameter in architecture.parameters.items():
+        is_matrix = len(parameter.shape) > 1 and name.endswith(".weight") and not name.startswith("embed.")
+        spread = parameter.shape[-1] ** -0.5 if is_matrix else 0.3
+        weights[name] = random.normal(parameter.mean, spread, parameter.shape).astype(np.float32)
+    return weights
