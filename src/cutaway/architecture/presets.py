@@ -9,6 +9,7 @@ from cutaway.architecture.recipe import Recipe
 class Preset:
     recipe: Recipe
     repository: str | None = None  # on huggingface.co; None for an untrained one
+    stored_as: str = "float32"  # the type of its weights there
 
 
 def _size(layers: int, width: int, heads: int) -> dict[str, object]:
@@ -51,7 +52,7 @@ PRESETS = {
         _BERT.changed({"vocab": 50265, "segments": 1, "epsilon": 1e-5, "embedding.position_offset": 2}),
         "FacebookAI/roberta-base",
     ),
-    "smollm2-135m-instruct": Preset(_SMOLLM2, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "smollm2-135m-instruct": Preset(_SMOLLM2, "HuggingFaceTB/SmolLM2-135M-Instruct", "bfloat16"),
     "tiny-gpt": Preset(_GPT2.changed(_TINY)),
     "tiny-bert": Preset(_BERT.changed(_TINY)),
 }

@@ -1,0 +1,232 @@
+"""`cost`: the figures for one model or several, and the table that shows them."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypedDict, Unpack, overload
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.presets import PRESETS
+from cutaway.checkpoints.hub import Repository
+from cutaway.checkpoints.source import ModelName, Source, resolve
+from cutaway.costs import counting
+from cutaway.costs.table import Table
+from cutaway.costs.timing import Timing, time_boxes, timing_table
+from cutaway.costs.units import spell_bytes, spell_flops
+from cutaway.errors import CutawayError, check_choice, check_count
+from cutaway.files import read_json, replacing
+from cutaway.lettering import short_names
+
+_WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
+
+
+class _Report:
+    """Prints as a table, shows itself in a notebook and saves to a file."""
+
+    def _costs(self) -> Sequence["Cost"]:
+        raise NotImplementedError
+
+    def _tables(self) -> list[Table]:
+        timed = [
+            timing_table(short_names([each.model])[0], each.timing) for each in self._costs() if each.timing
+        ]
+        return [_table(self._costs()), *timed]
+
+    def __str__(self) -> str:
+        return "\n\n".join(table.text() for table in self._tables())
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self._tables())
+
+    def json(self) -> str:
+        """One object a line, one for each model."""
+        return "\n".join(json.dumps(asdict(each), ensure_ascii=False) for each in self._costs())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As text, Markdown, HTML or JSON Lines, by the file's extension."""
+        forms: dict[str, Callable[[], str]] = {
+            ".txt": self.__str__,
+            ".md": lambda: "\n\n".join(table.markdown() for table in self._tables()),
+            ".html": lambda: f'<!doctype html><meta charset="utf-8">{self._repr_html_()}',
+            ".json": self.json,
+            ".jsonl": self.json,
+        }
+        path = Path(path)
+        check_choice(f"The extension of {path}", path.suffix.lower(), forms)
+        with replacing(path) as draft:
+            draft.write_bytes(f"{forms[path.suffix.lower()]()}\n".encode())
+
+
+@dataclass(frozen=True)
+class Cost(_Report):
+    """For `batch` sequences of `tokens`. A model that is not causal has no cache and no decode step."""
+
+    model: str
+    batch: int
+    tokens: int
+    precision: str
+    stored_as: str
+    parameters: int
+    active_parameters: int
+    parameters_by_part: dict[str, int]
+    weight_bytes: int  # at `precision`
+    weight_bytes_by_precision: dict[str, int]
+    kv_cache_bytes: int
+    prefill_flops: int
+    decode_flops: int
+    timing: Timing | None = None
+
+    def _costs(self) -> Sequence["Cost"]:
+        return [self]
+
+
+@dataclass(frozen=True)
+class Costs(_Report):
+    """Several models side by side. Index it, or loop over it, for the Cost of each."""
+
+    costs: tuple[Cost, ...]
+
+    def _costs(self) -> Sequence[Cost]:
+        return self.costs
+
+    def __iter__(self) -> Iterator[Cost]:
+        return iter(self.costs)
+
+    def __len__(self) -> int:
+        return len(self.costs)
+
+    def __getitem__(self, index: int) -> Cost:
+        return self.costs[index]
+
+
+class Options(TypedDict, total=False):
+    batch: int
+    tokens: int | None
+    precision: str
+    measure: bool
+    backend: str | None
+    device: str
+    threads: int | None
+
+
+@overload
+def cost(model: ModelName, **options: Unpack[Options]) -> Cost: ...
+@overload
+def cost(model: list[ModelName] | tuple[ModelName, ...], **options: Unpack[Options]) -> Costs: ...
+def cost(
+    model: ModelName | list[ModelName] | tuple[ModelName, ...],
+    *,
+    batch: int = 1,
+    tokens: int | None = None,
+    precision: str = "exact",
+    measure: bool = False,
+    backend: str | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Cost | Costs:
+    """What a model costs for `batch` sequences of `tokens`, by default its whole context.
+
+    A list of models gives them side by side. With `measure`, each is also run and its boxes are timed;
+    `backend`, `device` and `threads` are then as for `load`.
+    """
+    check_count("batch", batch)
+    check_choice("precision", precision, ("exact", "int8"))
+    if measure and batch != 1:
+        raise CutawayError(f"Boxes are timed on one sequence, not {batch:,}. Leave out the batch size.")
+    names = model if isinstance(model, list | tuple) else [model]
+    sources = [resolve(name) for name in names]
+    if not sources:
+        raise CutawayError("There is no model to cost. Name at least one.")
+    lengths = [checked_length(source.architecture, tokens) for source in sources]
+    running = {"precision": precision, "backend": backend, "device": device, "threads": threads}
+    costs = []
+    for name, source, length in zip(names, sources, lengths, strict=True):
+        timing = time_boxes(name, source, length, running) if measure else None
+        costs.append(count(source, int(batch), length, precision, timing))
+    return Costs(tuple(costs)) if names is model else costs[0]
+
+
+def checked_length(model: Architecture, tokens: int | None) -> int:
+    if tokens is None:
+        return model.context
+    check_count("tokens", tokens)
+    if tokens > model.context:
+        raise CutawayError(
+            f"{tokens:,} tokens are more than the {model.context:,} that {model.name} holds. "
+            f"Ask for fewer, or change the model with context={tokens}."
+        )
+    return int(tokens)
+
+
+def count(
+    source: Source, batch: int, tokens: int, precision: str = "exact", timing: Timing | None = None
+) -> Cost:
+    model, stored = source.architecture, stored_type(source)
+    sizes = {name: width * model.parameter_count for name, width in _WIDTHS.items()}
+    sizes["int8"] = counting.int8_bytes(model, _WIDTHS[stored])
+    return Cost(
+        model=model.name,
+        batch=batch,
+        tokens=tokens,
+        precision=precision,
+        stored_as=stored,
+        parameters=model.parameter_count,
+        active_parameters=counting.active_parameters(model),
+        parameters_by_part=counting.parameters_by_part(model),
+        weight_bytes=sizes["int8" if precision == "int8" else stored],
+        weight_bytes_by_precision=sizes,
+        kv_cache_bytes=batch * counting.cache_bytes(model, tokens),
+        prefill_flops=batch * counting.flops(model, tokens),
+        decode_flops=batch * counting.flops(model, 1, tokens + 1) if model.causal else 0,
+        timing=timing,
+    )
+
+
+def stored_type(source: Source) -> str:
+    """The type that its config gives its weights. With none, float32."""
+    location = source.location
+    if isinstance(location, Repository):
+        for preset in PRESETS.values():
+            if preset.repository and location == Repository(preset.repository):
+                return preset.stored_as
+        location = location.config()
+    config = read_json(location) if location else {}
+    named = str(config.get("dtype") or config.get("torch_dtype"))
+    return named if named in _WIDTHS else "float32"
+
+
+def _table(costs: Sequence[Cost]) -> Table:
+    def row(
+        label: str, values: Sequence[int], spell: Callable[[int], str] = "{:,}".format
+    ) -> tuple[str, ...]:
+        return (label, *(spell(value) if value else "–" for value in values))
+
+    named = dict.fromkeys(part for each in costs for part in each.parameters_by_part)
+    parts = sorted(named, key=lambda part: part == "head")
+    rows = [
+        ("", *short_names([each.model for each in costs])),
+        row("Parameters", [each.parameters for each in costs]),
+        *(row(f"  {part}", [each.parameters_by_part.get(part, 0) for each in costs]) for part in parts),
+    ]
+    if any(each.active_parameters != each.parameters for each in costs):
+        rows.append(row("Active parameters", [each.active_parameters for each in costs]))
+    rows += [
+        row(f"Weights, {costs[0].precision}", [each.weight_bytes for each in costs], spell_bytes),
+        ("  stored as", *(each.stored_as for each in costs)),
+        *(
+            row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
+            for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
+        ),
+        ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
+        row("KV cache", [each.kv_cache_bytes for each in costs], spell_bytes),
+        row("Prefill", [each.prefill_flops for each in costs], spell_flops),
+        row("Decode", [each.decode_flops for each in costs], spell_flops),
+    ]
+    note = (
+        "FLOPs are twice the multiply-adds of the matrix products, with the full attention square and "
+        "the head on every row. Decode is one more token at that length. "
+        "Tied weights count once. The cache is float32."
+    )
+    return Table(tuple(rows), (note,))

@@ -1,0 +1,94 @@
+"""How wide text is, on a terminal and in a picture, and how it is broken into lines."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+_GLUE = "\N{NO-BREAK SPACE}"
+
+# In ems, for DejaVu Sans: the widest of the fonts that a viewer is likely to fall back on.
+_EMS = {
+    character: ems
+    for characters, ems in {
+        f" {_GLUE}ijlI.,:;'|/·": 0.33,
+        "frt()[]-!": 0.42,
+        'cszJL"': 0.56,
+        "abdeghknopquvxy0123456789EFPSTYᵀ_–√?$*{}`\\": 0.64,
+        "ABCKRVXZ": 0.70,
+        "DGHNOQU&": 0.79,
+        "w×→−+~<>=∞#^": 0.84,
+    }.items()
+    for character in characters
+}
+
+
+def unbroken(text: str) -> str:
+    """The text, with spaces at which no line will break."""
+    return text.replace(" ", _GLUE)
+
+
+def printable(text: str) -> str:
+    """With an escape for each character that would move the cursor, or that XML forbids."""
+    return "".join(
+        character if character.isprintable() else " " if character == _GLUE else ascii(character)[1:-1]
+        for character in text
+    )
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Models' names without the folders that lead to them, unless those are what tells two apart."""
+    plain = [re.sub(r"[/\\](config\.json)?(?=:|$)", "", name) for name in names]
+    short = [re.sub(r"^([^=]*[/\\]){2,}|^[.~]*[/\\]", "", name) or name for name in plain]
+    return short if len(set(short)) == len(set(plain)) else list(names)
+
+
+def cells(text: str) -> int:
+    """How many columns of a terminal it takes."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.category(character) in ("Mn", "Me") else 1 + _is_wide(character)
+        for character in text
+    )
+
+
+def _is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in "WF"
+
+
+def ems(text: str) -> float:
+    return sum(_EMS.get(character, 1.3 if _is_wide(character) else 1.0) for character in text)
+
+
+def wrap(text: str, room: float, limit: float, measure: Callable[[str], float]) -> list[str]:
+    """Printable lines of even length, within `room` if their words allow it, and always within `limit`."""
+    words = [piece for word in text.split(" ") for piece in _pieces(printable(word), limit, measure)]
+    lines = _fill(words, room, measure)
+    while len(lines) > 1 and len(tighter := _fill(words, room := room * 0.92, measure)) == len(lines):
+        lines = tighter
+        if len(lines) == len(words):
+            break
+    return lines
+
+
+def _fill(words: list[str], room: float, measure: Callable[[str], float]) -> list[str]:
+    lines = words[:1]
+    for word in words[1:]:
+        if measure(longer := f"{lines[-1]} {word}") <= room:
+            lines[-1] = longer
+        else:
+            lines.append(word)
+    return lines
+
+
+def _pieces(word: str, limit: float, measure: Callable[[str], float]) -> list[str]:
+    if measure(word) <= limit:
+        return [word]
+    if " " in word:
+        return [piece for part in word.split(" ") for piece in _pieces(part, limit, measure)]
+    pieces = [""]
+    for character in word:
+        if measure(pieces[-1] + character) > limit:
+            pieces.append("")
+        pieces[-1] += character
+    return pieces
