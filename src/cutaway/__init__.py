@@ -8,14 +8,30 @@ from cutaway.errors import CutawayError, CutawayWarning
 if TYPE_CHECKING:
     from cutaway.architecture.description import Architecture
     from cutaway.checkpoints.source import describe
+    from cutaway.costs.report import cost
+    from cutaway.drawing.drawings import diff, draw
     from cutaway.model import Model, create, load
 
-__all__ = ["Architecture", "CutawayError", "CutawayWarning", "Model", "create", "describe", "load"]
+__all__ = [
+    "Architecture",
+    "CutawayError",
+    "CutawayWarning",
+    "Model",
+    "cost",
+    "create",
+    "describe",
+    "diff",
+    "draw",
+    "load",
+]
 
 # Imported on first use, so that describing a model never waits for NumPy or a tokenizer.
 _HOMES = {
     "Architecture": "architecture.description",
     "describe": "checkpoints.source",
+    "cost": "costs.report",
+    "diff": "drawing.drawings",
+    "draw": "drawing.drawings",
     "Model": "model",
     "create": "model",
     "load": "model",

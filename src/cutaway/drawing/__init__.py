@@ -1,0 +1,1 @@
+"""Pictures of architectures: a tree becomes a Diagram, which every renderer reads."""

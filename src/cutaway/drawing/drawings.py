@@ -1,0 +1,124 @@
+"""`draw` and `diff`: from the names of models to a Picture."""
+
+from dataclasses import replace
+from typing import get_args
+
+from cutaway.architecture.description import Architecture
+from cutaway.checkpoints.source import ModelName, Source, resolve
+from cutaway.costs import counting
+from cutaway.costs.report import checked_length
+from cutaway.costs.units import spell_bytes, spell_count, spell_flops
+from cutaway.drawing.changes import cost_change, mark_changes
+from cutaway.drawing.diagram import Diagram, Direction, Panel, parts
+from cutaway.drawing.palette import Theme
+from cutaway.drawing.picture import Picture
+from cutaway.drawing.view import Detail, View, repeat_starts
+from cutaway.errors import CutawayError, check_choice, check_count
+from cutaway.lettering import short_names, unbroken
+
+
+def draw(
+    model: ModelName,
+    *,
+    detail: Detail = "block",
+    open: str | None = None,
+    direction: Direction = "down",
+    theme: Theme = "light",
+    batch: int | None = None,
+    tokens: int | None = None,
+    unfold: bool = False,
+) -> Picture:
+    """A model's diagram. It reads no weights.
+
+    `open` is the path of a box to show in a side panel. `batch` and `tokens` put numbers on those axes.
+    `unfold` draws every copy of a repeated block.
+    """
+    _check(detail, direction, theme, batch)
+    architecture = resolve(model).architecture
+    checked_length(architecture, tokens)
+    view = View(architecture, detail, batch, tokens, unfold, _focus(open, [architecture]))
+    panels = (view.panel(), view.inset()) if view.focus else (view.panel(),)
+    (title,) = short_names([architecture.name])
+    return Picture(Diagram(title, _headline(architecture, tokens), (panels,), direction), theme)
+
+
+def diff(
+    old: ModelName,
+    new: ModelName,
+    *,
+    weights: bool = False,
+    detail: Detail = "block",
+    open: str | None = None,
+    direction: Direction = "down",
+    theme: Theme = "light",
+    batch: int | None = None,
+    tokens: int | None = None,
+    unfold: bool = False,
+) -> Picture:
+    """Two models side by side, aligned by path, with the change in cost. The options are those of `draw`.
+
+    With `weights`, it reads both checkpoints, and each box also says how far its weights moved.
+    """
+    _check(detail, direction, theme, batch)
+    sources = resolve(old), resolve(new)
+    models = [source.architecture for source in sources]
+    length = min(checked_length(model, tokens) for model in models)
+    focus, breaks = _focus(open, models), {path for model in models for path in repeat_starts(model.root)}
+    views = [
+        View(model, detail, batch, tokens, unfold, focus * (focus in model.paths), breaks) for model in models
+    ]
+    names = short_names([model.name for model in models])
+    main = views[0].panel(f"Old: {names[0]}"), views[1].panel(f"New: {names[1]}")
+    insets = [view.inset() if view.focus else Panel([]) for view in views]
+    pairs = [main, (insets[0], insets[1])] if focus else [main]
+    for pair in pairs:
+        mark_changes(pair, (models[0], models[1]))
+    for inset, age in zip(insets, ("Old", "New"), strict=True):
+        inset.title = f"{age}: inside {focus}"
+    same = models[0].root == models[1].root
+    facts: tuple[str, ...] = ("The two compute the same thing from their weights.",) if same else ()
+    if weights:
+        facts = _with_movement(sources, [pair[1] for pair in pairs])
+    bands = [tuple(panel for panel in pair if parts(panel.body)) for pair in pairs]
+    title = " → ".join(names)
+    diagram = Diagram(title, facts, tuple(bands), direction, True, cost_change(sources, batch or 1, length))
+    if weights and same:  # one drawing serves for both
+        for pair in pairs:
+            pair[1].title = f"Inside {focus}" * pair[1].inset
+        diagram = replace(diagram, bands=(tuple(pair[1] for pair in pairs),), aligned=False, table=None)
+    return Picture(diagram, theme)
+
+
+def _with_movement(sources: tuple[Source, Source], panels: list[Panel]) -> tuple[str, ...]:
+    from cutaway.drawing.movement import mark_movement  # it needs NumPy, which drawing alone does not
+
+    return mark_movement(*sources, panels)
+
+
+def _check(detail: str, direction: str, theme: str, batch: int | None) -> None:
+    check_choice("detail", detail, get_args(Detail))
+    check_choice("direction", direction, get_args(Direction))
+    check_choice("theme", theme, get_args(Theme))
+    if batch is not None:
+        check_count("batch", batch)
+
+
+def _focus(path: str | None, models: list[Architecture]) -> str:
+    if path is None:
+        return ""
+    if not isinstance(path, str):
+        raise CutawayError(f"open takes one path, such as 'blocks.0.attn', not {path!r}.")
+    if not any(path in model.paths for model in models):
+        models[-1].graph.box(path)  # raises, with the nearest paths
+    return path
+
+
+def _headline(model: Architecture, tokens: int | None) -> tuple[str, ...]:
+    length, active = checked_length(model, tokens), counting.active_parameters(model)
+    size = f"{spell_count(model.parameter_count)} parameters"
+    if active != model.parameter_count:
+        size += f", {spell_count(active)} active"
+    facts = [size, f"{spell_flops(counting.flops(model, length) / length)} a token at {length:,} tokens"]
+    if model.cached_per_token:
+        facts.append(f"{spell_bytes(counting.FLOAT * model.cached_per_token)} of KV cache a token")
+    return (f"{unbroken(' ·')} ".join(map(unbroken, facts)),)

@@ -1,0 +1,105 @@
+"""A finished picture, in each of its formats."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from cutaway.drawing.diagram import Diagram
+from cutaway.drawing.markup import SANS, element, text
+from cutaway.drawing.mermaid import to_mermaid
+from cutaway.drawing.palette import Theme
+from cutaway.drawing.svg import to_svg
+from cutaway.drawing.text import to_text
+from cutaway.errors import CutawayError, check_choice, needs_extra
+from cutaway.files import replacing
+
+Format = Literal["text", "ascii", "mermaid", "svg", "png"]
+
+_EXTENSIONS = {
+    ".txt": "text",
+    ".mmd": "mermaid",
+    ".mermaid": "mermaid",
+    ".md": "mermaid",
+    ".svg": "svg",
+    ".png": "png",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Picture:
+    """It prints as text, and shows itself as SVG in a notebook."""
+
+    diagram: Diagram
+    theme: Theme = "light"
+
+    def text(self) -> str:
+        return to_text(self.diagram)
+
+    def ascii(self) -> str:
+        return to_text(self.diagram, ascii_only=True)
+
+    def mermaid(self) -> str:
+        return to_mermaid(self.diagram, self.theme)
+
+    def svg(self) -> str:
+        return to_svg(self.diagram, self.theme)
+
+    def png(self) -> bytes:
+        """At twice the size of the SVG, so that it stays sharp in print."""
+        return rasterise(self.svg())
+
+    def encode(self, format: str) -> bytes:
+        """The contents of a file in that format."""
+        check_choice("format", format, get_args(Format))
+        return self.png() if format == "png" else f"{getattr(self, format)()}\n".encode()
+
+    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """In the format that the extension names, unless one is given. Mermaid in a .md file is fenced."""
+        path = Path(path)
+        format = format_for(path, format)
+        data = self.encode(format)
+        if path.suffix.lower() == ".md" and format != "svg":
+            data = b"```%b\n%b```\n" % (b"mermaid" if format == "mermaid" else b"text", data)
+        with replacing(path) as draft:
+            draft.write_bytes(data)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+
+def format_for(path: Path, format: str | None) -> str:
+    implied = _EXTENSIONS.get(path.suffix.lower())
+    if format is None:
+        if implied is None:
+            raise CutawayError(
+                f"The name {path} does not say which format to write. "
+                f"End it in one of {', '.join(_EXTENSIONS)}, or name the format."
+            )
+        return implied
+    check_choice("format", format, get_args(Format))
+    if implied and implied != format and (implied in ("svg", "png") or format == "png"):
+        raise CutawayError(f"A file named {path} cannot hold {format}. Change the name or the format.")
+    return format
+
+
+def rasterise(svg: str) -> bytes:
+    with needs_extra("png", "resvg_py", "A PNG"):
+        from resvg_py import svg_to_bytes
+
+    # With no font to set it in, resvg leaves text out and says nothing.
+    letter, blank = (
+        svg_to_bytes(
+            element("svg", content, xmlns="http://www.w3.org/2000/svg", width=9, height=9, font_family=SANS)
+        )
+        for content in (text("x", 0, 9, "black"), "")
+    )
+    if letter == blank:
+        raise CutawayError(
+            "A PNG needs a font, and this machine has none of Helvetica, Arial, Liberation Sans and "
+            "DejaVu Sans. Install one, or write SVG."
+        )
+    return bytes(svg_to_bytes(svg, zoom=2))
