@@ -1,0 +1,197 @@
+"""What `draw` shows, where it writes, and what it refuses."""
+
+import runpy
+import subprocess
+import sys
+
+import pytest
+from drawing.specimens import ROOT, named
+
+import cutaway
+from cutaway import CutawayError
+from cutaway.drawing.diagram import parts
+from cutaway.lettering import cells
+
+
+def command(*words, **options):
+    return subprocess.run([sys.executable, "-m", "cutaway", *map(str, words)], capture_output=True, **options)
+
+
+def words_of(picture):
+    """All of its labels, with no line breaks."""
+    every = [part for panel in picture.diagram.panels for part in parts(panel.body)]
+    texts = [
+        text for part in every for text in (part.title, *(line.text for line in getattr(part, "lines", ())))
+    ]
+    return " | ".join([*picture.diagram.facts, *texts]).replace("\xa0", " ")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "expected"),
+    [
+        (
+            "gpt2",
+            {"detail": "tensor"},
+            [
+                "Input",
+                "Block ×12",
+                "weight 768 × 2304, bias 2304",
+                "split into 12 heads of 64",
+                "Concatenate heads",
+            ],
+        ),
+        (
+            "gpt2",
+            {"detail": "tensor"},
+            ["batch × heads 12 × tokens × 64", "weight 50257 × 768", "kept in the KV"],
+        ),
+        ("gpt2", {"detail": "tensor", "batch": 3, "tokens": 5}, ["3 × heads 12 × 5 × 5", "3 × 5 × 50257"]),
+        (
+            "gpt2",
+            {},
+            ["124M parameters", "73.7 kB of KV cache a token", "tied to embed.tokens", "Final LayerNorm"],
+        ),
+        ("gpt2", {"open": "blocks.0.attn"}, ["Queries Q", "Keys K", "Values V", "QKᵀ / √64", "Causal mask"]),
+        ("gpt2", {"open": "blocks.0.attn_norm"}, ["epsilon: 1e-05", "from embed.dropout"]),
+        ("bert-base-uncased", {"direction": "right"}, ["no mask"]),
+        ("bert-base-uncased", {"detail": "overview"}, ["Segment embedding", "Block ×12", "Masked-LM head"]),
+        ("smollm2-135m-instruct", {}, ["9 heads of 64 share 3 KV heads", "RoPE", "Gated feed-forward"]),
+        ("smollm2-135m-instruct", {"detail": "tensor"}, ["base 100,000", "KV heads 3", "⊗"]),
+        ("gpt2:experts=8", {}, ["Router", "Top 2 of 8", "Expert ×8", "521M parameters, 181M active"]),
+        ("gpt2:attention.qk_norm=true", {}, ["QK norm"]),
+        (
+            "gpt2:attention.window=64,attention.window_from=4",
+            {},
+            ["×4 (0–3)", "×8 (4–11)", "sliding window of 64"],
+        ),
+        ("gpt2:head=classify", {}, ["Take the last token", "768 → 2", "label probabilities"]),
+        ("tiny-bert:head=classify,classifier.problem=multi-label", {}, ["Sigmoid"]),
+        ("gpt2:positions=sinusoidal,head=none", {}, ["Sinusoidal positions", "hidden states"]),
+    ],
+)
+def test_a_picture_names_what_the_model_has(model, options, expected):
+    shown = words_of(cutaway.draw(model, **options))
+    assert [words for words in expected if words not in shown] == []
+
+
+def test_query_heads_are_bracketed_under_their_kv_head():
+    lines = cutaway.draw("gpt2:kv_heads=3").text().splitlines()
+    row = next(index for index, line in enumerate(lines) if "[QQQQ] [QQQQ] [QQQQ]" in line)
+    assert lines[row - 1].index("KV") == lines[row].index("[") + 2
+
+
+def test_opening_a_later_block_draws_and_marks_that_copy():
+    main, inset = cutaway.draw("gpt2", open="blocks.7.ffn.act").diagram.panels
+    assert [part.path for part in parts(main.body) if part.opened] == ["blocks.7.ffn"]
+    assert [part.path for part in parts(inset.body) if part.path] == ["blocks.7.ffn.act"]
+
+
+def test_wide_characters_keep_the_borders_aligned():
+    lines = cutaway.draw(named("注意力")).text().splitlines()
+    row = next(index for index, line in enumerate(lines) if "(注意力)" in line)
+    assert len(lines[row]) + 3 == cells(lines[row]) == len(lines[row - 1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"open": "blocks.0.atn"}, "Did you mean blocks.0.attn"),
+        ({"open": ""}, "Paths begin with embed"),
+        ({"open": 3}, "one path"),
+        ({"detail": "tensors"}, "Did you mean tensor"),
+        ({"direction": "up"}, "down, right"),
+        ({"theme": "blue"}, "light, dark"),
+        ({"batch": 0}, "at least 1"),
+        ({"tokens": 2000}, "2,000 tokens are more than the 1,024"),
+        ({"detail": "tensor", "unfold": True}, "Leave it folded"),
+    ],
+)
+def test_bad_options_are_refused_with_the_fix(options, message):
+    with pytest.raises(CutawayError, match=message):
+        cutaway.draw("gpt2-xl", **options)
+
+
+def test_mermaid_refuses_more_edges_than_it_can_be_relied_on_for():
+    picture = cutaway.draw("gpt2-xl", unfold=True)
+    assert picture.svg().count('class="box"') > 4 * 48
+    with pytest.raises(CutawayError, match="draw it as SVG"):
+        picture.mermaid()
+
+
+def test_the_extension_picks_the_format(tmp_path):
+    picture = cutaway.draw("tiny-gpt")
+    starts = {
+        "a.txt": b"tiny-gpt",
+        "a.mmd": b"%%{init",
+        "a.md": b"```mermaid\n%%",
+        "a.SVG": b"<svg",
+        "a.png": b"\x89PNG",
+    }
+    for name, start in starts.items():
+        picture.save(tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+    for name, format, message in [
+        ("a.pdf", None, "End it in one of"),
+        ("b.png", "svg", "cannot hold svg"),
+        ("no/a.svg", None, "Cannot write"),
+    ]:
+        with pytest.raises(CutawayError, match=message):
+            picture.save(tmp_path / name, format)
+    assert {path.name for path in tmp_path.iterdir()} == set(starts)
+
+
+def test_a_png_without_its_extra_or_a_font_says_what_to_install(monkeypatch):
+    import resvg_py
+
+    render = resvg_py.svg_to_bytes
+    monkeypatch.setattr(
+        resvg_py, "svg_to_bytes", lambda svg, **more: render(svg, skip_system_fonts=True, **more)
+    )
+    with pytest.raises(CutawayError, match="needs a font"):
+        cutaway.draw("gpt2").png()
+    monkeypatch.setitem(sys.modules, "resvg_py", None)
+    with pytest.raises(CutawayError, match=r"pip install '\.\[png\]'"):
+        cutaway.draw("gpt2").png()
+
+
+def test_a_picture_shows_itself_in_a_notebook_and_prints_as_text():
+    picture = cutaway.draw("gpt2")
+    assert picture._repr_svg_().startswith("<svg")
+    assert "│ token ids │" in str(picture)
+
+
+def test_the_command_prints_saves_and_refuses(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert command("draw", "gpt2").stdout.decode() == cutaway.draw("gpt2").text() + "\n"
+    flags = ["--detail", "tensor", "--direction", "right", "--theme", "dark", "--batch", 2, "--tokens", 9]
+    saved = command("diff", "gpt2", "distilgpt2", *flags, "--open", "head", "-o", tmp_path / "a.svg")
+    options = {
+        "detail": "tensor",
+        "direction": "right",
+        "theme": "dark",
+        "batch": 2,
+        "tokens": 9,
+        "open": "head",
+    }
+    assert (saved.returncode, saved.stdout) == (0, b"")
+    assert (tmp_path / "a.svg").read_bytes() == cutaway.diff("gpt2", "distilgpt2", **options).encode("svg")
+    refused = command("draw", "gpt2", "--format", "pdf")
+    assert refused.returncode == 2 and b"text, ascii, mermaid, svg, png" in refused.stderr
+
+
+def test_drawing_and_costing_a_preset_import_nothing_heavy_and_nothing_that_can_reach_a_network():
+    program = (
+        "import sys, cutaway, cutaway.cli.main; str(cutaway.draw('gpt2')), str(cutaway.cost('gpt2'));"
+        "cutaway.diff('gpt2', 'smollm2-135m-instruct').svg(); print(*sys.modules)"
+    )
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"numpy", "torch", "tokenizers", "huggingface_hub", "socket"} & set(loaded.split())
+
+
+def test_the_gallery_is_what_the_code_draws():
+    files = runpy.run_path(str(ROOT / "scripts/gallery.py"))["files"]()
+    assert ROOT / "docs/images/readme.svg" in files
+    stale = [path.name for path, data in files.items() if path.read_bytes().replace(b"\r\n", b"\n") != data]
+    assert not stale, "Run: python scripts/gallery.py"
