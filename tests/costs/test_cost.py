@@ -1,12 +1,9 @@
 """`cost` against PyTorch's own counts, transformers' models and the native engine's memory."""
 
-import json
-import subprocess
-import sys
-
 import pytest
 import torch
 import transformers
+from command import json_lines
 from drawing.specimens import BATCH, PARALLEL, TOKENS, models, named, seeded
 from hypothesis import given
 from torch.utils.flop_counter import FlopCounterMode
@@ -154,9 +151,7 @@ def test_bad_options_are_refused_with_the_fix(options, message):
 
 
 def test_the_command_prints_a_line_of_json_for_each_model():
-    words = ["cost", "gpt2", "smollm2-135m-instruct", "--batch", "2", "--tokens", "32", "--json"]
-    output = subprocess.run([sys.executable, "-m", "cutaway", *words], capture_output=True, check=True).stdout
-    gpt2, smol = map(json.loads, output.splitlines())
+    gpt2, smol = json_lines("cost", "gpt2", "smollm2-135m-instruct", "--batch", 2, "--tokens", 32)
     assert {"parameters", "active_parameters", "prefill_flops", "decode_flops"} <= set(gpt2)
     assert gpt2["kv_cache_bytes"] == 2 * 32 * 12 * 2 * 768 * 4
     assert smol["weight_bytes"] == 2 * 134_515_008

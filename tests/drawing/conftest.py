@@ -37,7 +37,7 @@ def mermaid(page):
         document.body.innerHTML = "";
         document.body.innerHTML = (await mermaid.render("chart", source)).svg;
         const all = selector => [...document.querySelectorAll(selector)];
-        const texts = selector => all(selector).map(label => label.textContent);
+        const texts = selector => all(selector).map(label => label.textContent.replaceAll("\\u200b", ""));
         return {
             nodes: texts(".node"),
             groups: texts(".cluster-label"),

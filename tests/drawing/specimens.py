@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from recipes import recipes
 
@@ -36,11 +36,7 @@ _SIZES = {"width": 26, "heads": 12, "head_size": 10, "ffn_width": 34, "vocab": 4
 def seeded(examples):
     return settings(
         max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        database=None,
         phases=[Phase.generate],  # the examples are small already, and shrinking one takes minutes
-        suppress_health_check=list(HealthCheck),
     )
 
 

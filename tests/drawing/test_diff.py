@@ -166,6 +166,18 @@ def test_weights_show_how_far_each_box_moved(checkpoints):
     )
 
 
+def test_a_replaced_head_does_not_count_as_movement(tmp_path):
+    for head in ("masked", "classify"):
+        model = cutaway.describe(f"{SMALL},causal=false,classifier.pooler=tanh,head={head}")
+        weights = {
+            name: np.full(item.shape, 1 + (name.startswith("head") and head == "masked"), np.float32)
+            for name, item in model.parameters.items()
+        }
+        cutaway.create(model, weights).save(tmp_path / head)
+    picture = cutaway.diff(tmp_path / "masked", tmp_path / "classify", weights=True)
+    assert picture.diagram.facts[0].startswith("The weights moved 0% in all")
+
+
 def test_weights_that_cannot_be_compared_are_refused(checkpoints, tmp_path):
     cutaway.create("tiny-gpt:width=24,heads=2,vocab=50,layers=1").save(tmp_path / "wider")
     with pytest.raises(CutawayError, match="no weight of the same name and shape"):

@@ -5,16 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from command import cutaway as command
 from drawing.specimens import ROOT, named
 
 import cutaway
 from cutaway import CutawayError
 from cutaway.drawing.diagram import parts
 from cutaway.lettering import cells
-
-
-def command(*words, **options):
-    return subprocess.run([sys.executable, "-m", "cutaway", *map(str, words)], capture_output=True, **options)
 
 
 def words_of(picture):
@@ -88,7 +85,7 @@ def test_opening_a_later_block_draws_and_marks_that_copy():
 
 def test_wide_characters_keep_the_borders_aligned():
     lines = cutaway.draw(named("注意力")).text().splitlines()
-    row = next(index for index, line in enumerate(lines) if "(注意力)" in line)
+    row = next(index for index, line in enumerate(lines) if "[注意力]" in line)
     assert len(lines[row]) + 3 == cells(lines[row]) == len(lines[row - 1])
 
 
@@ -96,6 +93,7 @@ def test_wide_characters_keep_the_borders_aligned():
     ("options", "message"),
     [
         ({"open": "blocks.0.atn"}, "Did you mean blocks.0.attn"),
+        ({"open": "attn"}, "in full, as in blocks.0.attn"),
         ({"open": ""}, "Paths begin with embed"),
         ({"open": 3}, "one path"),
         ({"detail": "tensors"}, "Did you mean tensor"),
@@ -162,7 +160,7 @@ def test_a_picture_shows_itself_in_a_notebook_and_prints_as_text():
 
 def test_the_command_prints_saves_and_refuses(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
-    assert command("draw", "gpt2").stdout.decode() == cutaway.draw("gpt2").text() + "\n"
+    assert command("draw", "gpt2").stdout == cutaway.draw("gpt2").text() + "\n"
     flags = ["--detail", "tensor", "--direction", "right", "--theme", "dark", "--batch", 2, "--tokens", 9]
     saved = command("diff", "gpt2", "distilgpt2", *flags, "--open", "head", "-o", tmp_path / "a.svg")
     options = {
@@ -173,10 +171,10 @@ def test_the_command_prints_saves_and_refuses(tmp_path, monkeypatch):
         "tokens": 9,
         "open": "head",
     }
-    assert (saved.returncode, saved.stdout) == (0, b"")
+    assert saved.stdout == ""
     assert (tmp_path / "a.svg").read_bytes() == cutaway.diff("gpt2", "distilgpt2", **options).encode("svg")
-    refused = command("draw", "gpt2", "--format", "pdf")
-    assert refused.returncode == 2 and b"text, ascii, mermaid, svg, png" in refused.stderr
+    refused = command("draw", "gpt2", "--format", "pdf", status=2)
+    assert "text, ascii, mermaid, svg, png" in refused.stderr
 
 
 def test_drawing_and_costing_a_preset_import_nothing_heavy_and_nothing_that_can_reach_a_network():

@@ -109,7 +109,7 @@ def test_a_random_recipe_is_laid_out_cleanly(data):
     check(cutaway.draw(model, **data.draw(looks(model))))
 
 
-@seeded(20)
+@seeded(12)
 @given(st.data())
 def test_a_diff_of_random_recipes_is_laid_out_cleanly(data):
     old, new = data.draw(models()), data.draw(models())

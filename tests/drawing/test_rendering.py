@@ -7,6 +7,7 @@ import pytest
 from drawing.specimens import DETAILS, ODD, PARALLEL, looks, models, named, seeded
 from hypothesis import given
 from hypothesis import strategies as st
+from resvg_py import svg_to_bytes
 
 import cutaway
 from cutaway.drawing.diagram import Frame, parts, tiles
@@ -118,12 +119,17 @@ def test_random_recipes_render_in_the_browser(page, mermaid, data):
 
 
 @pytest.mark.parametrize("name", PICTURES)
-def test_resvg_renders_the_svg_at_twice_its_size(name):
-    picture = PICTURES[name]()
-    root = ElementTree.fromstring(picture.svg())
+def test_the_svg_is_plain_and_resvg_renders_it(name):
+    svg = PICTURES[name]().svg()
+    root = ElementTree.fromstring(svg)
     plain = {"svg", "title", "g", "rect", "circle", "path", "polygon", "text", "tspan"}
     assert {element.tag.partition("}")[2] for element in root.iter()} <= plain
-    png = picture.png()
+    assert bytes(svg_to_bytes(svg, zoom=0.25)).startswith(b"\x89PNG")
+
+
+def test_a_png_is_twice_the_size_of_the_svg():
+    picture = cutaway.draw("gpt2")
+    root, png = ElementTree.fromstring(picture.svg()), picture.png()
     assert png.startswith(b"\x89PNG")
     assert struct.unpack(">II", png[16:24]) == (2 * int(root.get("width")), 2 * int(root.get("height")))
 

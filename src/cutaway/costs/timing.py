@@ -38,11 +38,11 @@ def time_boxes(name: ModelName, source: Source, tokens: int, running: Mapping[st
 
 
 def _fastest(model: "Model", ids: list[int], past: int) -> dict[str, float]:
-    """The quickest of a few runs: the first one also pays for reading the weights."""
-    best = min((model.profile(ids, past=past) for _ in range(RUNS)), key=lambda run: sum(run.values()))
+    """Each box's least time in a few runs: the first also pays for reading the weights."""
+    runs = [model.profile(ids, past=past) for _ in range(RUNS)]
     folded: dict[str, float] = defaultdict(float)
-    for paths, seconds in best.items():
-        folded[_name(paths)] += seconds
+    for paths in runs[0]:
+        folded[_name(paths)] += min(run[paths] for run in runs)
     return dict(folded)
 
 
@@ -63,7 +63,7 @@ def timing_table(model: str, timing: Timing) -> Table:
             cells += ["–", ""] if seconds is None else [spell_seconds(seconds), f"{seconds / total:.1%}"]
         rows.append((_shortened(box or "Total"), *cells))
     weights = "" if timing.trained else ", on random float32 weights"
-    note = f"The fastest of {RUNS} runs{weights}. Boxes joined by + run as one, and * sums every copy."
+    note = f"Each box's best of {RUNS} runs{weights}. Boxes joined by + run as one, and * sums every copy."
     return Table(tuple(rows), (note,))
 
 

@@ -90,6 +90,7 @@ class Frame:
     body: "Series"
     path: str = ""
     count: int | None = None
+    tag: str = ""
     opened: bool = False
     change: Change | None = None
 
@@ -137,6 +138,11 @@ class Panel:
                     self.links += [Link(end, item.join) for end in ends if end]
                     source = item.join
         return source
+
+
+def heading(part: Tile | Frame) -> str:
+    """Its mark, title and tag, for a format that has only one kind of type to set them in."""
+    return " ".join(filter(None, [MARKS.get(part.change), part.title, part.tag and f"[{part.tag}]"]))
 
 
 def is_origin(tile: Tile) -> bool:

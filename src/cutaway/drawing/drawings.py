@@ -109,6 +109,8 @@ def _focus(path: str | None, models: list[Architecture]) -> str:
     if not isinstance(path, str):
         raise CutawayError(f"open takes one path, such as 'blocks.0.attn', not {path!r}.")
     if not any(path in model.paths for model in models):
+        if longer := [whole for model in models for whole in model.paths if whole.endswith(f".{path}")]:
+            raise CutawayError(f"No box has the path {path!r}. Give it in full, as in {longer[0]}.")
         models[-1].graph.box(path)  # raises, with the nearest paths
     return path
 

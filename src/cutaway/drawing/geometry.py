@@ -48,6 +48,7 @@ class Spacing:
     junction: tuple[int, int]  # its width and height on the page
     room: int  # the width that text may fill, which arms share if the flow runs down
     hang: int | None = None  # from the main line to the near side of its tiles; None centres them
+    slack: int = 0  # how much a frame may grow on each side to keep its title in its corner
     turned: bool = False
 
 

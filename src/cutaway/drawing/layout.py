@@ -215,8 +215,12 @@ class _Placer:
             title.y += margin
             rect.height = max(rect.height, title.height + 2 * margin)
         else:  # the title takes the first stretch of the top edge that no line crosses
-            title.x += margin
-            for crossing in sorted(route.points[0][0] for route in piece.inlets):
+            crossings = sorted(route.points[0][0] for route in piece.inlets)
+            lacking = title.right + 2 * margin - min(crossings, default=rect.right)
+            if 0 < lacking <= self.spacing.slack:
+                rect.x, rect.width = rect.x - lacking, rect.width + 2 * lacking
+            title.x = rect.x + margin
+            for crossing in crossings:
                 if title.x - margin <= crossing <= title.right + margin // 2:
                     title.x = crossing + margin
             rect.width = max(rect.width, title.right + margin - rect.x)

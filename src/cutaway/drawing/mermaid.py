@@ -3,11 +3,23 @@
 import json
 import re
 
-from cutaway.drawing.diagram import MARKS, Diagram, Fork, Frame, Panel, Series, Sharing, Tile, tiles
+from cutaway.drawing.diagram import (
+    MARKS,
+    Diagram,
+    Fork,
+    Frame,
+    Panel,
+    Series,
+    Sharing,
+    Tile,
+    heading,
+    is_origin,
+    tiles,
+)
 from cutaway.drawing.figures import figure_lines
 from cutaway.drawing.palette import PALETTES, Paint, Palette, Theme
 from cutaway.errors import CutawayError
-from cutaway.lettering import ems, unbroken, wrap
+from cutaway.lettering import ems, printable, unbroken, wrap
 
 # Mermaid refuses more than this, and a diagram cannot raise the limits. Recent releases take 500 edges.
 MAX_EDGES, MAX_CHARACTERS = 280, 50_000
@@ -37,8 +49,10 @@ def to_mermaid(diagram: Diagram, theme: Theme) -> str:
 
 def _plain(text: str) -> str:
     """With an entity code for each character that Mermaid, Markdown or HTML would act on."""
+    # Mermaid 10 and 11 look for $$maths$$, \\n and fa:icons after decoding, so those are split as well.
+    text = re.sub(r"[$\\]|fa[a-z]?:", "\\g<0>\u200b", text)
     return re.sub(
-        r"""["#$%&'*:;<>@\[\\\]_`{|}~]|^[-+=]|(?<=^\d)[.)]""", lambda found: f"#{ord(found[0])};", text
+        r"""["#$%&'*:;<>@\[\\\]_`{|}~\u200b]|^[-+=]|(?<=^\d)[.)]""", lambda sign: f"#{ord(sign[0])};", text
     )
 
 
@@ -108,7 +122,7 @@ class _Chart:
     def _panel(self, panel: Panel) -> None:
         if panel.title:
             paint = Paint(self.palette.paper, self.palette.line, self.palette.ink, "")
-            self._subgraph(panel, panel.title, panel.body, _style(paint, 1), 1)
+            self._subgraph(panel, _label(panel.title, [], _PAGE), panel.body, _style(paint, 1), 1)
         else:
             self._series(panel.body, 1)
         rank = dict.fromkeys(tiles(panel.body), 0)
@@ -129,7 +143,7 @@ class _Chart:
 
     def _subgraph(self, part: object, title: str, body: Series, style: str, depth: int) -> None:
         indent = "  " * depth
-        self.lines += [f"{indent}subgraph {self._name(part, style)}[{_label(unbroken(title), [])}]"]
+        self.lines += [f"{indent}subgraph {self._name(part, style)}[{title}]"]
         self._series(body, depth + 1)
         self.lines.append(f"{indent}end")
 
@@ -142,7 +156,7 @@ class _Chart:
                     style = _style(
                         self.palette.washed(self.palette.frame(item)), _weight(item), dashed=bool(item.count)
                     )
-                    self._subgraph(item, _marked(item), item.body, style, depth)
+                    self._subgraph(item, _frame_title(item), item.body, style, depth)
                 case Tile():
                     self._tile(item, depth)
 
@@ -152,15 +166,20 @@ class _Chart:
             notes.append(f"{tile.figure.kv_heads} × KV {figure_lines(tile.figure, 0)[1].rstrip(' …')}")
         else:
             notes += figure_lines(tile.figure, 24)
-        title = f"{_marked(tile)} · {tile.tag}" if tile.tag else _marked(tile)
         # Text would spill out of a circle.
         left, right = _BRACKETS["terminal" if tile.form == "junction" and notes else tile.form]
         paint = self.palette.tile(tile)
-        self._node(tile, f"{left}{_label(title, notes)}{right}", _style(paint, _weight(tile)), depth)
+        self._node(tile, f"{left}{_label(heading(tile), notes)}{right}", _style(paint, _weight(tile)), depth)
 
 
-def _marked(part: Tile | Frame) -> str:
-    return " ".join(filter(None, [MARKS.get(part.change), part.title]))
+def _frame_title(frame: Frame) -> str:
+    """Mermaid centres a title, where the arrow comes in. Blanks after it push it to the left of that."""
+    title, first = heading(frame), frame.body[0]
+    straddled = isinstance(first, Fork) and first.join.form == "junction" and not frame.tag
+    # Em spaces, then a zero-width one, which keeps them from being trimmed.
+    blanks = "#8195;" * (round(ems(title)) + 1) + "#8203;"
+    clear = straddled or is_origin(tiles(frame.body)[0])
+    return f'"<b>{_plain(printable(title))}</b>{"" if clear else blanks}"'
 
 
 def _weight(part: Tile | Frame) -> float:

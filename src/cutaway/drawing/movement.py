@@ -25,6 +25,8 @@ def mark_movement(old: Source, new: Source, panels: list[Panel]) -> tuple[str, .
         if source.location is None:
             raise CutawayError(f"{source.architecture.name} has no weights to compare. Name two checkpoints.")
     squares = compare(*(open_checkpoint(source, complete=False).weights for source in (old, new)))
+    if old.architecture.head != new.architecture.head:  # a head that was replaced has not moved
+        squares = {name: pair for name, pair in squares.items() if not name.startswith("head.")}
     if not squares:
         raise CutawayError(
             f"{names[0]} and {names[1]} have no weight of the same name and shape. "
@@ -54,7 +56,7 @@ def mark_movement(old: Source, new: Source, panels: list[Panel]) -> tuple[str, .
     return (
         f"The weights moved {_percent(_ratio(squares.values()))} in all: "
         "the L2 norm of new − old, over that of old.",
-        f"{len(squares):,} of the new model's {total:,} tensors have a match in the old, by name and shape.",
+        f"{len(squares):,} of the new model's {total:,} tensors have a counterpart in the old one.",
     )
 
 

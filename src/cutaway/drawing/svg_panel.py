@@ -16,8 +16,8 @@ DASHES = "6 4"
 _PAD_X, _PAD_Y, _FIGURE_GAP, _TAG_GAP, _RADIUS = 8, 7, 6, 7, 13
 _WIDEST = 290  # a line of text
 _SPACINGS = {
-    "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 790),
-    "right": Spacing(24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 184, turned=True),
+    "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 790, slack=56),
+    "right": Spacing(24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 192, turned=True),
 }
 
 
@@ -30,6 +30,17 @@ def _font(style: str, tile: Tile) -> tuple[int, bool]:
 
 def _pitch(line: Line) -> int:
     return 18 if line.style == "title" else 16
+
+
+def _tag_width(tag: str) -> int:
+    return _TAG_GAP + markup.mono_width(tag) if tag else 0
+
+
+def _tagged(title: str, tag: str, paint: Paint) -> str:
+    """A text element, with a name from the tree after its last word."""
+    font = {"font_family": MONO, "font_size": SMALL, "font_weight": "normal"}
+    span = element("tspan", words(tag), dx=_TAG_GAP, fill=paint.note, **font) if tag else ""
+    return f"{title.removesuffix('</text>')}{span}</text>"
 
 
 class Pixels:
@@ -50,7 +61,7 @@ class Pixels:
             lines += [Line(piece, line.style) for piece in pieces]
             widths += map(measure, pieces)
             if line.style == "title" and tile.tag:
-                widths.append(widths[-1] + _TAG_GAP + markup.mono_width(tile.tag))
+                widths.append(widths[-1] + _tag_width(tile.tag))
         height = sum(map(_pitch, lines))
         if tile.form == "junction":
             return Lettered(lines, max(widths), height)
@@ -64,7 +75,7 @@ class Pixels:
         return Lettered(lines, wide + wide % 2, high + high % 2)
 
     def title_size(self, frame: Frame) -> tuple[int, int]:
-        return markup.width(frame.title, TITLE - 1, bold=True), 28
+        return markup.width(frame.title, TITLE - 1, bold=True) + _tag_width(frame.tag), 28
 
 
 def paint_panel(panel: Panel, layout: Layout, palette: Palette) -> str:
@@ -102,7 +113,7 @@ def _frame(frame: Frame, layout: Layout, palette: Palette) -> str:
     rect, title, paint = layout.rects[frame], layout.captions[frame], palette.frame(frame)
     marks = [
         _outline(frame, rect, 12, paint, dashed=bool(frame.count)),
-        text(frame.title, title.x, title.y + 21, paint.title, TITLE - 1, bold=True),
+        _tagged(text(frame.title, title.x, title.y + 21, paint.title, TITLE - 1, True), frame.tag, paint),
     ]
     return _group("frame", frame, marks, (rect.right - 2, rect.y + 2), palette)
 
@@ -137,18 +148,7 @@ def _lines(tile: Tile, lines: list[Line], x: float, y: int, paint: Paint, anchor
         size, bold = _font(line.style, tile)
         fill = paint.note if line.style == "note" else paint.title
         mark = text(line.text, x, y - 4, fill, size, bold, anchor)
-        if tile.tag and line.style == "title" != following.style:
-            tag = element(
-                "tspan",
-                words(tile.tag),
-                dx=_TAG_GAP,
-                fill=paint.note,
-                font_family=MONO,
-                font_size=SMALL,
-                font_weight="normal",
-            )
-            mark = f"{mark.removesuffix('</text>')}{tag}</text>"
-        written.append(mark)
+        written.append(_tagged(mark, tile.tag, paint) if line.style == "title" != following.style else mark)
     return written
 
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from cutaway.costs.table import COLUMNS, Table
 from cutaway.drawing.canvas import Border, Canvas, ascii_lines
-from cutaway.drawing.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile
+from cutaway.drawing.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile, heading
 from cutaway.drawing.figures import figure_lines
 from cutaway.drawing.geometry import Layout, Lettered, Point, Rect, Spacing
 from cutaway.drawing.layout import lay_out
@@ -55,8 +55,7 @@ class Cells:
 
     def letter(self, tile: Tile, room: int) -> Lettered:
         room = min(room - 4, _WIDEST)
-        title = " ".join(filter(None, [MARKS.get(tile.change), tile.title, tile.tag and f"({tile.tag})"]))
-        source = tile.lines if tile.form == "junction" else [Line(title, "title"), *tile.lines]
+        source = tile.lines if tile.form == "junction" else [Line(heading(tile), "title"), *tile.lines]
         limit = min(_WIDEST, max(room, 14))
         texts = [piece for line in source for piece in self.paragraph(line.text, room, limit)]
         texts += map(self.spell, figure_lines(tile.figure, room))
@@ -67,7 +66,7 @@ class Cells:
         return Lettered(lines, max(wide + (4 if wide <= room else 2), 7) | 1, len(lines) + 2)
 
     def frame_title(self, frame: Frame) -> str:
-        return printable(self.spell(f" {' '.join(filter(None, [MARKS.get(frame.change), frame.title]))} "))
+        return printable(self.spell(f" {heading(frame)} "))
 
     def title_size(self, frame: Frame) -> tuple[int, int]:
         return cells(self.frame_title(frame)), 1

@@ -136,6 +136,7 @@ class View:
     def _fork(self, node: Branch, meeting: Leaf, place: _Place) -> Fork:
         # With no input there is no stream yet, and it starts in the first arm.
         starts = any(isinstance(inner, Leaf) and inner.arity == 0 for inner in _walk(node.arms[0]))
+        starts &= self.detail != "overview"  # where the arms stand on both sides of the main line
         arms = [
             self._series(arm, place if starts and not index else place.branch())
             for index, arm in enumerate(node.arms)
@@ -157,11 +158,13 @@ class View:
         router = self._series(node.router, place.branch("routing"))
         dispatch = self._box("dispatch", place.branch())
         count = self.model.graph.box(self.model.graph.box(dispatch.path).inputs[1]).shape[-1].size
-        expert, path = self._series(node.expert, place.branch("feed-forward")), ""
+        expert = self._series(node.expert, place.branch("feed-forward"))
+        frame = Frame(f"Expert ×{count}", "feed-forward", expert, count=count)
         if len(expert) == 1 and isinstance(only := expert[0], Frame) and not only.count:
-            expert, path = only.body, only.path
-        frames = [Frame(f"Expert ×{count}", "feed-forward", expert, path, count)] if expert else []
-        return Fork([router, [dispatch, *frames]], self._box("combine", place), bridged=True)
+            frame = replace(frame, body=only.body, path=only.path, tag=only.tag)
+        return Fork(
+            [router, [dispatch, frame] if expert else [dispatch]], self._box("combine", place), bridged=True
+        )
 
     def _repeat(self, node: Repeat, place: _Place) -> Series:
         names = [copy.name for copy in node.copies()]
@@ -184,7 +187,8 @@ class View:
             if not self.unfold and (followed or run[0] != "0"):
                 title += f" ({'–'.join(dict.fromkeys([run[0], run[-1]]))})"
             count = None if self.unfold else len(run)
-            series += [Frame(title, "plain", body, inner.scope, count)] if body else []
+            tag = inner.scope if self.detail == "tensor" else ""
+            series += [Frame(title, "plain", body, inner.scope, count, tag)] if body else []
             drawn += len(tiles(body))
             if drawn > MAX_TILES and self.unfold:
                 raise CutawayError(
@@ -208,8 +212,7 @@ class View:
             return [self._closed(place)]
         inner = self._series(body, replace(place, role=label.role))
         if self.detail == "tensor":
-            title = label.title if label.title.endswith(place.scope) else f"{label.title} · {place.scope}"
-            return [Frame(title, label.role, inner, place.scope)]
+            return [Frame(label.title, label.role, inner, place.scope, tag=self._tag(label.title, place))]
         return [Frame(label.title, label.role, inner, place.scope)] if routed else inner
 
     def _closed(self, place: _Place) -> Tile:
@@ -224,23 +227,22 @@ class View:
         return replace(tile, form="junction", tag="") if isinstance(box.leaf, leaves.Join) else tile
 
     def _tile(self, label: labels.Label, sizes: list[str], place: _Place) -> Tile:
-        name = place.scope.rpartition(".")[2]
-        known = (
-            name in label.title.lower().split()
-            or name.isdigit()
-            or (name in _TITLED and self.detail != "tensor")
-        )
         lines = [Line(note) for note in (*sizes, *label.notes)]
         return Tile(
             label.title,
             label.role,
             lines + self._shape(self.model.graph.box(place.scope).shape),
             figure=label.figure,
-            tag="" if known else name,
+            tag=self._tag(label.title, place),
             path=place.scope,
             copies=place.copies,
             trunk=place.trunk,
         )
+
+    def _tag(self, title: str, place: _Place) -> str:
+        name = place.scope.rpartition(".")[2]
+        known = name in title.lower().split() or name.isdigit()
+        return "" if known or (name in _TITLED and self.detail != "tensor") else name
 
     def _shape(self, shape: Shape) -> list[Line]:
         shown = self.detail == "tensor" or self.batch or self.tokens
