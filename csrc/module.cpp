@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
+#include <thread>
 
 #include "ops.h"
 
@@ -37,6 +38,19 @@ const Kernels* kernels_named(const std::string& name) {
   throw nb::value_error("this CPU does not have that instruction set");
 }
 
+// An interpreter that is exiting ends a daemon thread by unwinding it as it asks for the GIL, which
+// through nanobind's own guard aborts the process. This one parks the thread instead.
+struct WithoutGil {
+  PyThreadState* state = PyEval_SaveThread();
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state);
+    } catch (...) {
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+};
+
 struct Program {
   std::vector<Op> ops;
 
@@ -60,7 +74,7 @@ struct Program {
     step.selections.clear();
     for (const Selection& rows : selections) step.selections.push_back(rows.data());
 
-    nb::gil_scoped_release release;
+    WithoutGil released;
     std::lock_guard turn(Pool::instance().turn);
     using Clock = std::chrono::steady_clock;
     std::vector<double> seconds;

@@ -1,7 +1,7 @@
 // Matrix products, in tiles of R rows by P panels whose sums stay in registers.
 
 constexpr int kPanelVectors = kPanel / kLanes;
-constexpr int kStreamAhead = 1024;  // bytes by which a prefetch leads a tile that reads its panels once
+constexpr int kStreamAhead = 256;  // bytes by which a prefetch leads a tile that reads its panels once
 
 struct Tile {
   const void* const* in;

@@ -14,8 +14,12 @@ class CutawayWarning(UserWarning):
     """The work went ahead, but perhaps not as the user meant it."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, CutawayWarning, stacklevel=3)
+class TruncationWarning(CutawayWarning):
+    """Some texts were cut to the model's length. Their results are flagged."""
+
+
+def warn(message: str, kind: type[CutawayWarning] = CutawayWarning) -> None:
+    warnings.warn(message, kind, stacklevel=3)
 
 
 def suggest(word: str, choices: Iterable[str], count: int = 1) -> str:

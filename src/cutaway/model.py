@@ -1,7 +1,7 @@
 """A model that is ready to run: the public face of the tasks."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast, overload
@@ -14,13 +14,20 @@ from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, save_che
 from cutaway.checkpoints.source import ModelName, resolve
 from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_count
+from cutaway.inputs.decoding import open_text
+from cutaway.tasks.chunks import TooLong
+from cutaway.tasks.classify import Classified, Tagged, classify
+from cutaway.tasks.embed import Embeddings, described, embed, embedder_for
 from cutaway.tasks.fill import Filled, fill
 from cutaway.tasks.generate import Completion, Generation, Options, complete, stream
-from cutaway.tasks.trace import Trace, trace
+from cutaway.tasks.perplexity import Perplexity, perplexity
 from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
+from cutaway.tasks.score import Score, score
+from cutaway.tasks.trace import Trace, trace
 
 if TYPE_CHECKING:
     from cutaway.backends.torch.network import Network
+    from cutaway.tasks.chat import Chat
 
 
 def load(
@@ -126,7 +133,7 @@ class Model:
         return trace(self._runner, self._runner.span(text, pair, segments), keep)
 
     def profile(self, text: Input, past: int = 0) -> dict[tuple[str, ...], float]:
-        """Seconds in each box, or run of fused boxes, for one step over the input after `past` cached tokens."""
+        """Seconds in each box, or run of fused boxes, for one step after `past` cached tokens."""
         check_count("past", past, 0)
         span = self._runner.span(text)
         if past:
@@ -164,5 +171,128 @@ class Model:
         top_k: int | None = None,
         candidates: Sequence[str] | None = None,
     ) -> Filled:
-        """The `top_k` (5) likeliest ways to fill each [MASK], from the vocabulary or from whole-word `candidates`."""
+        """The `top_k` (5) likeliest ways to fill each [MASK], with any token or with `candidates`."""
         return fill(self._runner, text, pair, top_k, candidates)
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, str]] = (),
+        *,
+        system: str | None = None,
+        **options: Unpack[Options],
+    ) -> "Chat":
+        """Begin a conversation, or take one up from its `messages`. The options are those of `generate`."""
+        from cutaway.tasks.chat import Chat  # Jinja is slow to import
+
+        if isinstance(messages, str):
+            raise CutawayError(
+                "chat begins a conversation. To say something in it, call model.chat().send(text)."
+            )
+        opening = [] if system is None else [{"role": "system", "content": system}]
+        return Chat(self._runner, [*opening, *messages], options)
+
+    @overload
+    def score(  # type: ignore[overload-overlap]
+        self, texts: str, *, context: str = "", bos: bool = True, within_word: bool = False
+    ) -> Score: ...
+    @overload
+    def score(
+        self, texts: Iterable[str], *, context: str = "", bos: bool = True, within_word: bool = False
+    ) -> list[Score]: ...
+    def score(
+        self, texts: Any, *, context: str = "", bos: bool = True, within_word: bool = False
+    ) -> Score | list[Score]:
+        """Log-probability by token and by word, after an unscored `context`.
+
+        A causal model starts from its start token, unless `bos` is off. A masked one gives the
+        pseudo-log-likelihood; `within_word` also hides the later pieces of each word.
+        """
+        scores = score(self._runner, _as_list(texts), context, bos, within_word)
+        return scores[0] if isinstance(texts, str) else scores
+
+    def perplexity(
+        self,
+        text: str | os.PathLike[str] | TokenIds,
+        *,
+        window: int | None = None,
+        stride: int | None = None,
+        bos: bool = True,
+        encoding: str | None = None,
+        progress: Callable[[int, float | None], None] | None = None,
+    ) -> Perplexity:
+        """Of a text, token ids, or the file at a Path, which may be of any size.
+
+        `window` is the whole context and `stride` half of the window, unless they are given. `progress`
+        is called with the tokens scored so far and the share of the file that has been read.
+        """
+        report = progress or (lambda scored, share: None)
+        if isinstance(text, os.PathLike):
+            with open_text(Path(text), encoding, reread=False) as file:
+                stream = self._runner.tokenizer.encode_stream(file.blocks())
+                return perplexity(
+                    self._runner,
+                    stream,
+                    window,
+                    stride,
+                    bos,
+                    lambda scored: report(scored, file.share_read()),
+                )
+        tokens = (
+            self._runner.tokenizer.encode(text, special=False).ids
+            if isinstance(text, str)
+            else self._runner.span(text).ids
+        )
+        return perplexity(
+            self._runner, tokens, window, stride, bos, lambda scored: report(scored, scored / len(tokens))
+        )
+
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        pooling: str | None = None,
+        normalize: bool | None = None,
+        too_long: TooLong = "truncate",
+    ) -> Embeddings:
+        """An array of texts × width, or one vector for one text, with `.truncated` and `.token_counts`.
+
+        Pooling, normalising and the length limit are a sentence-transformers folder's own, unless given.
+        """
+        vectors = embed(
+            self._runner, _as_list(texts), embedder_for(self._runner, pooling, normalize), too_long
+        )
+        return (
+            described(vectors[0], vectors.token_counts, vectors.truncated)
+            if isinstance(texts, str)
+            else vectors
+        )
+
+    def classify(
+        self,
+        texts: str | Iterable[str],
+        pair: str | Iterable[str | None] | None = None,
+        *,
+        problem: str | None = None,
+        too_long: TooLong = "truncate",
+    ) -> Any:
+        """A Classified for each text, or from a token classifier a Tagged. A list in gives a list out.
+
+        Either side of a pair may be one text that goes with each of the other's, as a reranker's query does.
+        """
+        firsts, seconds = _as_list(texts), _as_list(pair) if pair is not None else [None]
+        if pair is None or isinstance(pair, str):
+            seconds *= len(firsts)
+        elif isinstance(texts, str):
+            firsts *= len(seconds)
+        if len(firsts) != len(seconds):
+            raise CutawayError(
+                f"There are {len(firsts):,} texts but {len(seconds):,} pairs. Give one for each."
+            )
+        results: Sequence[Classified | Tagged] = classify(self._runner, firsts, seconds, problem, too_long)
+        return results[0] if isinstance(texts, str) and isinstance(pair, str | None) else results
+
+
+def _as_list(texts: object) -> list[Any]:
+    if isinstance(texts, bytes) or not isinstance(texts, Iterable):
+        raise CutawayError(f"Expected a text or a list of texts, but got {type(texts).__name__}.")
+    return [texts] if isinstance(texts, str) else list(texts)

@@ -105,7 +105,7 @@ class Recipe:
         if self.layers > MAX_LAYERS:
             return f"A model can have at most {MAX_LAYERS:,} layers, not {self.layers:,}."
         if self.heads % self.kv_heads:
-            return f"{self.heads} heads cannot share {self.kv_heads} kv_heads equally. Use a divisor of {self.heads}."
+            return f"{self.heads} heads cannot share {self.kv_heads} kv_heads equally. Use a divisor."
         if self.experts and self.active_experts > self.experts:
             return f"active_experts is {self.active_experts}, but there are only {self.experts} experts."
         if self.positions == "rope" and self.head_size % 2:
@@ -120,7 +120,7 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         """Every setting by its dotted name, as `changed` takes them."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in vars(self).items():
             if is_dataclass(value):
                 flat |= {f"{name}.{inner}": item for inner, item in vars(value).items()}

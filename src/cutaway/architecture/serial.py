@@ -35,7 +35,7 @@ def to_json(architecture: Architecture) -> dict[str, Any]:
 def from_json(stored: dict[str, Any], name: str) -> Architecture:
     if (version := stored.get("format_version")) != FORMAT_VERSION:
         raise CutawayError(
-            f"{name} has format version {version}, but this Cutaway reads version {FORMAT_VERSION}. Upgrade Cutaway."
+            f"{name} has format version {version}, but this release reads {FORMAT_VERSION}. Upgrade Cutaway."
         )
     try:
         if "recipe" in stored:

@@ -57,7 +57,8 @@ def _check(span: Span, model: Architecture) -> None:
         raise CutawayError("There are no tokens to run. Give some text.")
     if not 0 <= span.start <= model.context - count:
         raise CutawayError(
-            f"The input has {span.start + count:,} tokens, but {model.name} holds {model.context:,}. Shorten it."
+            f"The input has {span.start + count:,} tokens, but {model.name} holds {model.context:,}. "
+            "Shorten it."
         )
     if span.cache and not model.causal:
         raise CutawayError(f"{model.name} lets tokens see later ones, so it cannot use a KV cache.")

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Dropout
@@ -19,7 +17,7 @@ from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.layout import layout
 from cutaway.checkpoints.source import Source
-from cutaway.checkpoints.tensors import Array
+from cutaway.checkpoints.tensors import Array, type_name, write_tensors
 from cutaway.checkpoints.tokenizer import Tokenizer, read_tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import CutawayError, listing, warn
@@ -47,7 +45,7 @@ class Checkpoint:
         """The token that stands before a document."""
         known = [
             *_token_ids(self.config, "bos_token_id"),
-            self.tokenizer and self.tokenizer.special_id("bos_token"),
+            self.tokenizer.special_id("bos_token") if self.tokenizer else None,
         ]
         return next((token for token in known if token is not None and token < self.architecture.vocab), None)
 
@@ -83,13 +81,11 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
     if extra := tensors.unexplained(stored):
         raise CutawayError(f"{folder} holds tensors that its config does not explain: {listing(extra)}.")
     architecture = source.architecture if source.changed else stored
-    if architecture.recipe and (copy := tensors.differing_copy(architecture)):
-        if stored.recipe and stored.recipe.tied:
-            warn(
-                f"{name} is said to tie its head to its embedding, but {copy} differs from it. Both are kept."
-            )
-            stored = build(stored.recipe.changed({"tied": False}), name)
-            architecture = build(architecture.recipe.changed({"tied": False}), name)
+    if architecture.recipe and stored.recipe and (copy := tensors.differing_copy(stored)):
+        warn(f"{name} is said to tie its head to its embedding, but {copy} differs. Both are kept.")
+        stored, architecture = (
+            build(one.changed({"tied": False}), name) for one in (stored.recipe, architecture.recipe)
+        )
     weights = StoredWeights(architecture, tensors)
     if complete:
         _check_fit(architecture, stored, weights)
@@ -112,13 +108,11 @@ def _check_fit(architecture: Architecture, stored: Architecture, weights: Stored
         raise CutawayError(f"The weights of {name} do not fit its config: {faults}.")
     if weights.faults:
         raise CutawayError(
-            f"The stored weights no longer fit {name}: {faults}. Drop the change, or train the changed model."
+            f"The stored weights no longer fit {name}: {faults}. Drop the change, or train the model."
         )
     ours, theirs = _maths(architecture), _maths(stored)
     if ours != (theirs[: len(ours)] if architecture.head == "none" else theirs):
-        warn(
-            f"{name} computes something other than what its weights were trained for, so expect worse results."
-        )
+        warn(f"{name} computes something other than what its weights were trained for. Expect worse results.")
 
 
 def _maths(architecture: Architecture) -> list[object]:
@@ -142,14 +136,13 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = Fals
         checkpoint.architecture, family_of(checkpoint.config) if checkpoint.config else None
     )
     tensors = _tensors(checkpoint, config)
-    config = _token_config(checkpoint) | config | {"dtype": next(iter(tensors.values())).dtype.name}
+    config = _token_config(checkpoint) | config | {"dtype": type_name(next(iter(tensors.values())).dtype)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / files.WEIGHTS) as draft:
-            save_file(tensors, draft, metadata={"format": "pt"})
+        write_tensors(folder / files.WEIGHTS, tensors)
         _carry_files(checkpoint.folder, folder)
-    except (OSError, SafetensorError) as error:
-        raise CutawayError(f"Cannot save to {folder}: {error}.") from None
+    except OSError as error:
+        raise CutawayError(f"Cannot save to {folder}: {error.strerror}.") from None
     if checkpoint.tokenizer:
         checkpoint.tokenizer.save(folder)
     with replacing(folder / files.CONFIG) as draft:  # last, since it is what makes the folder a model

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,10 +21,8 @@ class Repository:
         snapshot = self._cached()
         if snapshot and (snapshot / folder.CONFIG).is_file():
             return snapshot / folder.CONFIG
-        from huggingface_hub import hf_hub_download
-
         with self._explained():
-            return Path(hf_hub_download(self.id, folder.CONFIG, revision=self.revision))
+            return self._fetch(folder.CONFIG, self.revision)
 
     def tokenizer(self) -> Path:
         """A local folder with its tokenizer."""
@@ -52,15 +50,17 @@ class Repository:
         absent = snapshot.parents[1] / ".no_exist" / snapshot.name / name
         if (snapshot / name).exists() or absent.exists():
             return
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub.errors import HfHubHTTPError
 
         with self._explained():
             try:
-                hf_hub_download(self.id, name, revision=snapshot.name)
-            except RemoteEntryNotFoundError:
-                absent.parent.mkdir(parents=True, exist_ok=True)
-                absent.touch()
+                self._fetch(name, snapshot.name)
+            except HfHubHTTPError as error:
+                if error.response.status_code != 404:
+                    raise
+                with suppress(OSError):
+                    absent.parent.mkdir(parents=True, exist_ok=True)
+                    absent.touch()
 
     def _cached(self) -> Path | None:
         # The cache's documented layout is read directly: importing the hub's client takes as long
@@ -73,6 +73,13 @@ class Repository:
             root / "snapshots" / (reference.read_text().strip() if reference.is_file() else self.revision)
         )
         return snapshot if snapshot.is_dir() else None
+
+    def _fetch(self, name: str, revision: str) -> Path:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+        # With no network this fails at once, where the download would go on trying for half a minute.
+        get_hf_file_metadata(hf_hub_url(self.id, name, revision=revision))
+        return Path(hf_hub_download(self.id, name, revision=revision))
 
     def _download(self, patterns: tuple[str, ...]) -> Path:
         from huggingface_hub import snapshot_download
@@ -119,7 +126,7 @@ class Repository:
         if isinstance(error, errors.RemoteEntryNotFoundError):
             return f"{self.id} has no config.json on huggingface.co, so it is not a model that Cutaway reads."
         if isinstance(error, errors.HFValidationError) or status in (401, 403, 404):
-            return f"Unknown model {self.id!r}: it is not a preset, a folder or a public model on huggingface.co."
+            return f"Unknown model {self.id!r}: it is no preset, folder or public model on huggingface.co."
         if (isinstance(error, OSError) and error.filename) or getattr(error, "errno", None) == 28:
             return f"Cannot store the download of {self.id}: {error}. Free some space, or set HF_HOME."
         return (

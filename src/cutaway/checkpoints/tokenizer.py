@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer. Its settings never change after loading, so threads can share it."""
 
 import json
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _USUAL = {
     "pad_token": ("[PAD]", "<pad>"),
     "mask_token": ("[MASK]", "<mask>"),
 }
+_PART, _OVERLAP = 16_384, 1024  # characters
 
 
 class Tokenizer:
@@ -43,6 +45,27 @@ class Tokenizer:
         except Exception as error:  # the library raises nothing narrower
             raise CutawayError(f"The tokenizer cannot encode this text: {error}") from None
 
+    def encode_stream(self, blocks: Iterable[str]) -> Iterator[int]:
+        """The tokens of a text of any size, with no special ones added.
+
+        It is encoded in overlapping parts, and tokens are taken only from well inside each, where
+        they are the ones that encoding the whole would give.
+        """
+        text, done = "", 0  # the tokens that start before `done` have been given
+        for block in blocks:
+            text += block
+            if len(text) >= done + _PART + _OVERLAP:
+                end = len(text) - _OVERLAP
+                yield from self._tokens_between(text, done, end)
+                text, done = text[end - _OVERLAP :], _OVERLAP
+        yield from self._tokens_between(text, done, len(text) + 1)
+
+    def _tokens_between(self, text: str, start: int, end: int) -> list[int]:
+        encoding = self.encode(text, special=False)
+        return [
+            token for token, (at, _) in zip(encoding.ids, encoding.offsets, strict=True) if start <= at < end
+        ]
+
     def decode(self, ids: list[int]) -> str:
         return str(self.core.decode(ids, skip_special_tokens=False))
 
@@ -57,9 +80,7 @@ class Tokenizer:
 
     def special(self, role: str) -> str | None:
         """The token with a role such as "mask_token"."""
-        named = _content(self.settings.get(role))
-        candidates = (named,) if named else _USUAL[role]
-        return next((token for token in candidates if self.core.token_to_id(token) is not None), None)
+        return _special(self.core, self.settings, role)
 
     def special_id(self, role: str) -> int | None:
         token = self.special(role)
@@ -105,6 +126,12 @@ def check_text(text: object) -> None:
 def _content(token: Any) -> str | None:
     content = token.get("content") if isinstance(token, dict) else token
     return content if isinstance(content, str) else None
+
+
+def _special(core: tokenizers.Tokenizer, settings: dict[str, Any], role: str) -> str | None:
+    named = _content(settings.get(role))
+    candidates = (named,) if named else _USUAL[role]
+    return next((token for token in candidates if core.token_to_id(token) is not None), None)
 
 
 def read_tokenizer(folder: Path) -> Tokenizer | None:
@@ -180,8 +207,7 @@ def _with_added_tokens(
             index: {"content": token} for token, index in read_json(folder / "added_tokens.json").items()
         } | listed
     core.add_tokens([AddedToken(**listed[index]) for index in sorted(listed)])
-    named = (token for role, usual in _USUAL.items() for token in (_content(settings.get(role)), *usual))
-    present = {token for token in named if token and core.token_to_id(token) is not None}
+    present = {token for role in _USUAL if (token := _special(core, settings, role))}
     core.add_special_tokens(
         [AddedToken(token, lstrip=token == "<mask>", normalized=False) for token in present]
     )

@@ -11,7 +11,7 @@ import numpy as np
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.families.family import Family
 from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names
-from cutaway.checkpoints.tensors import DTYPES, Array, Tensor, open_tensors
+from cutaway.checkpoints.tensors import BFLOAT16, DTYPES, Array, Tensor, open_tensors, widen
 from cutaway.errors import CutawayError, listing
 
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
@@ -106,7 +106,7 @@ class StoredWeights(Mapping[str, Array]):
             return view.T if first.transposed else view
         joined = np.empty(self._shapes[name], self.dtype(name))
         for piece, tensor in self._pieces[name]:
-            joined[piece.ours] = tensor.array()
+            joined[piece.ours] = tensor.array() if tensor.dtype == joined.dtype else widen(tensor.array())
         return joined
 
 
@@ -141,7 +141,10 @@ def checked_weights(architecture: Architecture, given: Mapping[str, Any]) -> dic
         raise CutawayError(f"{architecture.name} has no parameter {listing(extra)}.")
     weights = {}
     for name, parameter in wanted.items():
-        array = np.asarray(given[name])
+        value = given[name]
+        array = np.asarray(value.detach().float().cpu() if hasattr(value, "detach") else value)
+        if array.dtype.name == "bfloat16":  # as JAX has it
+            array = array.view(BFLOAT16)
         if array.shape != parameter.shape:
             raise CutawayError(f"{name} is {_spell(array.shape)} but should be {_spell(parameter.shape)}.")
         weights[name] = array.astype(array.dtype if array.dtype in DTYPES.values() else np.float32)

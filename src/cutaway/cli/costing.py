@@ -1,39 +1,31 @@
 """The command `cost`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+import click
 
-from cutaway.cli.options import Backend, Device, Json, Precision, Threads
+import cutaway
+from cutaway.cli import options
+from cutaway.cli.options import Running, count, switch
 
 
-def cost(
-    models: Annotated[
-        list[str], Argument(metavar="MODEL...", help="One model, or several to set side by side.")
-    ],
-    batch: Annotated[int, Option(metavar="N", help="How many sequences.")] = 1,
-    tokens: Annotated[
-        int | None, Option(metavar="N", help="Their length. By default, the whole context.")
-    ] = None,
-    precision: Precision = "exact",
-    measure: Annotated[bool, Option("--measure", help="Also run the model, and time each box.")] = False,
-    backend: Backend = None,
-    device: Device = "cpu",
-    threads: Threads = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Write a .txt, .md, .html or .jsonl file.")
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Count a model's parameters, bytes and FLOPs."""
-    from cutaway.costs import report
+@click.command
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@count("--batch", default=1, help="How many sequences.")
+@count("--tokens", help="Their length. By default, the whole context.")
+@switch("--measure", help="Also run the model, and time each box.")
+@options.output(".txt, .md, .html or .jsonl")
+@options.as_json
+@options.running
+def cost(models: tuple[str, ...], output: Path | None, as_json: bool, running: Running, **work: Any) -> None:
+    """Count the parameters, bytes and FLOPs of one model, or of several side by side.
 
-    running: dict[str, Any] = {"backend": backend, "device": device, "threads": threads}
-    costs = report.cost(
-        tuple(models), batch=batch, tokens=tokens, precision=precision, measure=measure, **running
-    )
+    \b
+    Example: cutaway cost gpt2 gpt2-xl --tokens 512
+    """
+    costs = cutaway.cost(models, **work, **vars(running))
     if output:
         costs.save(output)
-    if json or not output:
-        print(costs.json() if json else costs)
+    if as_json or not output:
+        print(costs.json() if as_json else costs)

@@ -7,32 +7,66 @@ import io
 import os
 import sys
 import warnings
-from typing import Annotated
+from typing import Any, NoReturn
 
-import typer
+import click
 
+from cutaway.cli import costing, drawing, generating, labelling, scoring
 from cutaway.errors import CutawayError, CutawayWarning
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except CutawayError as error:
+            _fail(str(error))
+        except MemoryError:
+            _fail("This needs more memory than the machine has. Try a smaller model or input.")
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except OSError as error:
+            # Python flushes once more as it exits, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                sys.exit(141)
+            _fail(f"{error.strerror or error}: {error.filename or 'the output could not be written'}.")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
+@click.version_option(package_name="cutaway", message="cutaway %(version)s")
+def app() -> None:
+    """One description of a transformer that you can run, draw and look inside.
+
+    MODEL is a preset such as gpt2, a Hugging Face id, a folder or a .toml file. It may end in changes, as in
+    gpt2:layers=6,kv_heads=4.
+    """
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"cutaway {version('cutaway')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _cutaway(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """One description of a transformer that you can run, draw and look inside."""
+for command in (
+    generating.generate,
+    generating.chat,
+    scoring.fill,
+    scoring.score,
+    scoring.perplexity,
+    labelling.embed,
+    labelling.classify,
+    drawing.draw,
+    drawing.diff,
+    costing.cost,
+):
+    app.add_command(command)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
@@ -45,23 +79,4 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = _show_warning
     warnings.simplefilter("default", CutawayWarning)
-    try:
-        try:
-            app(prog_name="cutaway")
-        finally:
-            sys.stdout.flush()
-    except CutawayError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except MemoryError:
-        print(
-            "error: This needs more memory than the machine has. Try a smaller model or input.",
-            file=sys.stderr,
-        )
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+    app(prog_name="cutaway")

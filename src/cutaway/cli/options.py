@@ -1,31 +1,103 @@
-"""The arguments and flags that several commands share."""
+"""The arguments and flags that several commands share. The library checks their values."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
 
-ModelName = Annotated[
-    str,
-    Argument(
-        metavar="MODEL",
-        help="A preset such as gpt2, a Hugging Face id, a folder or a .toml file. May end in :key=value changes.",
-        show_default=False,
-    ),
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+import cutaway
+from cutaway.cli.texts import Texts
 
-Precision = Annotated[
-    str, Option(metavar="exact|int8", help="exact keeps the weights as stored; int8 is smaller and faster.")
-]
-Backend = Annotated[
-    str | None, Option(metavar="native|torch", help="The native engine, unless a device is named.")
-]
-Device = Annotated[str, Option(metavar="NAME", help="A PyTorch device, such as cuda.")]
-Threads = Annotated[int | None, Option(metavar="N", help="By default, as many as this process may use.")]
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
-Input = Annotated[
-    Path | None,
-    Option("--input", metavar="FILE", help="Read texts from a file: one a line, CSV, TSV or JSON Lines."),
-]
-Column = Annotated[str | None, Option(metavar="NAME", help="The column of --input that holds the text.")]
+FILE = click.Path(path_type=Path, readable=False)
+
+option = partial(click.option, show_default=True)
+count = partial(option, type=int, metavar="N")
+switch = partial(click.option, is_flag=True)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def gathered(name: str, record: type, *parameters: Decorator) -> Decorator:
+    """Parameters that reach the command as one dataclass, under `name`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**flags: Any) -> None:
+            own = {field.name: flags.pop(field.name) for field in fields(record) if field.name in flags}
+            command(**flags, **{name: record(**own)})
+
+        return together(*parameters)(gather)
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class Running:
+    precision: str
+    backend: str | None
+    device: str
+    threads: int | None
+
+    def load(self, model: str) -> "cutaway.Model":
+        return cutaway.load(model, **vars(self))
+
+
+running = gathered(
+    "running",
+    Running,
+    option("--precision", default="exact", metavar="exact|int8", help="int8 is smaller and faster."),
+    option("--backend", metavar="native|torch", help="The native engine, unless a device is named."),
+    option("--device", default="cpu", metavar="NAME", help="A PyTorch device, such as cuda."),
+    count("--threads", help="By default, as many as this process may use."),
+)
+model = click.argument("model")
+as_json = switch("--json", "as_json", help="Print one JSON object a line.")
+encoding = option("--encoding", metavar="NAME", help="The input's encoding, if it is not found by itself.")
+bos = option("--bos/--no-bos", default=True, help="Start a causal model from its start token.")
+too_long = option(
+    "--too-long",
+    default="truncate",
+    metavar="truncate|chunk|error",
+    help="For a text longer than the model takes.",
+)
+
+
+def output(kinds: str = ".csv, .tsv or .jsonl") -> Decorator:
+    return option("-o", "--output", type=FILE, metavar="FILE", help=f"Write a {kinds} file.")
+
+
+def texts(metavar: str = "TEXT", pairs: bool = False) -> Decorator:
+    paired = [
+        option("--pair", metavar="TEXT", help="A second text, to be read together with the first."),
+        option("--pair-column", metavar="NAME", help="The column that holds the second text."),
+    ]
+    return gathered(
+        "texts",
+        Texts,
+        click.argument("text", metavar=f"[{metavar}]", required=False),
+        option(
+            "--input",
+            "file",
+            type=FILE,
+            metavar="FILE",
+            help="Read lines, CSV, TSV or JSON Lines. Standard input works too.",
+        ),
+        option(
+            "--column", metavar="NAME", help="The column that holds the text; a number if there is no header."
+        ),
+        *(paired if pairs else []),
+        encoding,
+    )

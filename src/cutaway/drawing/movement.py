@@ -9,7 +9,7 @@ import numpy as np
 from cutaway.architecture.leaves import Unembed
 from cutaway.checkpoints.checkpoint import open_checkpoint
 from cutaway.checkpoints.source import Source
-from cutaway.checkpoints.tensors import Array
+from cutaway.checkpoints.tensors import Array, widen
 from cutaway.drawing.diagram import Bars, Line, Panel, tiles
 from cutaway.errors import CutawayError
 
@@ -72,7 +72,7 @@ def _squares(old: Array, new: Array) -> Squares | None:
     moved = size = 0.0
     rows = max(1, _CHUNK * len(old) // old.size)
     for start in range(0, len(old), rows):
-        before, after = (tensor[start : start + rows].astype(np.float64) for tensor in (old, new))
+        before, after = (widen(tensor[start : start + rows]).astype(np.float64) for tensor in (old, new))
         moved += float(np.square(after - before).sum())
         size += float(np.square(before).sum())
     return moved, size

@@ -65,20 +65,17 @@ class _Template:
     """The text around its masks, both as it was typed and as tokens."""
 
     def __init__(self, runner: Runner, text: str, pair: str | None) -> None:
-        self.runner, tokenizer = runner, runner.tokenizer
-        mask, mask_id = tokenizer.special("mask_token"), tokenizer.special_id("mask_token")
-        if mask is None or mask_id is None:
-            raise CutawayError(f"The tokenizer of {runner.name} has no mask token, so it cannot fill masks.")
+        self.runner, self.mask_id = runner, runner.mask_id
+        mask = runner.tokenizer.decode([self.mask_id])
         for sentence in (text, pair or ""):
             check_text(sentence)
         spellings = re.compile("|".join(map(re.escape, (mask, "[MASK]", "<mask>"))))
-        self.mask_id = mask_id
         self.parts = [spellings.split(sentence) for sentence in (text, pair) if sentence is not None]
         self.before = [part for parts in self.parts for part in parts[:-1]]
         # The space before a mask belongs to the word that fills it.
         masked = ["".join(part.rstrip() + mask for part in parts[:-1]) + parts[-1] for parts in self.parts]
         self.span = runner.span(*masked)  # type: ignore[arg-type]
-        self.slots = [index for index, token in enumerate(self.span.ids) if token == mask_id]
+        self.slots = [index for index, token in enumerate(self.span.ids) if token == self.mask_id]
         if not self.before:
             raise CutawayError(f"The text has no mask. Write {mask} where a word should go.")
         if len(self.slots) != len(self.before):

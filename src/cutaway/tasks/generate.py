@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Floats, Span
 from cutaway.errors import CutawayError, check_count, suggest
@@ -11,7 +11,6 @@ from cutaway.tasks.runner import Input, Runner
 from cutaway.tasks.sampling import Sampler, Sampling
 from cutaway.tasks.streaming import TextStream
 
-DEFAULT_TOKENS = 100
 _MOST_SEQUENCES = 32
 _CACHE_BYTES = 1 << 30  # for the sequences that run together; one alone may take more
 
@@ -43,8 +42,7 @@ class Completion:
 class Generation:
     """One sequence, from its prompt to its end."""
 
-    def __init__(self, runner: Runner, prompt: Input, options: Options, cache: Cache | None = None) -> None:
-        """A `cache` must hold a part of the prompt's beginning."""
+    def __init__(self, runner: Runner, prompt: Input, options: Options, default_tokens: int = 100) -> None:
         runner.require_causal("generate")
         for name in options.keys() - Options.__annotations__.keys():
             raise CutawayError(f"There is no option {name!r}.{suggest(name, Options.__annotations__)}")
@@ -52,16 +50,16 @@ class Generation:
         self.window = list(runner.span(prompt).ids) or [
             _start_token(runner)
         ]  # the tokens that the model sees
-        self.max_tokens = _room(runner, len(self.window), options)
+        self.max_tokens = _room(runner, len(self.window), options, default_tokens)
         self.window = self.window[-self.context :]
-        self.cache = cache
+        self.cache: Cache | None = None  # it holds the beginning of the window
         self.token_ids: list[int] = []
         self.pieces: list[str] = []
         self.finish_reason: FinishReason | None = None if self.max_tokens else "length"
-        sampling = Sampling(
-            **{name: value for name, value in options.items() if name in Sampling.__annotations__}
-        )  # type: ignore[arg-type]
-        self._sampler = Sampler(sampling, self.window, runner.unused_ids)
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if name in Sampling.__annotations__
+        }
+        self._sampler = Sampler(Sampling(**given), self.window, runner.unused_ids)
         self._ends = frozenset() if options.get("ignore_eos") else runner.end_tokens
         stops = _stops(options.get("stop"))
         decode = runner.tokenizer.decode if stops or runner.checkpoint.tokenizer else lambda ids: ""
@@ -98,13 +96,13 @@ def _start_token(runner: Runner) -> int:
     return token
 
 
-def _room(runner: Runner, prompt: int, options: Options) -> int:
+def _room(runner: Runner, prompt: int, options: Options, default: int) -> int:
     """How many tokens to generate, once they are known to fit."""
     wanted, context = options.get("max_tokens"), runner.architecture.context
     if wanted is not None:
         check_count("max_tokens", wanted, 0)
     if options.get("truncate"):
-        return DEFAULT_TOKENS if wanted is None else wanted
+        return default if wanted is None else wanted
     holds, otherwise = f"{runner.name} holds {context:,}", "or pass --truncate to drop the oldest tokens"
     if prompt > context or (prompt == context and wanted != 0):
         full = ", which leaves no room for more" if prompt == context else ""
@@ -114,7 +112,7 @@ def _room(runner: Runner, prompt: int, options: Options) -> int:
             f"The prompt has {prompt:,} tokens and {wanted:,} more are asked for, but {holds}. "
             f"Ask for at most {context - prompt:,}, {otherwise}."
         )
-    return min(DEFAULT_TOKENS, context - prompt) if wanted is None else wanted
+    return min(default, context - prompt) if wanted is None else wanted
 
 
 def _stops(given: str | Sequence[str] | None) -> list[str]:

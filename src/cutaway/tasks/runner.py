@@ -11,6 +11,7 @@ from cutaway.architecture.recipe import Head
 from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.sentence import Embedder, read_embedder
 from cutaway.checkpoints.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
 
@@ -37,8 +38,8 @@ class Runner:
     def tokenizer(self) -> Tokenizer:
         if self.checkpoint.tokenizer is None:
             raise CutawayError(
-                f"{self.name} has no tokenizer (tokenizer.json, vocab.txt or vocab.json), so it cannot take text. "
-                "Add one, or pass token ids in Python."
+                f"{self.name} has no tokenizer (tokenizer.json, vocab.txt or vocab.json), so it cannot "
+                "take text. Add one, or pass token ids in Python."
             )
         return self.checkpoint.tokenizer
 
@@ -50,6 +51,16 @@ class Runner:
     def unused_ids(self) -> list[int]:
         """Rows of the vocabulary that stand for no token, and so are never predicted."""
         return self.tokenizer.unused_ids(self.architecture.vocab) if self.checkpoint.tokenizer else []
+
+    @cached_property
+    def mask_id(self) -> int:
+        if (token := self.tokenizer.special_id("mask_token")) is None:
+            raise CutawayError(f"The tokenizer of {self.name} has no mask token, which a masked model needs.")
+        return token
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        return read_embedder(self.checkpoint)
 
     def require_head(self, task: str, *heads: Head) -> None:
         if self.architecture.head not in heads:

@@ -13,7 +13,7 @@ from cutaway.backends.native.ops import Buffer, Op, Rows, View
 from cutaway.backends.native.packing import Packing
 from cutaway.backends.protocol import Floats
 from cutaway.backends.step import Ids, Step
-from cutaway.checkpoints.tensors import Array
+from cutaway.checkpoints.tensors import Array, widen
 
 _STAGES = {
     leaves.Scores: _core.Stage.scores,
@@ -184,7 +184,7 @@ class Lowering:
 
 
 def _looked_up(leaf: leaves.Lookup, table: Callable[[Ids], Array], step: Step, rows: Ids) -> Floats:
-    return table(getattr(step, leaf.source)[rows] + leaf.offset)
+    return widen(table(getattr(step, leaf.source)[rows] + leaf.offset))
 
 
 def _sinusoids(leaf: leaves.Sinusoid, step: Step, rows: Ids) -> Floats:

@@ -12,7 +12,7 @@ from cutaway.architecture.graph import Box
 from cutaway.architecture.leaves import Linear, Lookup, Route, Unembed
 from cutaway.backends.native import _core, quantising
 from cutaway.backends.native._core import GROUP, PANEL
-from cutaway.checkpoints.tensors import Array
+from cutaway.checkpoints.tensors import Array, type_name, widen
 
 FORMAT_VERSION = 1  # of the block; a change to its layout or to the rounding needs a new one
 
@@ -70,7 +70,7 @@ class Packing:
                 *_, outputs, inputs = architecture.parameters[name].shape
                 rounded = precision == "int8" and box.path not in routers and outputs >= PANEL
                 experts = box.experts.count if box.experts else 0
-                matrix = Matrix(name, experts, outputs, inputs, "int8" if rounded else dtype(name).name)
+                matrix = Matrix(name, experts, outputs, inputs, "int8" if rounded else type_name(dtype(name)))
                 self._add_matrix(box, matrix, dtype(name))
             for name, parameter in vectors.items():
                 self.vectors.append(name)
@@ -100,7 +100,7 @@ class Packing:
         """Write the weights into a block of zeros."""
         arrays = self.views(block)
         for name in self.vectors:
-            arrays[name][...] = weights[name]
+            arrays[name][...] = widen(weights[name])
         for path, matrix in self.matrices.items():
             _fill_matrix(
                 arrays, path, matrix, weights[matrix.name].reshape(-1, matrix.outputs, matrix.inputs)

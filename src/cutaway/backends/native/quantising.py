@@ -14,7 +14,7 @@ import numpy as np
 
 from cutaway.backends.native._core import GROUP
 from cutaway.backends.protocol import Floats
-from cutaway.checkpoints.tensors import Array
+from cutaway.checkpoints.tensors import Array, widen
 
 _ROWS = 4096  # at a time, so that no whole matrix is ever held in float32
 
@@ -36,8 +36,8 @@ def column_statistics(weight: Array) -> tuple[Floats, Floats]:
     """The mean of each input's weights, and their spread about it."""
     rows = weight.reshape(-1, weight.shape[-1])
     parts = [slice(start, start + _ROWS) for start in range(0, len(rows), _ROWS)]
-    mean = np.sum([rows[part].astype(np.float32).sum(0) for part in parts], axis=0) / np.float32(len(rows))
-    squares = np.sum([np.square(rows[part].astype(np.float32) - mean).sum(0) for part in parts], axis=0)
+    mean = np.sum([widen(rows[part]).sum(0) for part in parts], axis=0) / np.float32(len(rows))
+    squares = np.sum([np.square(widen(rows[part]) - mean).sum(0) for part in parts], axis=0)
     return mean, np.sqrt(squares / np.float32(len(rows)))
 
 
@@ -52,7 +52,7 @@ def input_factors(depth: int, spread: Floats | None = None) -> Floats:
 def quantise(weight: Array, factors: Floats, mean: Floats | None) -> tuple[Array, Floats]:
     """Some rows of a matrix, as bytes that are each 128 too high, and a scale for each row."""
     padded = np.zeros((len(weight), len(factors)), np.float32)
-    padded[:, : weight.shape[1]] = weight
+    padded[:, : weight.shape[1]] = widen(weight)
     if mean is not None:
         padded[:, : len(mean)] -= mean
     padded /= factors * GROUP

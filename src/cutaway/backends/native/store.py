@@ -46,7 +46,7 @@ def _digest(*facts: object) -> str:
 
 
 def _content_digest(path: Path) -> str:
-    """Hashing a checkpoint takes longer than starting it, so the result is noted for as long as the file is untouched."""
+    """Hashing a checkpoint is slow, so the result is noted for as long as the file is untouched."""
     status = path.stat()
     identity = _digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     note = cache_folder() / f"{identity}.digest"

@@ -16,7 +16,7 @@ from cutaway.backends.protocol import Span, Values
 from cutaway.backends.step import Step
 from cutaway.backends.torch.context import Context, TorchCache
 from cutaway.backends.torch.network import Network
-from cutaway.checkpoints.tensors import Array
+from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
 
 
@@ -34,8 +34,7 @@ class TorchBackend:
         with torch.device("meta"):
             self.network = Network(architecture)
         state = {
-            name: torch.from_numpy(weights[name].astype(np.float32, order="C")).to(self.device)
-            for name in architecture.parameters
+            name: torch.from_numpy(widen(weights[name])).to(self.device) for name in architecture.parameters
         }
         self.network.load_state_dict(state, assign=True)
         self.network.eval()

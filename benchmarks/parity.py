@@ -1,0 +1,39 @@
+"""A decoder that is too large for the tests, against transformers in float32.
+
+python benchmarks/parity.py ibm-granite/granite-3.1-1b-a400m-instruct wiki.test.raw
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+import transformers
+
+import cutaway
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--tokens", type=int, default=384)
+    options = parser.parse_args()
+    text = options.text.read_text(encoding="utf-8")[: 20 * options.tokens]
+    ids = cutaway.load(options.model).tokenize(text)[: options.tokens]
+    with torch.inference_mode():
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+        truth = theirs(torch.tensor([ids])).logits[0].double().log_softmax(-1)
+    del theirs
+    for backend, precision in (("native", "exact"), ("torch", "exact"), ("native", "int8")):
+        logits = cutaway.load(options.model, precision, backend=backend).logits(ids)
+        own = torch.from_numpy(logits).double().log_softmax(-1)
+        print(
+            f"{backend} {precision}: largest difference in log-probability {(own - truth).abs().max():.1e}, "
+            f"KL {(truth.exp() * (truth - own)).sum(1).mean():.4f}, "
+            f"same top token {(own.argmax(1) == truth.argmax(1)).double().mean():.1%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

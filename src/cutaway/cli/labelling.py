@@ -1,0 +1,151 @@
+"""The commands that sum up a whole text: `embed` and `classify`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cutaway.cli import options
+from cutaway.cli.options import Running, option
+from cutaway.cli.results import SUFFIXES, Form, check_output, counted, report
+from cutaway.cli.terminal import one_line, probability, sentences, styled
+from cutaway.cli.texts import Texts
+from cutaway.files import replacing
+
+if TYPE_CHECKING:
+    from cutaway.backends.protocol import Floats
+    from cutaway.inputs.row import Row
+    from cutaway.tasks.classify import Classified, Tagged
+
+
+@dataclass(frozen=True)
+class _Vector:
+    embedding: "Floats"
+    token_count: int
+    truncated: bool
+
+
+_VECTOR: Form[_Vector] = Form(
+    lambda row, one: " ".join(map(str, one.embedding)),
+    lambda one: (
+        {"truncated": one.truncated} | {f"x{index}": value for index, value in enumerate(one.embedding)}
+    ),
+)
+
+
+def _write_array(path: Path, vectors: Iterable["Floats"]) -> None:
+    """Row by row. NumPy pads the header so that the count of rows can be put in afterwards."""
+    from numpy.lib.format import write_array_header_1_0
+
+    with replacing(path) as draft, draft.open("wb") as file:
+        shape = (0, 0)
+        for vector in vectors:
+            if not shape[0]:
+                write_array_header_1_0(
+                    file, {"descr": "<f4", "fortran_order": False, "shape": (0, len(vector))}
+                )
+            file.write(vector.astype("<f4").tobytes())
+            shape = shape[0] + 1, len(vector)
+        file.seek(0)
+        write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+
+
+@click.command
+@options.model
+@option("--pooling", metavar="mean|first|last|max", help="By default, the model's own.")
+@click.option(
+    "--normalize/--no-normalize", default=None, help="Scale to length 1. By default, if the model does."
+)
+@options.too_long
+@options.texts()
+@options.output(".npy, .csv, .tsv or .jsonl")
+@options.as_json
+@options.running
+def embed(model: str, texts: Texts, output: Path | None, as_json: bool, running: Running, **how: Any) -> None:
+    """Turn each text into a vector.
+
+    \b
+    Example: cutaway embed sentence-transformers/all-MiniLM-L6-v2 --input reviews.csv -o vectors.npy
+    """
+    check_output(output, texts.file, (".npy", *SUFFIXES))
+    rows = texts.rows()
+    loaded = running.load(model)
+
+    def run(batch: list["Row"]) -> list[_Vector]:
+        vectors = loaded.embed([row.text for row in batch], **how)
+        return list(map(_Vector, vectors, vectors.token_counts, vectors.truncated))
+
+    results = texts.results(rows, run)
+    if output and output.suffix.lower() == ".npy":
+        _write_array(output, (vector.embedding for _, vector in counted(results)))
+    else:
+        report(results, _VECTOR, output, as_json)
+
+
+def _labels(row: "Row", result: "Classified") -> str:
+    """One text gets a line for each of its best labels. Many get a line each."""
+    raw = list(result.scores.values()) == result.logits
+    ranked = sorted(result.scores.items(), key=lambda item: -item[1])
+    shown = [
+        (f"{score:7.3f}" if raw else probability(score), one_line(label)) for label, score in ranked[:10]
+    ]
+    lines = [f"{score}  {label}" for score, label in shown]
+    return f"{lines[0]}  {styled(sentences(row.text, row.pair), dim=True)}" if row.line else "\n".join(lines)
+
+
+def _entities(row: "Row", result: "Tagged") -> str:
+    lines = [
+        f"{probability(one.score)}  {one_line(one.label):5} {one_line(one.text)} ({one.start}-{one.end})"
+        for one in result.entities
+    ] or ["No entities."]
+    return "\n".join([one_line(row.text), *lines, ""] if row.line else lines)
+
+
+_CLASSIFIED: "Form[Classified]" = Form(
+    _labels,
+    lambda one: (
+        {"label": one.label}
+        | {f"score_{label}": score for label, score in one.scores.items()}
+        | {"truncated": one.truncated}
+    ),
+)
+_TAGGED: "Form[Tagged]" = Form(
+    _entities,
+    lambda one: {
+        "entities": "; ".join(
+            f"{found.text} ({found.label} {found.start}-{found.end})" for found in one.entities
+        ),
+        "truncated": one.truncated,
+    },
+)
+
+
+@click.command
+@options.model
+@option(
+    "--problem", metavar="KIND", help="single-label, multi-label or regression, in place of the config's."
+)
+@options.too_long
+@options.texts(pairs=True)
+@options.output()
+@options.as_json
+@options.running
+def classify(
+    model: str, texts: Texts, output: Path | None, as_json: bool, running: Running, **how: Any
+) -> None:
+    """Label texts, score pairs with a reranker, or find entities.
+
+    \b
+    Example: cutaway classify dslim/bert-base-NER "Ada Lovelace lived in London."
+    """
+    check_output(output, texts.file)
+    rows = texts.rows()
+    loaded = running.load(model)
+
+    def run(batch: list["Row"]) -> Any:
+        return loaded.classify([row.text for row in batch], [row.pair for row in batch], **how)
+
+    form: Form[Any] = _TAGGED if loaded.architecture.head == "tokens" else _CLASSIFIED
+    report(texts.results(rows, run), form, output, as_json)

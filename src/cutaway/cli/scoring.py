@@ -1,0 +1,155 @@
+"""The commands that ask how likely words are: `fill`, `score` and `perplexity`."""
+
+from bisect import bisect_right
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cutaway.cli import options
+from cutaway.cli.options import Running, count, option, switch
+from cutaway.cli.results import Form, check_output, json_line, report
+from cutaway.cli.terminal import colourful, one_line, probability, progress, sentences, styled
+from cutaway.cli.texts import Texts
+
+if TYPE_CHECKING:
+    from cutaway.inputs.row import Row
+    from cutaway.tasks.fill import Filled
+    from cutaway.tasks.score import Score
+
+# Backgrounds from the 256-colour palette, from pale to red, and the bits at which each next one begins.
+_HEAT, _HEAT_BITS = (231, 230, 229, 222, 215, 209, 203), (1, 3, 6, 9, 13, 17)
+
+
+def _fills(row: "Row", filled: "Filled") -> str:
+    lines = [f"{probability(one.probability)}  {sentences(one.text, one.pair)}" for one in filled.fills]
+    return "\n".join(lines) + ("\n" if row.line else "")
+
+
+_FILLED: "Form[Filled]" = Form(
+    _fills, lambda filled: {"filled": filled.fills[0].text, "probability": filled.fills[0].probability}
+)
+
+
+@click.command
+@options.model
+@count("--top-k", help="How many answers: 5, or one for each candidate.")
+@option("--candidates", multiple=True, metavar="WORD,WORD", help="Choose among these whole words.")
+@options.texts(pairs=True)
+@options.output()
+@options.as_json
+@options.running
+def fill(
+    model: str,
+    top_k: int | None,
+    candidates: tuple[str, ...],
+    texts: Texts,
+    output: Path | None,
+    as_json: bool,
+    running: Running,
+) -> None:
+    """Fill each [MASK] in a text.
+
+    \b
+    Example: cutaway fill bert-base-uncased "The capital of France is [MASK]."
+    """
+    check_output(output, texts.file)
+    rows = texts.rows()
+    # A comma alone is a candidate, not a separator.
+    words = [word for given in candidates for word in [*filter(str.strip, given.split(","))] or [given]]
+    loaded = running.load(model)
+
+    def run(batch: list["Row"]) -> list["Filled"]:
+        return [loaded.fill(row.text, row.pair, top_k=top_k, candidates=words or None) for row in batch]
+
+    report(texts.results(rows, run, size=1), _FILLED, output, as_json)
+
+
+def _heated(text: str, bits: float | None) -> str:
+    return (
+        one_line(text)
+        if bits is None
+        else styled(one_line(text), fg=16, bg=_HEAT[bisect_right(_HEAT_BITS, bits)])
+    )
+
+
+def _numbers(log_prob: float | None, bits: float | None) -> str:
+    return f"{'-':>9} {'-':>7}" if log_prob is None or bits is None else f"{log_prob:9.3f} {bits:7.2f}"
+
+
+def _scores(row: "Row", score: "Score", by: str | None) -> str:
+    """One text gets a table. Many get a line each, unless a table is asked for."""
+    pieces, done = [], 0
+    for token in score.tokens if colourful() else ():
+        pieces.append(_heated(row.text[done : token.end], token.surprisal))
+        done = max(done, token.end)
+    whole = f"{_numbers(score.log_prob, score.surprisal)}  {''.join(pieces)}{one_line(row.text[done:])}"
+    if by is None and row.line:
+        return whole
+    parts = [(one.word, one.log_prob, one.surprisal) for one in score.words]
+    if by == "token":
+        parts = [(one.token.replace(" ", "␣"), one.log_prob, one.surprisal) for one in score.tokens]
+    lines = [f"{_numbers(log_prob, bits)}  {_heated(name, bits)}" for name, log_prob, bits in parts]
+    return "\n".join([f"{'log prob':>9} {'bits':>7}  {by or 'word'}", *lines, "─" * 17, whole])
+
+
+@click.command
+@options.model
+@option("--by", type=click.Choice(["word", "token"]), help="What the table's rows are.")
+@option("--context", default="", metavar="TEXT", show_default=False, help="Comes first, and is not scored.")
+@options.bos
+@switch("--within-word", help="For a masked model, also hide the later pieces of each word.")
+@options.texts()
+@options.output()
+@options.as_json
+@options.running
+def score(
+    model: str, by: str | None, texts: Texts, output: Path | None, as_json: bool, running: Running, **how: Any
+) -> None:
+    """Give the log-probability and surprisal of each word and token.
+
+    \b
+    Example: cutaway score gpt2 "The old man the boat."
+    """
+    check_output(output, texts.file)
+    rows = texts.rows()
+    loaded = running.load(model)
+
+    def run(batch: list["Row"]) -> list["Score"]:
+        return loaded.score([row.text for row in batch], **how)
+
+    form: Form[Score] = Form(
+        lambda row, one: _scores(row, one, by),
+        lambda one: {"log_prob": one.log_prob, "surprisal": one.surprisal, "token_count": len(one.tokens)},
+    )
+    report(texts.results(rows, run, size=64), form, output, as_json)
+
+
+@click.command
+@options.model
+@click.argument("file", type=options.FILE)
+@count("--window", help="Tokens in each pass. By default, the whole context.")
+@count("--stride", help="New tokens in each pass. By default, half the window.")
+@options.bos
+@options.encoding
+@options.as_json
+@options.running
+def perplexity(model: str, file: Path, as_json: bool, running: Running, **how: Any) -> None:
+    """Measure a model's perplexity on a text file of any size.
+
+    \b
+    Example: cutaway perplexity gpt2 book.txt --stride 1024
+    """
+    loaded = running.load(model)
+    with progress("tokens") as update:
+        result = loaded.perplexity(file, progress=update, **how)
+    start = (
+        "each window from the start token"
+        if result.bos
+        else "no start token, so the first token is not scored"
+    )
+    summary = (
+        f"Perplexity {result.perplexity:,.3f} over {result.scored_tokens:,} tokens "
+        f"(window {result.window:,}, stride {result.stride:,}, {start})"
+    )
+    print(json_line(result) if as_json else summary)

@@ -1,0 +1,1 @@
+"""The one reader of the files that hold texts, as people really save them."""

@@ -1,0 +1,185 @@
+"""CSV and TSV. The separator and the header row are found together, by looking for the wanted column."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+from cutaway.errors import CutawayError, listing, suggest, warn
+from cutaway.inputs.decoding import MAX_LINE, TextFile
+from cutaway.inputs.row import USUAL_COLUMNS, Row, matching
+
+_SEPARATORS = ",\t;|"
+_NO_SEPARATOR = "\0"  # for a table of one column; no text holds it
+_HEAD = 50  # rows that are searched for the header
+_DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+
+Record = tuple[int, list[str]]  # a line number and its cells
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    names: list[str]
+    header_line: int  # 0 if there is no header
+    quoted: bool = True
+
+
+def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterator[Row]:
+    """`columns` names the text's column, or None for a usual one, and then perhaps the pair's."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    if not any(line.strip() for line in file.lines()):
+        return
+    layout = _find_layout(file, columns[0], "\t" if tabs else ",")
+    places = [_place(file, layout, column) for column in columns]
+    # The whole file is checked first, so that a fault is found before any work is done.
+    try:
+        deque(_body(file, layout, places), maxlen=0)
+    except CutawayError:
+        if layout.separator != "\t" and not tabs:
+            raise
+        layout = replace(layout, quoted=False)  # most programs write TSV with no quoting at all
+        deque(_body(file, layout, places), maxlen=0)
+    short: list[str] = []
+    for line, cells in _body(file, layout, places):
+        if len(cells) < len(layout.names) and len(short) < 4:
+            short.append(str(line))
+        padded = [*cells, *[""] * len(layout.names)]
+        text, *pair = (cells[place].strip() for place in places)
+        yield Row(text, pair[0] if pair else None, line, list(zip(layout.names, padded, strict=False)))
+    if short:
+        lines = ", ".join(short[:3]) + (" and more" if short[3:] else "")
+        warn(
+            f"{file.name} has rows with fewer cells than its header (line {lines}). They were read as texts."
+        )
+
+
+def _records(file: TextFile, separator: str, quoted: bool = True, strict: bool = False) -> Iterator[Record]:
+    """The rows that are not empty."""
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    # Spaces at the end of a line would otherwise be an error after a closing quote.
+    lines = (re.sub(r'(?<=") +$', "", line) for line in file.lines())
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip() and not (line == 1 and _DECLARATION.fullmatch(separator.join(cells))):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise CutawayError(
+            f"{file.name}, line {line:,}: a quote is not closed where it should be ({error}). "
+            'Inside a quoted cell, write " twice.'
+        ) from None
+
+
+def _find_layout(file: TextFile, column: str | None, usual: str) -> _Layout:
+    declared = _DECLARATION.fullmatch(next(file.lines()))
+    separators = declared[1] if declared else usual + _SEPARATORS.replace(usual, "")
+    heads = {
+        separator: list(islice(_records(file, separator, quoted=separator != "\t"), _HEAD))
+        for separator in separators
+    }
+    for wanted in USUAL_COLUMNS if column is None else [column]:
+        found = [
+            _Layout(separator, _names(cells), line)
+            for separator, head in heads.items()
+            for line, cells in head
+            if matching(wanted, _names(cells)) and (not wanted.isdecimal() or _is_header(head, line))
+        ]
+        if found:
+            return _likeliest(found, heads)
+    separator = max(heads, key=lambda separator: _agreement(heads[separator]))
+    line, cells = max(heads[separator], key=lambda record: len(record[1]), default=(0, []))
+    if column and column.isdecimal():
+        width = _usual_width(heads[separator])
+        return _Layout(
+            separator if width > 1 else _NO_SEPARATOR, [str(number + 1) for number in range(width)], 0
+        )
+    names = _names(cells)
+    fault = (
+        f"has no column {column!r}.{suggest(column, names)}"
+        if column
+        else "has no column that is clearly the text."
+    )
+    raise CutawayError(
+        f"{file.name} {fault} Line {line} has: {listing((f'{name!r:.40}' for name in names), 12)}. "
+        "Pass --column with a name, or with a number from 1 if the file has no header."
+    )
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.strip().strip('"').strip() for cell in cells]
+
+
+def _is_header(head: list[Record], line: int) -> bool:
+    """A number names a header only where the headers count from 0, as a data frame's do."""
+    names = [name for name in _names(head[0][1]) if name]
+    return line == head[0][0] and names == [str(number) for number in range(len(names))]
+
+
+def _usual_width(head: list[Record]) -> int:
+    widths = [len(cells) for _, cells in head]
+    return max(sorted(set(widths)), key=widths.count, default=1)
+
+
+def _agreement(head: list[Record]) -> int:
+    """How many rows this separator cuts into the same number of cells, if that is more than one."""
+    width = _usual_width(head)
+    return sum(len(cells) == width for _, cells in head) if width > 1 else 0
+
+
+def _likeliest(found: list[_Layout], heads: dict[str, list[Record]]) -> _Layout:
+    """The first row that names the column, unless it is a lone title above a wider header."""
+    first = min(found, key=lambda layout: (layout.header_line, -len(layout.names)))
+    if sum(map(bool, first.names)) > 1:
+        return first
+    for layout in found:
+        below = [record for record in heads[layout.separator] if record[0] > layout.header_line]
+        if (
+            sum(map(bool, layout.names)) > 1
+            and below
+            and all(len(cells) == len(layout.names) for _, cells in below)
+        ):
+            return layout
+    return first if len(first.names) > 1 else replace(first, separator=_NO_SEPARATOR)
+
+
+def _place(file: TextFile, layout: _Layout, column: str | None) -> int:
+    names = layout.names
+    places = next(
+        filter(None, (matching(name, names) for name in (USUAL_COLUMNS if column is None else [column]))), []
+    )
+    where = f"{file.name}, line {layout.header_line or 1}"
+    if not places:
+        raise CutawayError(
+            f"{where}: there is no column {column!r}, only {listing(names, 12)}."
+            f"{suggest(column or '', names)}"
+        )
+    if len(places) > 1:
+        raise CutawayError(
+            f"{where}: {len(places)} columns are called {names[places[0]]!r}. Rename all but one."
+        )
+    return places[0]
+
+
+def _body(file: TextFile, layout: _Layout, places: list[int]) -> Iterator[Record]:
+    width = len(layout.names)
+    for line, cells in _records(file, layout.separator, layout.quoted, strict=True):
+        # A header comes again where exports were joined.
+        if line <= layout.header_line or (layout.header_line and width > 1 and _names(cells) == layout.names):
+            continue
+        if "".join(cells[width:]).strip() or len(cells) <= max(places):
+            advice = (
+                "Put quotes around a text that holds the separator."
+                if len(cells) > width
+                else "Complete or remove it."
+            )
+            raise CutawayError(
+                f"{file.name}, line {line:,}: the row has {len(cells)} cells where {width} are expected. "
+                + advice
+            )
+        yield line, cells

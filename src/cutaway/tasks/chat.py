@@ -1,0 +1,53 @@
+"""A conversation, whose KV cache carries over from turn to turn."""
+
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+from typing import Unpack
+
+from cutaway.checkpoints.template import ChatTemplate, Message
+from cutaway.tasks.generate import Completion, Generation, Options, stream
+from cutaway.tasks.runner import Runner
+
+_DEFAULT_TOKENS = 1024
+
+
+class Chat:
+    """Made by `Model.chat`. `messages` may be edited between turns."""
+
+    def __init__(self, runner: Runner, messages: Sequence[Message], options: Options) -> None:
+        runner.require_causal("chat")
+        self.messages = list(messages)
+        self.reused_tokens = 0  # of the latest turn's prompt, which were already in the cache
+        self._runner = runner
+        self._template = ChatTemplate(runner.tokenizer, runner.name)
+        self._options = options
+        self._cache = runner.backend.new_cache(min(runner.architecture.context, 1024))
+        self._latest: Generation | None = None
+
+    def send(self, text: str, **options: Unpack[Options]) -> Completion:
+        """Add the user's message, and return the reply, which is added too."""
+        generation = self._turn(text, options)
+        for _ in self._reply(text, generation):
+            pass
+        return generation.completion()
+
+    def stream(self, text: str, **options: Unpack[Options]) -> Iterator[str]:
+        """As `send`, piece by piece. A reply that is broken off is kept as far as it went."""
+        return self._reply(text, self._turn(text, options))
+
+    def _turn(self, text: str, options: Options) -> Generation:
+        prompt = self._template.encode([*self.messages, {"role": "user", "content": text}])
+        return Generation(self._runner, prompt, self._options | options, _DEFAULT_TOKENS)
+
+    def _reply(self, text: str, generation: Generation) -> Iterator[str]:
+        cached = self._latest.window[: self._cache.length] if self._latest else []
+        # The prompt's last token must run, to give the first logits.
+        self.reused_tokens = self._cache.length = len(commonprefix([cached, generation.window[:-1]]))  # noqa: RUF071
+        generation.cache, self._latest = self._cache, generation
+        reply = {"role": "assistant", "content": ""}
+        self.messages += [{"role": "user", "content": text}, reply]
+        for piece in stream(self._runner, generation):
+            reply["content"] += piece
+            yield piece
+            if self._latest is not generation:  # a later turn has taken the cache
+                return

@@ -1,0 +1,46 @@
+"""Log-probabilities of given tokens, without ever holding the logits of more than one step."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cutaway.backends.protocol import STEP_TOKENS, Floats, Span
+from cutaway.tasks.runner import Runner, log_softmax
+
+_ROWS = 4  # of logits at a time, which stay in the CPU's cache
+
+
+def chosen_log_probs(logits: Floats, targets: Sequence[int]) -> list[float]:
+    log_probs: list[float] = []
+    for start in range(0, len(targets), _ROWS):
+        block = log_softmax(logits[start : start + _ROWS])
+        log_probs += block[np.arange(len(block)), targets[start : start + _ROWS]].tolist()
+    return log_probs
+
+
+def next_token_log_probs(
+    runner: Runner, sequences: Sequence[tuple[Sequence[int], int]]
+) -> Iterator[list[float]]:
+    """For each (ids, count): the log-probabilities of the last `count` ids, each given all before it."""
+    short = [(ids, count) for ids, count in sequences if count and len(ids) - 1 <= STEP_TOKENS]
+    spans = (Span(ids[:-1], rows=range(len(ids) - 1 - count, len(ids) - 1)) for ids, count in short)
+    packed = runner.values(spans, "head")
+    for ids, count in sequences:
+        if not count:
+            yield []
+        elif len(ids) - 1 <= STEP_TOKENS:
+            yield chosen_log_probs(next(packed), ids[-count:])
+        else:
+            yield _in_chunks(runner, ids, count)
+
+
+def _in_chunks(runner: Runner, ids: Sequence[int], count: int) -> list[float]:
+    inputs, first_row = ids[:-1], len(ids) - 1 - count
+    cache, log_probs = runner.backend.new_cache(len(inputs)), []
+    for start in range(0, len(inputs), STEP_TOKENS):
+        chunk = inputs[start : start + STEP_TOKENS]
+        rows = range(max(0, first_row - start), len(chunk))
+        (logits,) = runner.values([Span(chunk, cache=cache, rows=rows)], "head")
+        log_probs += chosen_log_probs(logits, [ids[start + row + 1] for row in rows])
+        del logits  # before the next chunk's are made
+    return log_probs

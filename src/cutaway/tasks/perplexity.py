@@ -1,0 +1,73 @@
+"""The perplexity of a text of any size, in sliding windows that score each token once."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from cutaway.backends.protocol import STEP_TOKENS
+from cutaway.errors import CutawayError, check_count
+from cutaway.tasks.likelihood import next_token_log_probs
+from cutaway.tasks.runner import Runner
+
+
+@dataclass(frozen=True)
+class Perplexity:
+    perplexity: float
+    log_prob: float  # natural log, summed
+    scored_tokens: int
+    window: int
+    stride: int
+    bos: bool  # whether every window began with the start token
+
+
+def perplexity(
+    runner: Runner,
+    tokens: Iterable[int],
+    window: int | None,
+    stride: int | None,
+    bos: bool,
+    progress: Callable[[int], None],
+) -> Perplexity:
+    runner.require_causal("measure perplexity")
+    context = runner.architecture.context
+    window = context if window is None else window
+    check_count("window", window)
+    stride = max(1, window // 2) if stride is None else stride
+    check_count("stride", stride)
+    if window > context:
+        raise CutawayError(
+            f"The window is {window:,} tokens, but {runner.name} holds {context:,}. Use a smaller one."
+        )
+    if stride > window:
+        raise CutawayError(
+            f"A stride of {stride:,} would skip tokens between windows of {window:,}. Use a smaller one."
+        )
+    start = runner.checkpoint.start_token() if bos else None
+    windows = _windows(iter(tokens), window, stride, start)
+    total, count = 0.0, 0
+    while batch := list(islice(windows, max(1, STEP_TOKENS // window))):
+        for log_probs in next_token_log_probs(runner, [(runner.span(ids).ids, new) for ids, new in batch]):
+            total, count = total + math.fsum(log_probs), count + len(log_probs)
+        progress(count)
+    if not count:
+        raise CutawayError("The text is too short to score: it has no token to predict.")
+    loss = -total / count
+    return Perplexity(
+        math.inf if loss > 709 else math.exp(loss), total, count, window, stride, start is not None
+    )
+
+
+def _windows(
+    tokens: Iterator[int], window: int, stride: int, start: int | None
+) -> Iterator[tuple[list[int], int]]:
+    """Each window's inputs followed by its last target, and how many of its tokens are scored.
+
+    The first window scores all that it predicts, and each later one the next `stride` tokens.
+    """
+    recent = list(islice(tokens, 1)) if start is None else []
+    wanted = window
+    while new := list(islice(tokens, wanted)):
+        recent = (recent + new)[-window - 1 :]
+        yield (recent if start is None else [start, *recent[-window:]]), len(new)
+        wanted = stride

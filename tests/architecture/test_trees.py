@@ -1,0 +1,66 @@
+"""Trees composed by hand are checked, run and saved like any other."""
+
+import numpy as np
+import pytest
+from oracle import edit_json
+from recipes import lively_weights
+
+import cutaway
+from cutaway import Architecture, CutawayError
+from cutaway import nodes as n
+
+EMBED = n.Named("embed", n.Lookup("tokens", "tokens", 30, 12))
+HEAD = n.Named("head", n.Unembed("unembed", 12, 30))
+
+
+def parallel_blocks():
+    """Attention and feed-forward side by side, with a projection each for Q, K and V."""
+    q, k, v = (n.Chain(n.Linear(f"to_{name}", 12, 12), n.SplitHeads(name, 2, 6)) for name in "qkv")
+    attention = n.Named("attn", n.Chain(n.Attention(q, k, v, scale=0.4), n.MergeHeads("merge")))
+    ffn = n.Named(
+        "ffn", n.Chain(n.Linear("up", 12, 20), n.Activation("act", "tanh"), n.Linear("down", 20, 12))
+    )
+    block = n.Residual(n.Chain(n.RMSNorm("norm", 12), n.Sum(attention, ffn)))
+    return Architecture(n.Chain(EMBED, n.Named("blocks", n.Repeat(2, block)), HEAD), context=16)
+
+
+def test_both_backends_agree_on_each_path_asked_for_alone():
+    architecture = parallel_blocks()
+    native, torch = (
+        cutaway.create(architecture, lively_weights(architecture), backend=name)
+        for name in ("native", "torch")
+    )
+    expected = torch.trace([3, 1, 4, 1, 5])
+    for path in architecture.paths:
+        (values,) = native.backend.run([cutaway.backends.protocol.Span([3, 1, 4, 1, 5])], [path])
+        np.testing.assert_allclose(values[path], expected[path], atol=1e-5, err_msg=path)
+
+
+def test_it_is_saved_with_its_description(tmp_path):
+    model = cutaway.create(parallel_blocks())
+    model.save(tmp_path)
+    again = cutaway.load(tmp_path)
+    assert again.architecture == model.architecture
+    assert np.array_equal(again.logits([1, 2, 3]), model.logits([1, 2, 3]))
+    edit_json(tmp_path / "config.json", format_version=2)
+    with pytest.raises(CutawayError, match="format version 2"):
+        cutaway.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("middle", "message"),
+    [
+        (n.Linear("wide", 13, 12), "wide takes rows of width 13, but gets tokens × width 12"),
+        (n.Residual(n.Linear("up", 12, 5)), "add takes values of one shape"),
+        (n.Chain(n.Scale("twice", 2), n.Scale("twice", 2)), "Two nodes have the path twice"),
+        (n.Scale("a.b", 2), "hold a dot"),
+        (n.Linear("none", 12, 0), "Linear.outputs must be a whole number of at least 1"),
+        (n.Activation("act", "gleu"), "Did you mean gelu"),
+        (n.Mixture(n.Linear("router", 12, 3), n.Chain()), "must end in a Route"),
+        (n.Unembed("tied", 12, 31), "must be a Lookup of 31 × 12"),
+        (n.SplitHeads("q", 3, 5), "takes tokens × at least 15"),
+    ],
+)
+def test_a_tree_that_does_not_fit_together_is_refused(middle, message):
+    with pytest.raises(CutawayError, match=message):
+        Architecture(n.Chain(EMBED, middle, HEAD), context=8)

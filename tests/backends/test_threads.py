@@ -1,0 +1,66 @@
+"""The size of the pool, and sharing it among threads and across a fork."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cutaway
+from cutaway.backends.threads import available_threads
+
+
+@pytest.mark.parametrize(
+    ("files", "ranks", "expected"),
+    [
+        ({}, "1", 64),
+        ({"sys/fs/cgroup/cpu.max": "150000 100000"}, "1", 1),
+        ({"sys/fs/cgroup/cpu.max": "20000 100000"}, "1", 1),
+        ({"sys/fs/cgroup/cpu.max": "max 100000"}, "4", 16),
+        (
+            {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "450000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"},
+            "1",
+            4,
+        ),
+        (
+            {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"},
+            "1",
+            64,
+        ),
+        ({"proc/self/cgroup": "0::/jobs/mine", "sys/fs/cgroup/jobs/cpu.max": "600000 100000"}, "2", 3),
+    ],
+)
+def test_threads_fit_affinity_and_quota(tmp_path, monkeypatch, files, ranks, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert available_threads(tmp_path) == expected
+
+
+def test_eight_threads_can_share_a_model():
+    model = cutaway.create("tiny-gpt:layers=2,width=32", tokenizer="gpt2", threads=4)
+
+    def run(seed):
+        return model.generate("word " * (seed + 1), max_tokens=5 + seed, seed=seed)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(run, range(24))) == [run(seed) for seed in range(24)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_run_even_if_it_was_forked_in_the_middle_of_a_step():
+    script = """
+import os, threading, cutaway
+model = cutaway.create("tiny-gpt:vocab=500", threads=2)
+run = lambda: model.logits(range(100)).tobytes()
+expected = run()
+threading.Thread(target=lambda: [run() for _ in range(300)], daemon=True).start()
+for _ in range(10):
+    if os.fork() == 0:
+        os._exit(run() != expected)
+    assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

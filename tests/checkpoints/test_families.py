@@ -1,0 +1,178 @@
+"""Tiny random checkpoints of every family, sent through the real loader and compared with transformers."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from oracle import AUTO, DECODERS, ENCODERS, edit_json, log_probs, some_ids, their_logits, tiny, usual_head
+
+import cutaway
+
+FAMILIES = DECODERS + ENCODERS
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+VARIANTS = [
+    *((family, {}) for family in FAMILIES),
+    (
+        "gpt2",
+        {
+            "activation_function": "relu",
+            "n_inner": 17,
+            "tie_word_embeddings": False,
+            "scale_attn_weights": False,
+        },
+    ),
+    ("bert", {"hidden_act": "gelu_new", "tie_word_embeddings": False}),
+    ("roberta", {"tie_word_embeddings": False}),
+    ("distilbert", {"sinusoidal_pos_embds": True, "activation": "relu"}),
+    ("llama", {"attention_bias": True}),
+    ("llama", {"mlp_bias": True, "rope_scaling": {"rope_type": "linear", "factor": 3.0}}),
+    ("qwen2", {"use_sliding_window": False}),
+    ("qwen3", {"attention_bias": True, "max_window_layers": 0}),
+    ("qwen3_moe", {"norm_topk_prob": True, "use_sliding_window": True, "sliding_window": 5}),
+]
+
+
+def assert_close(ours, theirs):
+    assert ours.shape == theirs.shape
+    np.testing.assert_allclose(ours, theirs, atol=2e-4)
+
+
+def reloaded(folder, head):
+    model, report = AUTO[head].from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not [name for name in report["missing_keys"] if "pooler" not in name]
+    assert not report["unexpected_keys"]
+    return model
+
+
+@pytest.mark.parametrize(("family", "changes"), VARIANTS)
+def test_logits_and_counts_equal_transformers_through_save_and_load(tmp_path, family, changes):
+    theirs, ids = tiny(tmp_path / "theirs", family, **changes), some_ids()
+    expected = their_logits(theirs, ids)
+    for backend in ("native", "torch"):
+        ours = cutaway.load(tmp_path / "theirs", backend=backend)
+        assert_close(ours.logits(ids), expected)
+        ours.save(tmp_path / backend)
+        assert json.loads((tmp_path / backend / "config.json").read_text())["model_type"] == family
+        assert_close(their_logits(reloaded(tmp_path / backend, usual_head(family)), ids), expected)
+        assert np.array_equal(cutaway.load(tmp_path / backend, backend=backend).logits(ids), ours.logits(ids))
+    assert ours.architecture.parameter_count == sum(
+        parameter.numel() for parameter in ours.module.parameters()
+    )
+    # Untied, transformers' masked-LM heads keep a second bias that nothing reads.
+    spare = 67 if family in ENCODERS and changes.get("tie_word_embeddings") is False else 0
+    assert ours.architecture.parameter_count == theirs.num_parameters() - spare
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_equal_transformers(tmp_path, family):
+    """Their gradients are saved as a checkpoint, which brings them to our names and layout."""
+    theirs, ids, targets = (
+        tiny(tmp_path / "weights", family),
+        torch.tensor([some_ids(20)]),
+        torch.tensor(some_ids(20, 1)),
+    )
+    ours = cutaway.load(tmp_path / "weights", backend="torch").module
+    torch.nn.functional.cross_entropy(theirs(ids).logits[0], targets).backward()
+    torch.nn.functional.cross_entropy(ours(ids)[0], targets).backward()
+    for parameter in theirs.parameters():
+        parameter.data = parameter.grad
+    theirs.save_pretrained(tmp_path / "gradients")
+    expected = cutaway.load(tmp_path / "gradients").backend.weights()
+    for name, parameter in ours.named_parameters():
+        assert np.abs(expected[name]).max() > 0
+        np.testing.assert_allclose(parameter.grad, expected[name], atol=2e-5, rtol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("head", ["classify", "tokens", "none"])
+@pytest.mark.parametrize("family", [*ENCODERS, "gpt2", "llama", "qwen3", "mixtral"])
+def test_other_heads_equal_transformers(tmp_path, family, head):
+    theirs, ids = tiny(tmp_path / "theirs", family, head, num_labels=12), some_ids()
+    for backend in ("native", "torch"):
+        ours = cutaway.load(tmp_path / "theirs", backend=backend)
+        assert_close(ours.hidden(ids) if head == "none" else ours.logits(ids), their_logits(theirs, ids))
+    ours.save(tmp_path / "ours")
+    assert_close(their_logits(reloaded(tmp_path / "ours", head), ids), their_logits(theirs, ids))
+
+
+@pytest.mark.parametrize("family", DECODERS[1:])
+@pytest.mark.parametrize("scaling", [None, {"rope_type": "linear", "factor": 2.0}, LLAMA3])
+def test_rope_is_read_from_both_config_layouts(tmp_path, family, scaling):
+    theirs = tiny(
+        tmp_path,
+        family,
+        rope_theta=500_000.0,
+        rope_scaling=scaling and dict(scaling),
+        max_position_embeddings=600,
+    )
+    ids = some_ids(520)
+    expected = log_probs(their_logits(theirs, ids))
+    assert json.loads((tmp_path / "config.json").read_text())["rope_parameters"]["rope_theta"] == 500_000
+    np.testing.assert_allclose(log_probs(cutaway.load(tmp_path).logits(ids)), expected, atol=2e-3)
+    edit_json(
+        tmp_path / "config.json", "rope_parameters", "layer_types", rope_theta=500_000.0, rope_scaling=scaling
+    )
+    np.testing.assert_allclose(log_probs(cutaway.load(tmp_path).logits(ids)), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_config_with_no_keys_means_what_it_does_to_transformers(tmp_path, family):
+    import transformers
+
+    transformers.AutoConfig.for_model(family).save_pretrained(tmp_path / "full")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    assert cutaway.describe(tmp_path) == cutaway.describe(tmp_path / "full")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("family", ["gpt2", "mixtral"])
+def test_narrow_weights_stay_narrow_in_shards_and_in_the_engine(tmp_path, family, dtype):
+    theirs = tiny(tmp_path / "wide", family)
+    theirs.to(dtype).save_pretrained(tmp_path / "narrow", max_shard_size="8KB")
+    assert len(list(tmp_path.glob("narrow/*.safetensors"))) > 1
+    ours, ids = cutaway.load(tmp_path / "narrow"), some_ids()
+    assert_close(ours.logits(ids), their_logits(reloaded(tmp_path / "narrow", "next-token"), ids))
+    assert ours.backend.packing.size < 0.6 * cutaway.load(tmp_path / "wide").backend.packing.size
+    ours.save(tmp_path / "saved")
+    assert AUTO["next-token"].from_pretrained(tmp_path / "saved").dtype == dtype
+
+
+def test_segment_ids_equal_transformers(tmp_path):
+    theirs, ids, segments = tiny(tmp_path, "bert"), some_ids(9), [0] * 4 + [1] * 5
+    for backend in ("native", "torch"):
+        ours = cutaway.load(tmp_path, backend=backend).logits(ids, segments=segments)
+        assert_close(ours, their_logits(theirs, ids, token_type_ids=segments))
+
+
+def test_robertas_context_leaves_out_the_rows_before_its_first_position(tmp_path):
+    tiny(tmp_path, "roberta", max_position_embeddings=514, pad_token_id=3)
+    model = cutaway.load(tmp_path)
+    assert model.logits(some_ids(510)).shape[0] == 510
+    with pytest.raises(cutaway.CutawayError, match=r"511 tokens, but .* holds 510"):
+        model.logits(some_ids(511))
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type"),
+    [
+        ("tiny-gpt:vocab=67", "gpt2"),
+        ("tiny-bert:vocab=67", "bert"),
+        ("tiny-bert:vocab=67,segments=0", "distilbert"),
+        ("smollm2-135m-instruct:vocab=67,layers=1,experts=3", "mixtral"),
+        ("tiny-gpt:vocab=67,norm_placement=post", "cutaway"),
+        ("tiny-gpt:vocab=67,kv_heads=2,positions=rope,experts=3", "cutaway"),
+    ],
+)
+def test_a_new_model_is_saved_as_a_family_whenever_one_can_express_it(tmp_path, name, model_type):
+    model, ids = cutaway.create(name), some_ids()
+    model.save(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["model_type"] == model_type
+    assert np.array_equal(cutaway.load(tmp_path).logits(ids), model.logits(ids))
+    if model_type != "cutaway":
+        assert_close(model.logits(ids), their_logits(reloaded(tmp_path, model.architecture.head), ids))

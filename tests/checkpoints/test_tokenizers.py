@@ -1,0 +1,74 @@
+"""Token ids equal transformers', whichever files the tokenizer comes in."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+
+import cutaway
+from cutaway.checkpoints.source import resolve
+from cutaway.checkpoints.tokenizer import read_tokenizer
+
+PROSE = (Path(__file__).parents[1] / "prose.txt").read_text()
+TEXTS = [
+    "",
+    " Hello,  World!\n",
+    "Éire and Hokkaidō",
+    "caf\u00e9 cafe\u0301",
+    "東京 🦙",
+    "a\x00b\u200b\tc",
+    "x [MASK] <mask> <|endoftext|> y",
+    PROSE,
+]
+NAMES = [
+    "openai-community/gpt2",
+    "google-bert/bert-base-uncased",
+    "google-bert/bert-base-cased",
+    "FacebookAI/roberta-base",
+]
+
+
+def folder_of(name):
+    return resolve(name).config_path().parent
+
+
+@pytest.mark.parametrize("whole_file", [True, False])
+@pytest.mark.parametrize("name", NAMES)
+def test_ids_and_segments_equal_transformers(tmp_path, name, whole_file):
+    skipped = ["*.safetensors"] if whole_file else ["*.safetensors", "tokenizer.json"]
+    ours = read_tokenizer(
+        shutil.copytree(folder_of(name), tmp_path / "copy", ignore=shutil.ignore_patterns(*skipped))
+    )
+    theirs = transformers.AutoTokenizer.from_pretrained(name)
+    for text in TEXTS:
+        assert ours.encode(text).ids == theirs(text).input_ids, text
+    pair, expected = ours.encode("Is it?", "It is."), theirs("Is it?", "It is.")
+    assert pair.ids == expected.input_ids
+    if "bert-base-" in name:
+        assert pair.type_ids == expected.token_type_ids
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_saved_tokenizer_gives_transformers_the_same_ids(tmp_path, name):
+    model = cutaway.create("tiny-gpt:layers=1,width=8", tokenizer=name)
+    model.save(tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert [theirs(text).input_ids for text in TEXTS] == [model.tokenize(text) for text in TEXTS]
+
+
+def test_padding_and_truncation_in_the_file_are_cleared():
+    tokenizer = read_tokenizer(folder_of("sentence-transformers/all-MiniLM-L6-v2"))
+    assert [len(tokenizer.encode(text).ids) for text in ("hi", "hi " * 200)] == [3, 202]
+
+
+@pytest.mark.parametrize("name", NAMES[:2])
+def test_a_text_read_in_pieces_has_the_tokens_of_the_whole(name):
+    tokenizer, text = read_tokenizer(folder_of(name)), "\n\n ".join(TEXTS) * 30
+    pieces = (text[start : start + 777] for start in range(0, len(text), 777))
+    assert list(tokenizer.encode_stream(pieces)) == tokenizer.encode(text, special=False).ids
+
+
+def test_text_that_is_not_unicode_is_refused():
+    with pytest.raises(cutaway.CutawayError, match="not valid Unicode at character 3"):
+        read_tokenizer(folder_of(NAMES[0])).encode("caf\udce9")

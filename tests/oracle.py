@@ -1,0 +1,110 @@
+"""transformers as the oracle: tiny random checkpoints of each family, and real ones."""
+
+import json
+from functools import lru_cache
+
+import numpy as np
+import torch
+import transformers
+from safetensors.numpy import load_file, save_file
+
+import cutaway
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+VOCAB, CONTEXT = 67, 48
+AUTO = {
+    "next-token": transformers.AutoModelForCausalLM,
+    "masked": transformers.AutoModelForMaskedLM,
+    "classify": transformers.AutoModelForSequenceClassification,
+    "tokens": transformers.AutoModelForTokenClassification,
+    "none": transformers.AutoModel,
+}
+ENCODERS = ["bert", "roberta", "xlm-roberta", "distilbert"]
+DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe", "granitemoe"]
+
+_COMMON = {
+    "hidden_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": CONTEXT,
+}
+_BERT = {"intermediate_size": 40, "layer_norm_eps": 1e-3}
+# Four query heads on two KV heads: with one, a wrong order of sharing would not show.
+_LLAMA = {"intermediate_size": 40, "num_key_value_heads": 2, "rms_norm_eps": 1e-3, "rope_theta": 500.0}
+_LATE_WINDOW = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
+_SETTINGS = {
+    "gpt2": {"layer_norm_epsilon": 1e-3},
+    "bert": _BERT,
+    "roberta": _BERT | {"pad_token_id": 3, "max_position_embeddings": CONTEXT + 4},
+    "xlm-roberta": _BERT | {"pad_token_id": 1, "max_position_embeddings": CONTEXT + 2},
+    "distilbert": {"hidden_dim": 40},
+    "llama": _LLAMA | {"head_dim": 10},
+    "mistral": _LLAMA | {"sliding_window": 7},
+    "qwen2": _LLAMA | _LATE_WINDOW | {"tie_word_embeddings": True},
+    "qwen3": _LLAMA | _LATE_WINDOW | {"head_dim": 8},
+    "mixtral": _LLAMA | {"num_local_experts": 5, "num_experts_per_tok": 2, "sliding_window": 9},
+    "qwen3_moe": _LLAMA | {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 12},
+    "granitemoe": _LLAMA
+    | {"num_local_experts": 5, "num_experts_per_tok": 2, "tie_word_embeddings": True, "logits_scaling": 6.0}
+    | {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.4},
+}
+
+
+def usual_head(family):
+    return "masked" if family in ENCODERS else "next-token"
+
+
+def tiny(folder, family, head=None, **changes):
+    """Save a tiny model in which every parameter is random, and return it."""
+    tokens = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(family, **_COMMON | tokens | _SETTINGS[family] | changes)
+    torch.manual_seed(0)
+    model = AUTO[head or usual_head(family)].from_config(config).eval()
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            is_gain = parameter.ndim == 1 and name.endswith("weight")
+            parameter.normal_(1.0 if is_gain else 0.0, 0.3)
+    model.save_pretrained(folder)
+    return model
+
+
+def some_ids(count=CONTEXT, seed=0, vocab=VOCAB):
+    """From 4 up, since RoBERTa gives its padding id a position of its own."""
+    return np.random.default_rng(seed).integers(4, vocab, count).tolist()
+
+
+@torch.no_grad()
+def their_logits(model, ids, **inputs):
+    output = model(torch.tensor([ids]), **{name: torch.tensor([value]) for name, value in inputs.items()})
+    return (output.logits if "logits" in output else output.last_hidden_state)[0].numpy()
+
+
+def log_probs(logits):
+    return torch.tensor(logits).log_softmax(-1).numpy()
+
+
+def edit_json(path, *dropped, **changes):
+    settings = {key: value for key, value in json.loads(path.read_text()).items() if key not in dropped}
+    path.write_text(json.dumps(settings | changes))
+
+
+def edit_tensors(folder, change):
+    path = folder / "model.safetensors"
+    tensors = change({name: array.copy() for name, array in load_file(path).items()})
+    path.unlink()
+    save_file(tensors, path, metadata={"format": "pt"})
+
+
+@lru_cache(maxsize=2)
+def pretrained(name, head):
+    return AUTO[head].from_pretrained(name, dtype=torch.float32), transformers.AutoTokenizer.from_pretrained(
+        name
+    )
+
+
+@lru_cache(maxsize=8)
+def real(name, precision="exact"):
+    """A real checkpoint on the native engine."""
+    return cutaway.load(name, precision)

@@ -1,0 +1,92 @@
+"""Embeddings follow the folder's own recipe, and nothing is cut silently."""
+
+import json
+
+import numpy as np
+import pytest
+from oracle import edit_json, pretrained, real, their_logits
+
+import cutaway
+from cutaway import CutawayError, CutawayWarning
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+LONG = "The river runs past the old mill. " * 40
+
+
+def states(text, limit=256):
+    model, tokenizer = pretrained(MINILM, "none")
+    return their_logits(model, tokenizer(text, truncation=True, max_length=limit).input_ids)
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    real(MINILM).save(tmp_path)
+    return tmp_path
+
+
+def test_vectors_are_the_normalised_mean_up_to_the_folders_limit():
+    texts = ["hi", LONG + "One ending.", "", LONG + "Another."]
+    with pytest.warns(CutawayWarning, match="2 of 4 texts were cut to the 256 tokens"):
+        vectors = real(MINILM).embed(texts)
+    assert (vectors.truncated, vectors.token_counts) == ([False, True, False, True], [3, 325, 2, 324])
+    np.testing.assert_allclose(vectors, [unit(states(text).mean(0)) for text in texts], atol=1e-5)
+    assert np.array_equal(real(MINILM).embed("hi"), vectors[0])
+    assert type(vectors @ vectors.T) is type(vectors[:2]) is np.ndarray
+
+
+def test_chunking_reads_the_end_of_a_long_text_and_error_refuses_it():
+    vectors = real(MINILM).embed([LONG + "Cats purr.", LONG + "Taxes rose."], too_long="chunk")
+    assert vectors.truncated == [False, False]
+    assert 0.9 < vectors[0] @ vectors[1] < 0.9999
+    with pytest.raises(CutawayError, match=r"322 tokens, but .* takes 256"):
+        real(MINILM).embed(LONG, too_long="error")
+
+
+@pytest.mark.parametrize(
+    ("pooling", "expected"),
+    [
+        ({"pooling_mode_cls_token": True}, lambda x: x[0]),
+        ({"pooling_mode": "lasttoken"}, lambda x: x[-1]),
+        (
+            {"pooling_mode_mean_tokens": True, "pooling_mode_max_tokens": True},
+            lambda x: np.r_[x.max(0), x.mean(0)],
+        ),
+        ({"pooling_mode": "weightedmean"}, lambda x: np.arange(1, 6) @ x / 15),
+    ],
+)
+def test_the_folders_pooling_is_followed(saved, pooling, expected):
+    (saved / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    (saved / "modules.json").write_text(json.dumps(json.loads((saved / "modules.json").read_text())[:2]))
+    text = "one [SEP] two"  # an end token inside the text is not its end
+    np.testing.assert_allclose(
+        cutaway.load(saved).embed([LONG[:99], text])[1], expected(states(text)), atol=1e-4
+    )
+
+
+def test_a_default_prompt_is_put_first(saved):
+    edit_json(
+        saved / "config_sentence_transformers.json", prompts={"query": "query: "}, default_prompt_name="query"
+    )
+    assert np.array_equal(cutaway.load(saved).embed("hi"), real(MINILM).embed("query: hi"))
+
+
+def test_an_unknown_module_is_refused(saved):
+    (saved / "modules.json").write_text(
+        (saved / "modules.json").read_text().replace("models.Normalize", "models.Dense")
+    )
+    with pytest.raises(CutawayError, match="Transformer, Pooling, Dense"):
+        cutaway.load(saved).embed("hi")
+
+
+def test_any_other_model_gives_the_plain_mean():
+    model = real("distilgpt2")
+    np.testing.assert_allclose(model.embed("Hello there"), model.hidden("Hello there").mean(0), atol=1e-6)
+    np.testing.assert_allclose(
+        model.embed("Hello there", pooling="last", normalize=True),
+        unit(model.hidden("Hello there")[-1]),
+        atol=1e-6,
+    )

@@ -1,0 +1,88 @@
+"""Filling masks, with probabilities worked out from transformers."""
+
+import math
+
+import pytest
+from oracle import log_probs, pretrained, real, their_logits
+
+from cutaway import CutawayError
+
+BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
+
+
+def left_to_right(name, text, pieces, pair=None):
+    """The probability of the pieces in the text's masks, revealed one at a time."""
+    model, tokenizer = pretrained(name, "masked")
+    inputs, total = tokenizer(text, pair), 0.0
+    ids = inputs.pop("input_ids")
+    for piece in tokenizer.convert_tokens_to_ids(pieces):
+        slot = ids.index(tokenizer.mask_token_id)
+        total += log_probs(their_logits(model, ids, **inputs))[slot, piece]
+        ids[slot] = piece
+    return pytest.approx(math.exp(total), rel=2e-3)
+
+
+def test_one_mask_gives_the_likeliest_words_in_the_users_own_text():
+    fills = real(BERT).fill("The capital of France is [MASK].").fills
+    assert (len(fills), fills[0].text, fills[0].tokens) == (5, "The capital of France is paris.", ["paris"])
+    assert [fill.probability for fill in fills] == sorted((fill.probability for fill in fills), reverse=True)
+    assert fills[0].probability == left_to_right(BERT, "The capital of France is [MASK].", ["paris"])
+
+
+def test_adjacent_masks_are_filled_jointly_and_leave_no_markup():
+    text = "The largest city in California is [MASK] [MASK]."
+    fills = real(BERT).fill(text, top_k=30).fills
+    assert ["los", "angeles"] in [fill.tokens for fill in fills[:3]]
+    assert fills[0].probability == left_to_right(BERT, text, fills[0].tokens)
+    assert not any("##" in fill.text or "[" in fill.text for fill in fills)
+
+
+def test_a_pair_is_read_with_its_segment_ids():
+    best = real(BERT).fill("Where is the Louvre?", "It is in [MASK].").fills[0]
+    assert (best.text, best.pair) == ("Where is the Louvre?", "It is in paris.")
+    assert best.probability == left_to_right(BERT, "Where is the Louvre?", ["paris"], "It is in [MASK].")
+
+
+def test_candidates_of_different_lengths_fill_several_masks():
+    fills = real(BERT).fill("[MASK] and [MASK].", candidates=["snowboarding", "skiing"], top_k=9).fills
+    found = {tuple(fill.tokens): fill.probability for fill in fills}
+    assert len(found) == 4
+    first = left_to_right(BERT, "[MASK] and [MASK].", ["skiing"]).expected
+    second = left_to_right(BERT, "skiing and [MASK] [MASK].", ["snow", "##boarding"]).expected
+    assert found["skiing", "snowboarding"] == pytest.approx(first * second, rel=4e-3)
+
+
+def test_every_piece_of_a_candidate_is_scored():
+    fills = real(ROBERTA).fill("Sinners face eternal <mask>.", candidates=["tea", "damnation"]).fills
+    assert [fill.text for fill in fills] == ["Sinners face eternal damnation.", "Sinners face eternal tea."]
+    assert fills[0].probability == left_to_right(
+        ROBERTA, "Sinners face eternal<mask><mask>.", ["Ġdamn", "ation"]
+    )
+
+
+def test_robertas_mask_takes_the_space_before_it_under_either_spelling():
+    fills = real(ROBERTA).fill("She likes [MASK] cats.").fills
+    assert fills == real(ROBERTA).fill("She likes <mask> cats.").fills
+    assert fills[0].text == f"She likes {fills[0].tokens[0]} cats."
+    assert fills[0].probability == left_to_right(
+        ROBERTA, "She likes <mask> cats.", [f"Ġ{fills[0].tokens[0]}"]
+    )
+    assert (
+        real(ROBERTA).fill("<mask> is the capital of France.").fills[0].text
+        == "Paris is the capital of France."
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("No gap here.", {}, r"no mask. Write \[MASK\]"),
+        ("word " * 600 + "[MASK]", {}, "603 tokens, but .* holds 512"),
+        ("[MASK]", {"candidates": ["🦙"]}, "cannot spell"),
+        ("[MASK]", {"candidates": "word"}, "list of one or more words"),
+        ("[MASK]", {"top_k": 0}, "top_k"),
+    ],
+)
+def test_a_mistake_is_named(text, options, message):
+    with pytest.raises(CutawayError, match=message):
+        real(BERT).fill(text, **options)

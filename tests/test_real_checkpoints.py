@@ -1,0 +1,68 @@
+"""Real weights against transformers in float32: exact on both backends, and int8 to its bars."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from oracle import log_probs, pretrained, real, their_logits
+
+import cutaway
+from cutaway.architecture.presets import PRESETS
+
+PROSE = (Path(__file__).parent / "prose.txt").read_text()
+# The longest input to try. SmolLM2's whole context would take minutes.
+LENGTHS = {
+    "gpt2": 1024,
+    "distilgpt2": 1024,
+    "bert-base-uncased": 512,
+    "bert-base-cased": 512,
+    "roberta-base": 512,
+    "smollm2-135m-instruct": 600,
+}
+
+
+@pytest.mark.parametrize("name", LENGTHS)
+def test_both_backends_give_transformers_results(name):
+    native, eager = real(name), cutaway.load(name, backend="torch")
+    assert native.architecture.recipe == PRESETS[name].recipe
+    theirs, tokenizer = pretrained(PRESETS[name].repository, native.architecture.head)
+    assert native.architecture.parameter_count == theirs.num_parameters()
+    ids = native.tokenize(PROSE * 3)
+    assert ids == tokenizer(PROSE * 3).input_ids
+    for length in (1, 2, 37, LENGTHS[name]):
+        expected = log_probs(their_logits(theirs, ids[:length]))
+        for ours in (native, eager):
+            assert np.abs(log_probs(ours.logits(ids[:length])) - expected).max() < 2e-3, length
+    np.testing.assert_allclose(native.hidden(ids[:37]), their_logits(theirs.base_model, ids[:37]), atol=2e-3)
+    if native.architecture.causal:
+        greedy = theirs.generate(torch.tensor([ids[:9]]), max_new_tokens=24, do_sample=False)[0, 9:].tolist()
+        for ours in (native, eager):
+            done = ours.generate(ids[:9], max_tokens=24, temperature=0)
+            assert (done.token_ids, done.text) == (greedy, tokenizer.decode(greedy))
+    else:
+        pair = tokenizer("Who built it?", "Nobody knows.")
+        expected = their_logits(theirs, pair.pop("input_ids"), **pair)
+        for ours in (native, eager):
+            assert (
+                np.abs(log_probs(ours.logits("Who built it?", "Nobody knows.")) - log_probs(expected)).max()
+                < 2e-3
+            )
+
+
+@pytest.mark.parametrize(("name", "bar"), [("gpt2", 0.003), ("smollm2-135m-instruct", 0.008)])
+def test_int8_keeps_a_decoders_distribution(name, bar):
+    ids = real(name).tokenize(PROSE)[:384]
+    exact, rounded = (log_probs(real(name, precision).logits(ids)) for precision in ("exact", "int8"))
+    assert 0 < (np.exp(exact) * (exact - rounded)).sum(1).mean() <= bar
+
+
+@pytest.mark.parametrize("name", ["bert-base-uncased", "bert-base-cased"])
+def test_int8_keeps_berts_hidden_states(name):
+    ids = real(name).tokenize(PROSE)
+    exact, rounded = (
+        torch.tensor(real(name, precision).hidden(ids[:127] + ids[-1:])) for precision in ("exact", "int8")
+    )
+    cosines = torch.cosine_similarity(exact, rounded)
+    assert 0.9995 <= cosines.mean() < 1
+    assert cosines.min() >= 0.99
