@@ -57,8 +57,12 @@ def _open(*arguments: object) -> None:
     _engine = open_engine(*arguments)
 
 
-def _call(method: str, *arguments: object) -> np.ndarray:
-    return getattr(_engine, method)(*arguments)
+def _logits(ids: list[int]) -> np.ndarray:
+    return _engine.logits(ids)
+
+
+def _hidden_one_by_one(batch: list[list[int]]) -> np.ndarray:
+    return np.concatenate([_engine.hidden([ids]) for ids in batch])
 
 
 def _tokens_a_second(work: Work, prompts: list[list[int]]) -> float:
@@ -113,16 +117,17 @@ def race(work: Work, workers: dict[Entrant, ProcessPoolExecutor], text: str, rou
 def fidelity(model: str, workers: dict[Entrant, ProcessPoolExecutor], entrant: Entrant, text: str) -> str:
     """Against transformers in float32."""
     if model == "bert":
-        batch = _prompts(model, text, 1, 128)
-        truth, own = (workers[who].submit(_call, "hidden", batch).result()[0] for who in (REFERENCE, entrant))
-        cosines = (truth * own).sum(1) / np.linalg.norm(truth, axis=1) / np.linalg.norm(own, axis=1)
-        return f"cosine {cosines.mean():.5f}, worst {cosines.min():.4f}"
+        batch = _prompts(model, text, 32, 128)
+        truth, own = (workers[who].submit(_hidden_one_by_one, batch).result() for who in (REFERENCE, entrant))
+        cosines = (truth * own).sum(2) / np.linalg.norm(truth, axis=2) / np.linalg.norm(own, axis=2)
+        return (
+            f"first passage: cosine {cosines[0].mean():.5f}, worst {cosines[0].min():.4f}; all 32: "
+            f"{cosines.mean():.5f}, worst {cosines.min():.4f}, {(cosines < 0.99).sum()} tokens under 0.99"
+        )
     if entrant == ONNX:
         return ""
     (ids,) = _prompts(model, text, 1, 384)
-    logits = (
-        workers[who].submit(_call, "logits", ids).result().astype(float) for who in (REFERENCE, entrant)
-    )
+    logits = (workers[who].submit(_logits, ids).result().astype(float) for who in (REFERENCE, entrant))
     truth, own = (rows - np.logaddexp.reduce(rows, axis=1, keepdims=True) for rows in logits)
     divergence = abs((np.exp(truth) * (truth - own)).sum(1).mean())
     return f"KL {divergence:.4f}, same top token {(truth.argmax(1) == own.argmax(1)).mean():.1%}"
@@ -158,7 +163,7 @@ def main() -> None:
             race(work, workers, text, options.rounds)
         peaks = {entrant: worker.submit(peak_megabytes).result() for entrant, worker in workers.items()}
         for entrant in entrants:
-            kept = fidelity(model, workers, entrant, text)
+            kept = "" if entrant == REFERENCE else fidelity(model, workers, entrant, text)
             summary.append(f"| {model} | {' '.join(entrant)} | {peaks[entrant]:,.0f} | {kept} |")
         for worker in workers.values():
             worker.shutdown()

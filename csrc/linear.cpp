@@ -58,6 +58,9 @@ void Linear::run(Step& step) const {
       const int row = row_at(place);
       float* result = outputs[place] + first;
       if (own.mean) kernels.affine(result, 1, shifts[row], result, count);
+      for (int i = 0; i < own.outlier_count; ++i)
+        kernels.accumulate(own.outlier_weights + size_t(i) * own.outputs + first, x.row(row)[own.outliers[i]],
+                           result, count);
       if (own.bias) kernels.add(result, own.bias + first, result, count);
       if (function != Function::none) kernels.activate(result, function, result, count);
       if (other) (multiply ? kernels.multiply : kernels.add)(result, z.row(row) + first, result, count);

@@ -19,6 +19,7 @@ namespace {
 
 using Constants = std::optional<nb::ndarray<const float, nb::c_contig, nb::device::cpu>>;
 using Bytes = nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>;
+using Indices = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
 using Buffer = nb::ndarray<float, nb::ndim<2>, nb::device::cpu>;
 using Cache = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Selection = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
@@ -134,13 +135,22 @@ NB_MODULE(_core, m) {
       .def(
           "__init__",
           [](Weights* self, Bytes panels, Format format, int depth, int outputs, int experts, Constants bias,
-             Constants scales, Constants factors, Constants mean) {
+             Constants scales, Constants factors, Constants mean, Indices outliers,
+             Constants outlier_weights) {
             const Panels packed{panels.data(), format, depth, size_t(depth) * kPanel, kPanel, data(scales)};
-            new (self) Weights{packed, outputs, experts, data(bias), data(factors), data(mean)};
+            new (self) Weights{packed,
+                               outputs,
+                               experts,
+                               data(bias),
+                               data(factors),
+                               data(mean),
+                               outliers.data(),
+                               data(outlier_weights),
+                               int(outliers.size())};
           },
           "panels"_a.noconvert(), "format"_a, "depth"_a, "outputs"_a, "experts"_a,
           "bias"_a.noconvert().none(), "scales"_a.noconvert().none(), "factors"_a.noconvert().none(),
-          "mean"_a.noconvert().none());
+          "mean"_a.noconvert().none(), "outliers"_a.noconvert(), "outlier_weights"_a.noconvert().none());
 
   nb::class_<Norm>(m, "Norm").def(
       "__init__",

@@ -65,6 +65,10 @@ struct Weights {
   // out of every column and is multiplied in float32.
   const float* factors = nullptr;
   const float* mean = nullptr;
+  // Inputs that are multiplied in float32 too, and a row of weights for each.
+  const int32_t* outliers = nullptr;
+  const float* outlier_weights = nullptr;
+  int outlier_count = 0;
 };
 
 // out = join(function(in W + bias), other), each part finished while it is still in the CPU's cache.

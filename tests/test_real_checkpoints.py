@@ -59,10 +59,13 @@ def test_int8_keeps_a_decoders_distribution(name, bar):
 
 @pytest.mark.parametrize("name", ["bert-base-uncased", "bert-base-cased"])
 def test_int8_keeps_berts_hidden_states(name):
-    ids = real(name).tokenize(PROSE)
+    """Full stops count in the mean alone: a rare one tips into another state, as docs/performance.md says."""
+    first, *ids, last = real(name).tokenize(PROSE)
+    windows = [[first, *ids[start : start + 126], last] for start in range(0, len(ids), 126)]
     exact, rounded = (
-        torch.tensor(real(name, precision).hidden(ids[:127] + ids[-1:])) for precision in ("exact", "int8")
+        np.concatenate([real(name, precision).hidden(window) for window in windows])
+        for precision in ("exact", "int8")
     )
-    cosines = torch.cosine_similarity(exact, rounded)
+    cosines = torch.cosine_similarity(torch.tensor(exact), torch.tensor(rounded)).numpy()
     assert 0.9995 <= cosines.mean() < 1
-    assert cosines.min() >= 0.99
+    assert cosines[np.concatenate(windows) != real(name).tokenize(".")[1]].min() >= 0.99

@@ -75,6 +75,22 @@ def test_int8_is_close_despite_outliers_ragged_sizes_and_rows_of_zeros():
     assert np.abs(error).max() > 1e-3
 
 
+def test_a_channel_that_a_norm_makes_huge_costs_the_others_no_precision():
+    random = np.random.default_rng(0)
+    x, weight, gain = random.normal(size=(5, 64)), random.normal(size=(37, 64)), np.ones(64)
+    gain[9] = 3000
+    named = {"rows.weight": x, "norm.weight": gain, "box.weight": weight}
+    root = n.Chain(
+        n.Lookup("rows", "tokens", 5, 64), n.RMSNorm("norm", 64), n.Linear("box", 64, 37, bias=False)
+    )
+    architecture = cutaway.Architecture(root, 5, "none")
+    exact, rounded = (
+        cutaway.create(architecture, named, precision=precision).hidden(range(5))
+        for precision in ("exact", "int8")
+    )
+    assert np.abs(exact - rounded).max() < 0.5 < np.abs(exact).max() / 1000
+
+
 def test_a_nan_is_not_lost_in_int8_and_stays_in_its_row():
     x = np.ones((2, 64), np.float32)
     x[0, 5] = np.nan

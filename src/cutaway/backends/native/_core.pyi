@@ -54,6 +54,8 @@ class Weights:
         scales: _Floats | None,
         factors: _Floats | None,
         mean: _Floats | None,
+        outliers: NDArray[np.int32],
+        outlier_weights: _Floats | None,
     ) -> None: ...
 
 # An op is made from its input views, its output view, then its settings, in the order of ops.h.

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from cutaway.architecture.description import Architecture
-from cutaway.architecture.graph import Box
-from cutaway.architecture.leaves import Linear, Lookup, Route, Unembed
+from cutaway.architecture.graph import Box, Graph
+from cutaway.architecture.leaves import Dropout, Linear, Lookup, Norm, Route, Unembed
 from cutaway.backends.native import _core, quantising
 from cutaway.backends.native._core import GROUP, PANEL
+from cutaway.backends.native.quantising import MOST_OUTLIERS
 from cutaway.checkpoints.tensors import Array, type_name, widen
 
 FORMAT_VERSION = 1  # of the block; a change to its layout or to the rounding needs a new one
 
-_FLOAT, _BYTE = np.dtype(np.float32), np.dtype(np.uint8)
+_FLOAT, _BYTE, _INDEX = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
 _ROWS = 64 * PANEL  # packed at a time
 
 
@@ -59,6 +62,7 @@ class Packing:
         self.parts: dict[str, Part] = {}
         self.matrices: dict[str, Matrix] = {}  # by path
         self.vectors: list[str] = []
+        self._graph = architecture.graph
         boxes = architecture.graph.boxes.values()
         # A rounding error in a router changes which experts run.
         routers = {box.inputs[0] for box in boxes if isinstance(box.leaf, Route)}
@@ -88,6 +92,9 @@ class Packing:
         self._add(f"{box.path}/factors", (matrix.depth,), _FLOAT)
         if box.shape[-1].name == "vocab":
             self._add(f"{box.path}/mean", (matrix.inputs,), _FLOAT)
+        elif not matrix.experts and _reads_a_norm(self._graph, box):
+            self._add(f"{box.path}/outliers", (MOST_OUTLIERS,), _INDEX)  # the unused places hold -1
+            self._add(f"{box.path}/outlier_weights", (MOST_OUTLIERS, matrix.outputs), _FLOAT)
         self._add(f"{box.path}/scales", (stack, panels * PANEL), _FLOAT)
         return self._add(f"{box.path}/panels", (stack, panels, matrix.depth // 4, PANEL, 4), _BYTE)
 
@@ -101,13 +108,30 @@ class Packing:
         arrays = self.views(block)
         for name in self.vectors:
             arrays[name][...] = widen(weights[name])
+        outliers = cache(partial(self._outliers, arrays))
         for path, matrix in self.matrices.items():
-            _fill_matrix(
-                arrays, path, matrix, weights[matrix.name].reshape(-1, matrix.outputs, matrix.inputs)
-            )
+            stack = weights[matrix.name].reshape(-1, matrix.outputs, matrix.inputs)
+            if matrix.format == "int8":
+                _prepare_inputs(
+                    arrays, path, stack, outliers(matrix.inputs) if f"{path}/outliers" in arrays else []
+                )
+            _fill_matrix(arrays, path, matrix, stack)
+
+    def _outliers(self, arrays: Mapping[str, Array], width: int) -> list[int]:
+        norms = [
+            box.path
+            for box in self._graph.boxes.values()
+            if isinstance(box.leaf, Norm) and box.leaf.width == width
+        ]
+        return quantising.outlier_channels(
+            [arrays[f"{path}.weight"] ** 2 + arrays.get(f"{path}.bias", 0) ** 2 for path in norms]
+        )
 
     def linear_weights(self, arrays: Mapping[str, Array], path: str) -> _core.Weights:
         matrix = self.matrices[path]
+        outliers = arrays.get(f"{path}/outliers", np.empty(0, _INDEX))
+        # They are indices that were read from a file, so they are checked.
+        valid = takewhile(lambda channel: 0 <= channel < matrix.inputs, outliers.tolist())
         return _core.Weights(
             arrays[f"{path}/panels"].view(np.uint8),
             _core.Format[matrix.format],
@@ -115,16 +139,33 @@ class Packing:
             matrix.outputs,
             matrix.experts,
             arrays.get(f"{path}.bias"),
-            *(arrays.get(f"{path}/{part}") for part in ("scales", "factors", "mean")),
+            arrays.get(f"{path}/scales"),
+            arrays.get(f"{path}/factors"),
+            arrays.get(f"{path}/mean"),
+            outliers[: len(list(valid))],
+            arrays.get(f"{path}/outlier_weights"),
         )
 
 
+def _reads_a_norm(graph: Graph, box: Box) -> bool:
+    source = graph.boxes[box.inputs[0]]
+    return _reads_a_norm(graph, source) if isinstance(source.leaf, Dropout) else isinstance(source.leaf, Norm)
+
+
+def _prepare_inputs(arrays: Mapping[str, Array], path: str, stack: Array, outliers: list[int]) -> None:
+    """Settle what is done to an int8 layer's inputs before they are rotated."""
+    factors, spread = arrays[f"{path}/factors"], None
+    if f"{path}/mean" in arrays:
+        arrays[f"{path}/mean"][...], spread = quantising.column_statistics(stack)
+    factors[...] = quantising.input_factors(len(factors), spread)
+    if f"{path}/outliers" in arrays:
+        arrays[f"{path}/outliers"][...] = outliers + [-1] * (MOST_OUTLIERS - len(outliers))
+        arrays[f"{path}/outlier_weights"][: len(outliers)] = widen(stack[0].T[outliers])
+        factors[outliers] = 0
+
+
 def _fill_matrix(arrays: Mapping[str, Array], path: str, matrix: Matrix, stack: Array) -> None:
-    panels, mean, spread = arrays[f"{path}/panels"], arrays.get(f"{path}/mean"), None
-    if mean is not None:
-        mean[...], spread = quantising.column_statistics(stack)
-    if matrix.format == "int8":
-        arrays[f"{path}/factors"][...] = quantising.input_factors(matrix.depth, spread)
+    panels, mean = arrays[f"{path}/panels"], arrays.get(f"{path}/mean")
     for expert, weight in enumerate(stack):
         for start in range(0, matrix.outputs, _ROWS):
             rows = weight[start : start + _ROWS]

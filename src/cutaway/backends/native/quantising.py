@@ -6,6 +6,9 @@ spreads outliers evenly; here the weights get the inverse of both before they ar
 
 In a vocabulary head a few huge activations meet small weights, and all tokens share a large mean.
 So its columns are also centred and scaled to one size. Elsewhere that does more harm than good.
+
+Some models keep huge values in a few channels of the residual stream, as BERT does in two. Their
+norms give them away, and layers that read a norm multiply those inputs in float32.
 """
 
 from functools import cache
@@ -16,6 +19,7 @@ from cutaway.backends.native._core import GROUP
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.tensors import Array, widen
 
+MOST_OUTLIERS = 4
 _ROWS = 4096  # at a time, so that no whole matrix is ever held in float32
 
 
@@ -41,6 +45,12 @@ def column_statistics(weight: Array) -> tuple[Floats, Floats]:
     return mean, np.sqrt(squares / np.float32(len(rows)))
 
 
+def outlier_channels(norms: list[Floats]) -> list[int]:
+    """From each norm's mean square output by channel: those that stand far above the rest, on average."""
+    relative = np.mean([squares / max(float(np.median(squares)), 1e-30) for squares in norms], axis=0)
+    return [int(channel) for channel in np.argsort(-relative)[:MOST_OUTLIERS] if relative[channel] > 4]
+
+
 def input_factors(depth: int, spread: Floats | None = None) -> Floats:
     """What the kernel multiplies inputs by. With `spread`, an input shrinks as much as its weights grow."""
     factors = _signs(depth)
@@ -50,12 +60,15 @@ def input_factors(depth: int, spread: Floats | None = None) -> Floats:
 
 
 def quantise(weight: Array, factors: Floats, mean: Floats | None) -> tuple[Array, Floats]:
-    """Some rows of a matrix, as bytes that are each 128 too high, and a scale for each row."""
+    """Some rows of a matrix, as bytes that are each 128 too high, and a scale for each row.
+
+    An input whose factor is 0 is left out.
+    """
     padded = np.zeros((len(weight), len(factors)), np.float32)
     padded[:, : weight.shape[1]] = widen(weight)
     if mean is not None:
         padded[:, : len(mean)] -= mean
-    padded /= factors * GROUP
+    padded *= np.divide(1, factors * GROUP, out=np.zeros_like(factors), where=factors != 0)
     rotated = (padded.reshape(-1, GROUP) @ _hadamard()).reshape(padded.shape)
     scales = np.maximum(np.abs(rotated).max(1), np.float32(1e-30)) / 127
     rotated /= scales[:, None]
