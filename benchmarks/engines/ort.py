@@ -22,18 +22,18 @@ def convert(model: str, precision: str, folder: Path) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.model = pretrained(model)
+            self.model.set_attn_implementation("eager")
 
-        def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
             if model == "bert":
-                return self.model(ids).last_hidden_state
-            return self.model(ids, use_cache=False, logits_to_keep=1).logits
+                return self.model(ids, attention_mask=mask).last_hidden_state
+            return self.model(ids, attention_mask=mask, use_cache=False, logits_to_keep=1).logits
 
-    plain = folder / f"{model}-plain.onnx"
-    axes = {"ids": {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}}
-    example = (torch.ones(2, 9, dtype=torch.int64),)
-    torch.onnx.export(
-        Exported().eval(), example, plain, dynamic_shapes=axes, external_data=False, verbose=False
-    )
+    # The optimiser fuses BERT's attention only from eager code, with a mask, through the older exporter.
+    plain, names = folder / f"{model}-plain.onnx", ["ids", "mask"]
+    axes = {name: {0: "batch", 1: "tokens"} for name in names}
+    example = tuple(torch.ones(2, 9, dtype=torch.int64) for _ in names)
+    torch.onnx.export(Exported().eval(), example, plain, input_names=names, dynamic_axes=axes, dynamo=False)
     optimize_model(str(plain), model_type=model, num_heads=12, hidden_size=768).save_model_to_file(
         str(target)
     )
@@ -53,4 +53,5 @@ class Engine:
         return [time.perf_counter()]
 
     def hidden(self, batch: list[list[int]]) -> np.ndarray:
-        return self.session.run(None, {"ids": np.array(batch)})[0]
+        ids = np.array(batch, np.int32 if "int32" in self.session.get_inputs()[0].type else np.int64)
+        return self.session.run(None, {"ids": ids, "mask": np.ones_like(ids)})[0]

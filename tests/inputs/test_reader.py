@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import tracemalloc
 
 import pytest
@@ -43,6 +44,8 @@ SAVED = {
     "header-case.csv": CLEAN.replace("id,text", "ID, Text "),
     "spare-columns.csv": CLEAN.replace("\n", ",,\n"),
     "joined.csv": CLEAN.replace("\n3", "\n\ufeffid,text\n3"),
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
+    "array.json": json.dumps([{"id": 1, "text": text} for text in TEXTS], indent=2),
     "one-column.csv": "Text\n" + "\n".join(TEXTS),
     "excel.tsv": table(NUMBERED, delimiter="\t").encode("utf-16"),
     "unquoted.tsv": "sentence\tlabel\n" + "".join(f"{text}\t1\n" for text in TEXTS),
@@ -71,9 +74,20 @@ def test_windows_1252_is_read_with_a_warning_and_other_encodings_must_be_named(t
 
 
 def test_rows_keep_their_lines_their_cells_and_their_empty_texts(tmp_path):
-    rows = rows_of(tmp_path, "a.csv", 'Title\nq,Long_Answer\n"two\r\nlines",a\n\n,b\n', "Q", "long answer")
+    with pytest.warns(CutawayWarning, match=r"no text \(line 6\)"):
+        rows = rows_of(
+            tmp_path, "a.csv", 'Title\nq,Long_Answer\n"two\r\nlines",a\n\n,b\n', "Q", "long answer"
+        )
     assert [(row.line, row.text, row.pair) for row in rows] == [(3, "two\nlines", "a"), (6, "", "b")]
     assert rows[1].cells == [("q", ""), ("Long_Answer", "b")]
+
+
+@pytest.mark.parametrize(
+    ("footer", "doubt"), [("Total,3", "the look of a total"), ("Exported today", "fewer cells")]
+)
+def test_a_footer_is_pointed_out(tmp_path, footer, doubt):
+    with pytest.warns(CutawayWarning, match=rf"{doubt}.*line 3"):
+        assert len(rows_of(tmp_path, "a.csv", f"text,n\nfine,3\n{footer}\n")) == 2
 
 
 def test_a_number_picks_a_column_of_a_file_with_no_header(tmp_path):
@@ -98,6 +112,14 @@ def test_a_stray_quote_in_a_tsv_swallows_no_rows(tmp_path):
         ("a.txt", "café\n".encode() + b"caf\xe9\n", None, "line 2: byte 0xe9 at character 4"),
         ("a.csv", b"PK\x03\x04....", None, "a spreadsheet"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', None, "line 2: it is not valid JSON"),
+        ("a.jsonl", '{"id": 1}\n{"id": 2, "text": "a"}', None, "line 1: no key is clearly the text"),
+        (
+            "a.jsonl",
+            '{"id": "x"}\n{"id": "y", "text": "a"}',
+            None,
+            "line 2: the text seems to be 'text' here",
+        ),
+        ("a.json", '[\n"a",\n"b"', None, "line 3: it is not valid JSON"),
         ("a.jsonl", '{"text": null}\n', None, "line 1: text is null"),
         ("a.jsonl", '{"a": "x", "b": "y"}\n', None, "line 1: no key is clearly the text among a, b"),
     ],
@@ -107,6 +129,7 @@ def test_what_is_ambiguous_is_refused_with_its_place_and_cause(tmp_path, name, c
         rows_of(tmp_path, name, content, column)
 
 
+@pytest.mark.filterwarnings("ignore:.*no text")
 @given(
     texts=st.lists(st.text('ab ,;|\t"\né=').map(str.strip), min_size=1, max_size=5),
     separator=st.sampled_from(",;\t|"),

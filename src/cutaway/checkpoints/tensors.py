@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import os
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,13 +40,30 @@ def widen(array: Array) -> NDArray[np.float32]:
     return array.astype(np.float32, order="C")
 
 
+class _OpenFile:
+    """Stays the same file even if another is saved in its place."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self.mapped = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """A copy. Touching the map instead would make up to 2 MB around it resident."""
+        if not hasattr(os, "pread"):
+            return self.mapped[offset : offset + size]
+        if len(data := os.pread(self._descriptor, size, offset)) < size:
+            raise CutawayError(f"{self.path} was cut short after it was opened. Load the model again.")
+        return data
+
+
 @dataclass(frozen=True)
 class Tensor:
     """Where one tensor lies. Nothing is read until it is asked for."""
 
     name: str
-    path: Path
-    mapped: mmap.mmap
+    file: _OpenFile
     offset: int
     type: str
     shape: tuple[int, ...]
@@ -54,36 +72,42 @@ class Tensor:
     def dtype(self) -> np.dtype[Any]:
         if self.type not in DTYPES:
             raise CutawayError(
-                f"{self.name} in {self.path} is stored as {self.type}. "
+                f"{self.name} in {self.file.path} is stored as {self.type}. "
                 "Cutaway reads float32, float16 and bfloat16."
             )
         return DTYPES[self.type]
 
     def array(self) -> Array:
         """A read-only view, which may not be aligned."""
-        return np.frombuffer(self.mapped, self.dtype, math.prod(self.shape), self.offset).reshape(self.shape)
+        return np.frombuffer(self.file.mapped, self.dtype, math.prod(self.shape), self.offset).reshape(
+            self.shape
+        )
+
+    def rows(self, indices: Array) -> Array:
+        """Some rows of a matrix."""
+        size = self.shape[1] * self.dtype.itemsize
+        data = b"".join([self.file.read(self.offset + index * size, size) for index in indices.tolist()])
+        return np.frombuffer(data, self.dtype).reshape(len(indices), self.shape[1])
 
     def equals(self, other: "Tensor") -> bool:
-        """Compared piece by piece from the files, so that neither becomes resident."""
-        if self.shape != other.shape:
-            return False
+        """Compared piece by piece, so that neither becomes resident."""
         starts = range(0, math.prod(self.shape), _CHUNK)
-        return all(np.array_equal(self._piece(start), other._piece(start)) for start in starts)
+        return self.shape == other.shape and all(
+            np.array_equal(self._piece(start), other._piece(start)) for start in starts
+        )
 
     def _piece(self, start: int) -> Array:
-        count = min(_CHUNK, math.prod(self.shape) - start)
-        return widen(
-            np.fromfile(self.path, self.dtype, count, offset=self.offset + start * self.dtype.itemsize)
-        )
+        count, size = min(_CHUNK, math.prod(self.shape) - start), self.dtype.itemsize
+        return widen(np.frombuffer(self.file.read(self.offset + start * size, count * size), self.dtype))
 
 
 def open_tensors(path: Path) -> dict[str, Tensor]:
     try:
         # The library checks the file. Its NumPy reader is not used, since it copies each tensor.
-        with safe_open(path, "numpy"), path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length))
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with safe_open(path, "numpy"):
+            file = _OpenFile(path)
+        length = int.from_bytes(file.read(0, 8), "little")
+        header = json.loads(file.read(8, length))
     except SafetensorError as error:
         raise CutawayError(_damage(path, error)) from None
     except OSError as error:
@@ -91,9 +115,7 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
         raise CutawayError(f"Cannot read the weights {path}: {reason or error}.") from None
     header.pop("__metadata__", None)
     return {
-        name: Tensor(
-            name, path, mapped, 8 + length + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"])
-        )
+        name: Tensor(name, file, 8 + length + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
         for name, entry in header.items()
     }
 

@@ -1,7 +1,7 @@
 """A model's parameters by name, in their stored type, from a checkpoint or from memory."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names
 from cutaway.checkpoints.tensors import BFLOAT16, DTYPES, Array, Tensor, open_tensors, widen
 from cutaway.errors import CutawayError, listing
 
+_SMALL_TABLE = 8 << 20  # bytes
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 
@@ -28,7 +29,7 @@ class TensorFiles:
         for tensor in (tensor for path in paths for tensor in open_tensors(path).values()):
             if other := self.find(tensor.name):
                 raise CutawayError(
-                    f"{tensor.path} stores one tensor twice, as {other.name} and {tensor.name}."
+                    f"{tensor.file.path} stores one tensor twice, as {other.name} and {tensor.name}."
                 )
             self._tensors[self._plain(tensor.name)] = tensor
 
@@ -98,6 +99,11 @@ class StoredWeights(Mapping[str, Array]):
     def dtype(self, name: str) -> np.dtype[Any]:
         stored = {tensor.dtype for _, tensor in self._pieces[name]}
         return stored.pop() if len(stored) == 1 else DTYPES["F32"]
+
+    def table(self, name: str) -> Callable[[Array], Array]:
+        """A function from indices to those rows of a lookup table. A large one stays on disk."""
+        _, tensor = self._pieces[name][0]
+        return tensor.rows if tensor.array().nbytes > _SMALL_TABLE else tensor.array().__getitem__
 
     def __getitem__(self, name: str) -> Array:
         first, tensor = self._pieces[name][0]

@@ -12,6 +12,7 @@ from typing import IO
 
 from cutaway.errors import CutawayError, warn
 from cutaway.files import marked_encoding
+from cutaway.inputs.row import FENCE
 
 MAX_LINE = 1 << 24  # characters
 _BLOCK = 1 << 16
@@ -56,6 +57,11 @@ class TextFile:
                 )
             # Joining files leaves their byte-order marks at the starts of lines.
             yield line.lstrip("\ufeff")
+
+    def first_line(self) -> str:
+        """The beginning of the first line with anything on it."""
+        pieces = (piece.strip("\ufeff \t\n") for piece in self.blocks())
+        return next((piece for piece in pieces if piece and not FENCE.fullmatch(piece)), "")
 
     def blocks(self) -> Iterator[str]:
         """The text in pieces of bounded size, however long its lines are."""

@@ -1,8 +1,10 @@
 """The rows of an input file, in order and in bounded memory, whatever its format."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from cutaway.errors import warn
 from cutaway.inputs.decoding import TextFile, open_text
 from cutaway.inputs.records import json_rows
 from cutaway.inputs.row import Row
@@ -23,12 +25,19 @@ def read_rows(
             yield from (
                 Row(line.strip(), line=number) for number, line in enumerate(file.lines(), 1) if line.strip()
             )
-        elif (form or _sniffed(file)) == "json":
-            yield from json_rows(file, columns)
+        elif form == "json" or (form is None and file.first_line().startswith(("{", "["))):
+            yield from _with_doubts(file, json_rows(file, columns))
         else:
-            yield from table_rows(file, columns, tabs=form == "tsv")
+            yield from _with_doubts(file, table_rows(file, columns, tabs=form == "tsv"))
 
 
-def _sniffed(file: TextFile) -> str:
-    first = next((line for line in file.lines() if line.strip()), "")
-    return "json" if first.lstrip().startswith("{") else "csv"
+def _with_doubts(file: TextFile, rows: Iterator[Row]) -> Iterator[Row]:
+    """Every row is kept, so that results stay matched to rows, but the odd ones are pointed out."""
+    lines: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        doubt = row.doubt if row.text else "no text"
+        if doubt and len(lines[doubt]) < 6:
+            lines[doubt].append(f"{row.line:,}" if len(lines[doubt]) < 5 else "…")
+        yield row
+    for doubt, where in lines.items():
+        warn(f"{file.name} has rows with {doubt} (line {', '.join(where)}). They were read like the rest.")

@@ -1,13 +1,17 @@
-"""JSON Lines: an object or a string on each line."""
+"""JSON Lines, with an object or a string on each line, or one JSON array of them."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 from cutaway.errors import CutawayError, listing, suggest
-from cutaway.inputs.decoding import TextFile
-from cutaway.inputs.row import USUAL_COLUMNS, Row, matching
+from cutaway.inputs.decoding import MAX_LINE, TextFile
+from cutaway.inputs.row import FENCE, Row, folded, places_of
+
+_DECODER = json.JSONDecoder(strict=False)
+_NEXT_ITEM = re.compile(r"[^\s,]")
 
 
 def json_rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
@@ -16,50 +20,82 @@ def json_rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
 
 
 def _rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
-    for number, line in enumerate(file.lines(), 1):
-        if line.strip():
-            try:
-                yield _row(json.loads(line, strict=False), columns, number)
-            except (ValueError, RecursionError) as error:
-                reason = (
-                    f"{error.msg.removesuffix(' at')} at character {error.colno}"
-                    if isinstance(error, json.JSONDecodeError)
-                    else error
-                )
+    first_key = None
+    for line, record in _array_items(file) if file.first_line().startswith("[") else _line_items(file):
+        try:
+            if isinstance(record, str) and columns == [None]:
+                yield Row(record, line=line)
+                continue
+            keys = [_key(record, column) for column in columns]
+            first_key = first_key or keys[0]
+            if folded(keys[0]) != folded(first_key):
                 raise CutawayError(
-                    f"{file.name}, line {number:,}: it is not valid JSON ({reason}). "
-                    "Put one whole object on each line."
-                ) from None
-            except CutawayError as error:
-                raise CutawayError(f"{file.name}, line {number:,}: {error}") from None
+                    f"the text seems to be {keys[0]!r} here, but {first_key!r} above. Pass --column."
+                )
+        except CutawayError as error:
+            raise CutawayError(f"{file.name}, line {line:,}: {error}") from None
+        text, *pair = (str(record[key]) for key in keys)
+        yield Row(
+            text, pair[0] if pair else None, line, [(key, _cell(value)) for key, value in record.items()]
+        )
 
 
-def _row(record: Any, columns: list[str | None], line: int) -> Row:
-    if isinstance(record, str) and columns == [None]:
-        return Row(record, line=line)
+def _line_items(file: TextFile) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip() and not FENCE.fullmatch(line):
+            try:
+                yield number, _DECODER.decode(line.rstrip().removesuffix(","))
+            except (ValueError, RecursionError) as error:
+                raise _invalid(file, number, error) from None
+
+
+def _array_items(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """An array has to be held whole, so its size is limited."""
+    text = ""
+    for block in file.blocks():
+        text += block
+        if len(text) > MAX_LINE:
+            raise CutawayError(
+                f"{file.name} is a JSON array of over {MAX_LINE:,} characters. Save it as JSON Lines."
+            )
+    end, counted, line = text.index("[") + 1, 0, 1
+    while True:
+        start = found.start() if (found := _NEXT_ITEM.search(text, end)) else len(text)
+        line, counted = line + text.count("\n", counted, start), start
+        if text.startswith("]", start) and not text[start + 1 :].strip("`\n\t "):
+            return
+        try:
+            item, end = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise _invalid(file, getattr(error, "lineno", line), error) from None
+        yield line, item
+
+
+def _invalid(file: TextFile, line: int, error: Exception) -> CutawayError:
+    located = (
+        isinstance(error, json.JSONDecodeError)
+        and f"{error.msg.removesuffix(' at')} at character {error.colno}"
+    )
+    return CutawayError(f"{file.name}, line {line:,}: it is not valid JSON ({located or error}).")
+
+
+def _key(record: Any, column: str | None) -> str:
     if not isinstance(record, dict):
         raise CutawayError(f"it holds a {type(record).__name__}. Put one object on each line.")
-    text, *pair = (_value(record, column) for column in columns)
-    cells = [
-        (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-        for key, value in record.items()
-    ]
-    return Row(text, pair[0] if pair else None, line, cells)
-
-
-def _value(record: dict[str, Any], column: str | None) -> str:
-    keys = list(record)
-    places = next(
-        filter(None, (matching(name, keys) for name in (USUAL_COLUMNS if column is None else [column]))), []
-    )
-    if column is None and len(keys) == 1:
+    keys: list[str] = list(record)
+    places = places_of(column, keys)
+    if column is None and len(keys) == 1 and isinstance(record[keys[0]], str):
         places = [0]
     if len(places) != 1:
         fault = f"there is no one key {column!r}" if column else "no key is clearly the text"
         raise CutawayError(
             f"{fault} among {listing(keys, 12)}.{suggest(column or '', keys)} Name one with --column."
         )
-    value = record[keys[places[0]]]
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise CutawayError(f"{keys[places[0]]} is {json.dumps(value):.40}, which is not text.")
-    return str(value)
+    key = keys[places[0]]
+    if isinstance(record[key], bool) or not isinstance(record[key], str | int | float):
+        raise CutawayError(f"{key} is {json.dumps(record[key]):.40}, which is not text.")
+    return key
+
+
+def _cell(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,10 +1,12 @@
 """One input, with where it came from."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 # Columns that hold the text when none is named, best first.
 USUAL_COLUMNS = ("text", "sentence", "prompt", "content", "review", "comment", "message")
+FENCE = re.compile(r"\s*```\w*\s*")  # left around data that was pasted from Markdown
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,7 @@ class Row:
     pair: str | None = None
     line: int | None = None  # where it begins in its file
     cells: list[tuple[str, str]] = field(default_factory=list)  # a table's whole row, with its headers
+    doubt: str | None = None  # why it may not be data
 
 
 def folded(name: str) -> str:
@@ -25,3 +28,9 @@ def matching(wanted: str, names: Iterable[str]) -> list[int]:
     every = list(names)
     exact = [index for index, name in enumerate(every) if name == wanted]
     return exact or [index for index, name in enumerate(every) if folded(name) == folded(wanted)]
+
+
+def places_of(column: str | None, names: list[str]) -> list[int]:
+    """As `matching`, where None is the first of the usual columns that is there."""
+    wanted = USUAL_COLUMNS if column is None else [column]
+    return next(filter(None, (matching(name, names) for name in wanted)), [])

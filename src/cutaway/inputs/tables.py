@@ -5,17 +5,18 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Literal
 
-from cutaway.errors import CutawayError, listing, suggest, warn
+from cutaway.errors import CutawayError, listing, suggest
 from cutaway.inputs.decoding import MAX_LINE, TextFile
-from cutaway.inputs.row import USUAL_COLUMNS, Row, matching
+from cutaway.inputs.row import FENCE, USUAL_COLUMNS, Row, matching, places_of
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\0"  # for a table of one column; no text holds it
 _HEAD = 50  # rows that are searched for the header
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 Record = tuple[int, list[str]]  # a line number and its cells
 
@@ -31,7 +32,7 @@ class _Layout:
 def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterator[Row]:
     """`columns` names the text's column, or None for a usual one, and then perhaps the pair's."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    if not any(line.strip() for line in file.lines()):
+    if not file.first_line():
         return
     layout = _find_layout(file, columns[0], "\t" if tabs else ",")
     places = [_place(file, layout, column) for column in columns]
@@ -43,18 +44,16 @@ def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterato
             raise
         layout = replace(layout, quoted=False)  # most programs write TSV with no quoting at all
         deque(_body(file, layout, places), maxlen=0)
-    short: list[str] = []
     for line, cells in _body(file, layout, places):
-        if len(cells) < len(layout.names) and len(short) < 4:
-            short.append(str(line))
-        padded = [*cells, *[""] * len(layout.names)]
         text, *pair = (cells[place].strip() for place in places)
-        yield Row(text, pair[0] if pair else None, line, list(zip(layout.names, padded, strict=False)))
-    if short:
-        lines = ", ".join(short[:3]) + (" and more" if short[3:] else "")
-        warn(
-            f"{file.name} has rows with fewer cells than its header (line {lines}). They were read as texts."
-        )
+        named = list(zip(layout.names, chain(cells, repeat("")), strict=False))
+        yield Row(text, pair[0] if pair else None, line, named, _doubt(cells, layout))
+
+
+def _doubt(cells: list[str], layout: _Layout) -> str | None:
+    if len(cells) < len(layout.names):
+        return "fewer cells than the header"
+    return "the look of a total" if len(cells) > 1 and _TOTAL.fullmatch(cells[0].strip()) else None
 
 
 def _records(file: TextFile, separator: str, quoted: bool = True, strict: bool = False) -> Iterator[Record]:
@@ -66,7 +65,9 @@ def _records(file: TextFile, separator: str, quoted: bool = True, strict: bool =
     line = 1
     try:
         for cells in reader:
-            if "".join(cells).strip() and not (line == 1 and _DECLARATION.fullmatch(separator.join(cells))):
+            whole = separator.join(cells)
+            aside = FENCE.fullmatch(whole) or (line == 1 and _DECLARATION.fullmatch(whole))
+            if "".join(cells).strip() and not aside:
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -150,9 +151,7 @@ def _likeliest(found: list[_Layout], heads: dict[str, list[Record]]) -> _Layout:
 
 def _place(file: TextFile, layout: _Layout, column: str | None) -> int:
     names = layout.names
-    places = next(
-        filter(None, (matching(name, names) for name in (USUAL_COLUMNS if column is None else [column]))), []
-    )
+    places = places_of(column, names)
     where = f"{file.name}, line {layout.header_line or 1}"
     if not places:
         raise CutawayError(

@@ -106,7 +106,8 @@ class NativeBackend:
         return program
 
     def _table(self, name: str) -> Callable[[Ids], Array]:
-        return self._weights[name].__getitem__
+        weights = self._weights
+        return weights.table(name) if isinstance(weights, StoredWeights) else weights[name].__getitem__
 
     def _execute(self, program: Program, step: Step, timed: bool) -> tuple[list[Floats], list[float]]:
         starts = np.array([whole.start for whole in step.slices])
