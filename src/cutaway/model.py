@@ -16,18 +16,20 @@ from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_count
 from cutaway.inputs.decoding import open_text
 from cutaway.tasks.chunks import TooLong
-from cutaway.tasks.classify import Classified, Tagged, classify
+from cutaway.tasks.classify import classify
 from cutaway.tasks.embed import Embeddings, described, embed, embedder_for
 from cutaway.tasks.fill import Filled, fill
 from cutaway.tasks.generate import Completion, Generation, Options, complete, stream
 from cutaway.tasks.perplexity import Perplexity, perplexity
 from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
-from cutaway.tasks.score import Score, score
+from cutaway.tasks.score import score
 from cutaway.tasks.trace import Trace, trace
 
 if TYPE_CHECKING:
     from cutaway.backends.torch.network import Network
     from cutaway.tasks.chat import Chat
+
+Texts = str | Iterable[str | None]  # a list of pairs may have gaps
 
 
 def load(
@@ -152,7 +154,8 @@ class Model:
         min_p, repetition_penalty, seed, stop (a string or several), ignore_eos, and truncate (drop the
         oldest tokens when the context is full).
         """
-        many = isinstance(prompt, list | tuple | np.ndarray) and not any(
+        prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+        many = isinstance(prompt, list | tuple) and not any(
             isinstance(item, int | np.integer) for item in prompt
         )
         generations = [Generation(self._runner, one, options) for one in (prompt if many else [prompt])]
@@ -191,24 +194,22 @@ class Model:
         opening = [] if system is None else [{"role": "system", "content": system}]
         return Chat(self._runner, [*opening, *messages], options)
 
-    @overload
-    def score(  # type: ignore[overload-overlap]
-        self, texts: str, *, context: str = "", bos: bool = True, within_word: bool = False
-    ) -> Score: ...
-    @overload
     def score(
-        self, texts: Iterable[str], *, context: str = "", bos: bool = True, within_word: bool = False
-    ) -> list[Score]: ...
-    def score(
-        self, texts: Any, *, context: str = "", bos: bool = True, within_word: bool = False
-    ) -> Score | list[Score]:
-        """Log-probability by token and by word, after an unscored `context`.
+        self,
+        texts: Texts,
+        pair: Texts | None = None,
+        *,
+        context: str = "",
+        bos: bool = True,
+        within_word: bool = False,
+    ) -> Any:
+        """A Score for each text: log-probability by token and by word, after an unscored `context`.
 
         A causal model starts from its start token, unless `bos` is off. A masked one gives the
         pseudo-log-likelihood; `within_word` also hides the later pieces of each word.
         """
-        scores = score(self._runner, _as_list(texts), context, bos, within_word)
-        return scores[0] if isinstance(texts, str) else scores
+        scores = score(self._runner, *_paired(texts, pair), context, bos, within_word)
+        return scores[0] if _is_one(texts, pair) else scores
 
     def perplexity(
         self,
@@ -226,6 +227,8 @@ class Model:
         is called with the tokens scored so far and the share of the file that has been read.
         """
         report = progress or (lambda scored, share: None)
+        if isinstance(text, str) and os.path.splitext(text)[1] and os.path.isfile(text):
+            raise CutawayError(f"{text} is a file, but a string is scored as text. Pass Path({text!r}).")
         if isinstance(text, os.PathLike):
             with open_text(Path(text), encoding, reread=False) as file:
                 stream = self._runner.tokenizer.encode_stream(file.blocks())
@@ -248,7 +251,8 @@ class Model:
 
     def embed(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
+        pair: Texts | None = None,
         *,
         pooling: str | None = None,
         normalize: bool | None = None,
@@ -258,19 +262,18 @@ class Model:
 
         Pooling, normalising and the length limit are a sentence-transformers folder's own, unless given.
         """
-        vectors = embed(
-            self._runner, _as_list(texts), embedder_for(self._runner, pooling, normalize), too_long
-        )
+        embedder = embedder_for(self._runner, pooling, normalize)
+        vectors = embed(self._runner, *_paired(texts, pair), embedder, too_long)
         return (
             described(vectors[0], vectors.token_counts, vectors.truncated)
-            if isinstance(texts, str)
+            if _is_one(texts, pair)
             else vectors
         )
 
     def classify(
         self,
-        texts: str | Iterable[str],
-        pair: str | Iterable[str | None] | None = None,
+        texts: Texts,
+        pair: Texts | None = None,
         *,
         problem: str | None = None,
         too_long: TooLong = "truncate",
@@ -279,17 +282,23 @@ class Model:
 
         Either side of a pair may be one text that goes with each of the other's, as a reranker's query does.
         """
-        firsts, seconds = _as_list(texts), _as_list(pair) if pair is not None else [None]
-        if pair is None or isinstance(pair, str):
-            seconds *= len(firsts)
-        elif isinstance(texts, str):
-            firsts *= len(seconds)
-        if len(firsts) != len(seconds):
-            raise CutawayError(
-                f"There are {len(firsts):,} texts but {len(seconds):,} pairs. Give one for each."
-            )
-        results: Sequence[Classified | Tagged] = classify(self._runner, firsts, seconds, problem, too_long)
-        return results[0] if isinstance(texts, str) and isinstance(pair, str | None) else results
+        results = classify(self._runner, *_paired(texts, pair), problem, too_long)
+        return results[0] if _is_one(texts, pair) else results
+
+
+def _is_one(texts: Texts, pair: Texts | None) -> bool:
+    return isinstance(texts, str) and isinstance(pair, str | None)
+
+
+def _paired(texts: Texts, pair: Texts | None) -> tuple[list[str], list[str | None]]:
+    firsts, seconds = _as_list(texts), [None] if pair is None else _as_list(pair)
+    if pair is None or isinstance(pair, str):
+        seconds *= len(firsts)
+    elif isinstance(texts, str):
+        firsts *= len(seconds)
+    if len(firsts) != len(seconds):
+        raise CutawayError(f"There are {len(firsts):,} texts but {len(seconds):,} pairs. Give one for each.")
+    return firsts, seconds
 
 
 def _as_list(texts: object) -> list[Any]:

@@ -64,3 +64,25 @@ def test_it_is_saved_with_its_description(tmp_path):
 def test_a_tree_that_does_not_fit_together_is_refused(middle, message):
     with pytest.raises(CutawayError, match=message):
         Architecture(n.Chain(EMBED, middle, HEAD), context=8)
+
+
+@pytest.mark.parametrize(
+    ("end", "message"),
+    [
+        (n.Chain(HEAD, n.Scale("late", 2)), "must end in a node named head"),
+        (n.Linear("head", 12, 7), "gives tokens × vocab 30, but this one gives tokens × width 7"),
+        (
+            n.Named("head", n.Chain(n.Pick("pick", "last"), n.Linear("out", 12, 30))),
+            "this one gives width 30",
+        ),
+    ],
+)
+def test_a_head_must_come_last_and_be_of_its_kind(end, message):
+    with pytest.raises(CutawayError, match=message):
+        Architecture(n.Chain(EMBED, end), context=8)
+
+
+def test_numpy_integers_serve_as_sizes(tmp_path):
+    architecture = Architecture(n.Chain(EMBED, n.Linear("head", 12, np.int64(30))), np.int32(8))
+    cutaway.create(architecture).save(tmp_path)
+    assert cutaway.describe(tmp_path) == architecture

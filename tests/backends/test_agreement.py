@@ -63,6 +63,17 @@ def test_native_equals_pytorch_at_every_path_fused_and_unfused(placement, data):
                     np.testing.assert_allclose(values[path], truth[path], atol=2e-4, rtol=1e-4, err_msg=path)
 
 
+@settings(max_examples=4)
+@given(recipe=recipes(experts=5, head="classify", layers=1), rows=st.sampled_from([None, [7]]))
+def test_any_box_of_a_mixture_can_be_observed_beside_a_pooled_head(recipe, rows):
+    reference, native = backend_for(recipe), backend_for(recipe, _core.instruction_sets()[0])
+    span = Span(*sequence(recipe, 40), rows=rows)
+    for path in reference.architecture.graph.match("blocks.0.ffn.**"):
+        (ours,), (expected,) = (backend.run([span], [path, "head"]) for backend in (native, reference))
+        for name in (path, "head"):
+            np.testing.assert_allclose(ours[name], expected[name], atol=2e-4, err_msg=path)
+
+
 @pytest.mark.parametrize(("engine", "precision"), [*ENGINES, ("torch", "exact")])
 @settings(max_examples=25)
 @given(recipe=recipes(causal=True), cuts=st.sets(st.integers(1, 49), max_size=6))

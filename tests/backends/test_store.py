@@ -51,3 +51,12 @@ def test_a_cache_that_cannot_be_written_is_done_without(folder, monkeypatch):
     before = logits(folder)
     monkeypatch.setenv("CUTAWAY_CACHE", str(folder / "config.json" / "inside-a-file"))
     assert np.array_equal(logits(folder), before)
+
+
+def test_older_entries_make_way_when_the_cache_is_full(folder, monkeypatch):
+    logits(folder, "exact")
+    (older,) = (folder.parent / "cache").glob("*.weights")
+    monkeypatch.setattr(store, "LARGEST_TOTAL", older.stat().st_size + 1)
+    logits(folder, "int8")
+    (newer,) = (folder.parent / "cache").glob("*.weights")
+    assert newer != older

@@ -51,16 +51,19 @@ def test_eight_threads_can_share_a_model():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_can_run_even_if_it_was_forked_in_the_middle_of_a_step():
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_child_can_run_even_if_it_was_forked_in_the_middle_of_a_step(backend):
     script = """
-import os, threading, cutaway
-model = cutaway.create("tiny-gpt:vocab=500", threads=2)
-run = lambda: model.logits(range(100)).tobytes()
+import os, signal, sys, threading, numpy, cutaway
+model = cutaway.create("tiny-gpt:vocab=500", threads=2, backend=sys.argv[1])
+run = lambda: model.logits(range(100))
 expected = run()
-threading.Thread(target=lambda: [run() for _ in range(300)], daemon=True).start()
+if sys.argv[1] == "native":  # PyTorch makes no such promise
+    threading.Thread(target=lambda: [run() for _ in range(300)], daemon=True).start()
 for _ in range(10):
     if os.fork() == 0:
-        os._exit(run() != expected)
+        signal.alarm(30)
+        os._exit(not numpy.allclose(run(), expected, atol=1e-5))
     assert os.wait()[1] == 0
 """
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    subprocess.run([sys.executable, "-c", script, backend], check=True, timeout=120)

@@ -100,3 +100,11 @@ def test_casting_the_module_does_not_coarsen_ropes_angles():
     )
     module(torch.tensor([[5, 5]]), positions=torch.tensor([[256, 257]]))
     assert (turned[0][0, :, 0] - turned[0][0, :, 1]).abs().max() > 0.05
+
+
+def test_tasks_use_no_dropout_while_the_module_is_training():
+    model = cutaway.create("tiny-gpt:vocab=20,dropout=0.5", backend="torch")
+    expected = model.logits(IDS)
+    model.module.train()
+    assert np.array_equal(model.logits(IDS), expected)
+    assert not torch.equal(model.module(torch.tensor([IDS])), model.module(torch.tensor([IDS])))

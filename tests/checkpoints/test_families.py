@@ -33,6 +33,8 @@ VARIANTS = [
     ("distilbert", {"sinusoidal_pos_embds": True, "activation": "relu"}),
     ("llama", {"attention_bias": True}),
     ("llama", {"mlp_bias": True, "rope_scaling": {"rope_type": "linear", "factor": 3.0}}),
+    ("llama", {"rope_scaling": dict(LLAMA3), "original_max_position_embeddings": 16}),
+    ("qwen3", {"hidden_size": 30}),
     ("qwen2", {"use_sliding_window": False}),
     ("qwen3", {"attention_bias": True, "max_window_layers": 0}),
     ("qwen3_moe", {"norm_topk_prob": True, "use_sliding_window": True, "sliding_window": 5}),

@@ -127,6 +127,9 @@ def test_a_damaged_folder_is_refused_with_its_cause(tmp_path, damage, message):
             "BertForQuestionAnswering is not supported",
         ),
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "'yarn' is not supported"),
+        ("llama", {"is_causal": False}, "is_causal = False"),
+        ("bert", {"is_causal": True}, "is_causal = True"),
+        ("qwen2", {"layer_types": 3}, "layer_types"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("qwen3_moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
     ],
@@ -174,3 +177,16 @@ def test_a_task_with_no_head_says_what_the_model_can_do(tmp_path):
         cutaway.load(tmp_path / "bare").fill("[MASK]")
     with pytest.raises(CutawayError, match="cannot generate"):
         cutaway.load(tmp_path / "bare").generate([5])
+
+
+def test_a_model_saved_over_another_does_not_inherit_its_tokenizer(tmp_path):
+    cutaway.create("tiny-gpt:layers=1,width=8", tokenizer="gpt2").save(tmp_path)
+    cutaway.create("tiny-gpt:vocab=9").save(tmp_path, overwrite=True)
+    with pytest.raises(CutawayError, match="has no tokenizer"):
+        cutaway.load(tmp_path).tokenize("Hi")
+
+
+def test_a_small_model_outlives_its_file(tmp_path):
+    theirs, model = tiny(tmp_path, "gpt2"), cutaway.load(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    np.testing.assert_allclose(model.logits(IDS), their_logits(theirs, IDS), atol=2e-4)

@@ -1,5 +1,7 @@
 """What `diff` marks, how it aligns two models, and how it measures the movement of weights."""
 
+import re
+
 import numpy as np
 import pytest
 from drawing.specimens import DETAILS, models, seeded
@@ -184,3 +186,12 @@ def test_weights_that_cannot_be_compared_are_refused(checkpoints, tmp_path):
         cutaway.diff(checkpoints[0], tmp_path / "wider", weights=True)
     with pytest.raises(CutawayError, match="tiny-gpt has no weights to compare"):
         cutaway.diff(checkpoints[0], "tiny-gpt", weights=True)
+
+
+def test_the_changes_that_matter_most_are_the_ones_that_are_shown():
+    modern = "smollm2-135m-instruct:experts=4"
+    text = cutaway.diff("gpt2", modern).text()
+    assert "RoPE" in text
+    assert re.search(r"Context +1,024 +8,192 +×8.0", text)
+    assert "pre → post" in cutaway.diff("gpt2", "gpt2:norm_placement=post", detail="overview").text()
+    assert "ᵀ" not in cutaway.diff("gpt2", "gpt2:multipliers.attention=0.5", detail="tensor").svg()

@@ -83,7 +83,8 @@ def test_rows_keep_their_lines_their_cells_and_their_empty_texts(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("footer", "doubt"), [("Total,3", "the look of a total"), ("Exported today", "fewer cells")]
+    ("footer", "doubt"),
+    [("Total,3", "the look of a total"), ("Exported today", "fewer cells"), ("Hello, world,", "more cells")],
 )
 def test_a_footer_is_pointed_out(tmp_path, footer, doubt):
     with pytest.warns(CutawayWarning, match=rf"{doubt}.*line 3"):
@@ -104,6 +105,12 @@ def test_a_stray_quote_in_a_tsv_swallows_no_rows(tmp_path):
     ("name", "content", "column", "message"),
     [
         ("a.csv", "id,body\n1,x\n", None, "no column that is clearly the text. Line 1 has: 'id', 'body'"),
+        (
+            "a.csv",
+            "id,type,body\n1,post,x\n2,comment,y\n3,post,z",
+            None,
+            "no column that is clearly the text",
+        ),
         ("a.csv", "id,body\n1,x\n", "bdoy", "Did you mean body"),
         ("a.csv", "text,text\nx,y\n", None, "line 1: 2 columns are called"),
         ("a.csv", "text,n\nfine,1\nwell, no,2\n", None, "line 3: the row has 3 cells where 2"),
@@ -147,3 +154,26 @@ def test_a_large_table_is_read_in_bounded_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (count, peak < 1_000_000) == (10_000, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", "Type,Review\nphoto,nice\ntext,bad\nphoto,ok", ["nice", "bad", "ok"]),
+        ("a.tsv", 'id\ttext\n1\t"open\n2\tmiddle\n3\tends 5"\n', ['"open', "middle", 'ends 5"']),
+        ("a.tsv", 'id\ttext\n1\t"two\nlines"\n2\tone\n', ["two\nlines", "one"]),
+    ],
+)
+def test_data_that_looks_like_structure_is_still_data(tmp_path, name, content, texts):
+    assert [row.text for row in rows_of(tmp_path, name, content)] == texts
+
+
+@pytest.mark.parametrize("text", ["Er sagte „groß“ und schön", "NESCAFÉ® café", "«CAFÉ» naïve 20m²x"])
+def test_windows_1252_is_known_even_where_two_of_its_bytes_would_pass_for_utf8(tmp_path, text):
+    with pytest.warns(CutawayWarning, match="Windows-1252"):
+        assert rows_of(tmp_path, "a.txt", text.encode("cp1252"))[0].text == text
+
+
+def test_json_rows_all_have_every_key(tmp_path):
+    rows = rows_of(tmp_path, "a.jsonl", '{"text": "a"}\n{"n": [1], "text": "b"}')
+    assert [row.cells for row in rows] == [[("text", "a"), ("n", "")], [("text", "b"), ("n", "[1]")]]

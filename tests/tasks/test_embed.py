@@ -1,6 +1,7 @@
 """Embeddings follow the folder's own recipe, and nothing is cut silently."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -90,3 +91,15 @@ def test_any_other_model_gives_the_plain_mean():
         unit(model.hidden("Hello there")[-1]),
         atol=1e-6,
     )
+
+
+def test_an_empty_text_is_a_decoders_start_token_and_a_pair_is_one_input():
+    assert np.array_equal(real("distilgpt2").embed(""), real("distilgpt2").hidden([50256])[0])
+    np.testing.assert_allclose(
+        real(MINILM).embed("a", "b"), unit(real(MINILM).hidden("a", "b").mean(0)), atol=1e-6
+    )
+
+
+def test_a_copy_still_says_what_was_read():
+    vectors = real(MINILM).embed(["hi"])
+    assert pickle.loads(pickle.dumps(vectors)).token_counts == vectors.copy().token_counts == [3]

@@ -86,3 +86,13 @@ def test_robertas_mask_takes_the_space_before_it_under_either_spelling():
 def test_a_mistake_is_named(text, options, message):
     with pytest.raises(CutawayError, match=message):
         real(BERT).fill(text, **options)
+
+
+def test_a_candidate_is_scored_as_it_is_printed():
+    best = real(ROBERTA).fill("I live in <mask><mask>.", candidates=["New", "York"]).fills[0]
+    assert best.text == "I live in New York."
+    assert best.probability == left_to_right(ROBERTA, "I live in<mask><mask>.", ["ĠNew", "ĠYork"])
+    assert (
+        real(BERT).fill("He went to[MASK].", candidates=iter(["Zürich"])).fills[0].text
+        == "He went to Zürich."
+    )

@@ -1,6 +1,8 @@
 """Generation: limits, batches, streams, stop strings and end tokens."""
 
+import numpy as np
 import pytest
+import tokenizers
 import torch
 from oracle import edit_json, pretrained, real, tiny
 from recipes import PLACEMENTS, lively_weights
@@ -172,3 +174,21 @@ def test_a_character_that_is_cut_off_is_flushed_once():
 )
 def test_only_what_may_begin_a_stop_string_is_held_back(stops, pieces):
     assert streamed("gpt2", "The", " quick brown fox", stops) == pieces
+
+
+@pytest.mark.parametrize("prompt", ["a", "a🦙🦙", "歪🦙", "歪歪歪"])
+def test_a_sentencepiece_style_stream_keeps_spaces_and_runs_of_bytes(prompt):
+    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"▁": 256, "a": 257}
+    core = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, [], byte_fallback=True))
+    steps = tokenizers.decoders
+    core.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
+    )
+    for text, drop, expected in [("🦙🦙▁a", 0, "🦙🦙 a"), ("▁a", 0, " a"), ("🦙🦙", 2, "🦙\ufffd\ufffd")]:
+        stream, ids = TextStream(core.decode, core.encode(prompt).ids, []), core.encode(text).ids
+        assert "".join([*map(stream.push, ids[: len(ids) - drop]), stream.flush()]) == expected
+
+
+def test_numpy_integers_serve_as_counts(short):
+    given = short.generate(np.array([5, 6]), max_tokens=np.int64(3), top_k=np.uint32(4), seed=np.int8(1))
+    assert given == short.generate([5, 6], max_tokens=3, top_k=4, seed=1)

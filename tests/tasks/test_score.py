@@ -121,3 +121,18 @@ def test_the_logits_of_a_long_text_are_never_all_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2048 * 50257 * 4 / 3
+
+
+def test_a_masked_model_scores_a_pair_and_keeps_a_context_apart():
+    theirs, tokenizer = pretrained(BERT, "masked")
+    inputs = tokenizer("Who?", "A [MASK].")
+    expected = log_probs(their_logits(theirs, inputs.pop("input_ids"), **inputs))[5, tokenizer.vocab["cat"]]
+    score = real(BERT).score("Who?", "A cat.")
+    assert [word.word for word in score.words] == ["Who?", "A", "cat."]
+    assert score.tokens[3].log_prob == pytest.approx(expected, abs=2e-3)
+    assert [token.token for token in real(BERT).score("one", context="Some").tokens] == [" one"]
+
+
+def test_the_name_of_a_file_is_not_scored_as_text():
+    with pytest.raises(CutawayError, match="Pass Path"):
+        real(GPT).perplexity(__file__)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cutaway.architecture.fields import check_field
+from cutaway.architecture.fields import check_fields
 from cutaway.architecture.graph import Graph, unfold
 from cutaway.architecture.leaves import Lookup, Node, Parameter
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.architecture.shapes import TOKENS, volume
+from cutaway.architecture.shapes import TOKENS, sizes, spell, volume
 from cutaway.errors import CutawayError
 
 
@@ -26,8 +26,7 @@ class Architecture:
     recipe: Recipe | None = field(default=None, compare=False)  # None for a tree composed by hand
 
     def __post_init__(self) -> None:
-        check_field("context", self.context, int)
-        check_field("head", self.head, Head)
+        check_fields(self, skip=["root", "recipe"])
         if not self._lookups("tokens"):
             raise CutawayError('A model needs a Lookup of "tokens".')
         for lookup in self._lookups("positions"):
@@ -36,8 +35,24 @@ class Architecture:
                     f"The context is {self.context:,} tokens, but the Lookup {lookup.name} has "
                     f"{lookup.rows - lookup.offset:,} positions."
                 )
-        if self.head != "none" and "head" not in (*self.graph.groups, *self.graph.boxes):
-            raise CutawayError('The tree has no node named head. Add one, or pass head="none".')
+        if self.head != "none":
+            self._check_head()
+
+    def _check_head(self) -> None:
+        graph = self.graph
+        if "head" not in (*graph.groups, *graph.boxes) or graph.box("head").path != next(
+            reversed(graph.boxes)
+        ):
+            raise CutawayError('The tree must end in a node named head. Add one, or pass head="none".')
+        shape = graph.box("head").shape
+        rows = () if self.head == "classify" else (TOKENS,)
+        predicts = self.head in ("next-token", "masked")
+        if shape[:-1] != rows or (predicts and sizes(shape, 1)[-1] != self.vocab):
+            wanted = " × ".join([*map(str, rows), f"vocab {self.vocab}" if predicts else "labels"])
+            raise CutawayError(
+                f"A {self.head} head gives {wanted}, but this one gives {spell(shape)}. "
+                "Change it, or pass another head=."
+            )
 
     def __repr__(self) -> str:
         return f"<Architecture {self.name}: {self.parameter_count:,} parameters>"

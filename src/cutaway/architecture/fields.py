@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Collection
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -25,10 +26,15 @@ def required(kind: Any) -> tuple[Any, bool]:
     return kind, False
 
 
-def check_fields(record: object, prefix: str = "") -> None:
+def check_fields(record: object, prefix: str = "", skip: Collection[str] = ()) -> None:
+    """Whole numbers of other types, such as NumPy's, are made ints on the way."""
     if hasattr(record, "__dataclass_fields__"):
         for name, kind in field_types(type(record)).items():  # type: ignore[arg-type]
-            check_field(prefix + name, getattr(record, name), kind)
+            value = getattr(record, name)
+            if name not in skip:
+                check_field(prefix + name, value, kind)
+            if hasattr(value, "__index__") and not isinstance(value, int):
+                object.__setattr__(record, name, int(value))
 
 
 def check_field(label: str, value: Any, kind: Any) -> None:

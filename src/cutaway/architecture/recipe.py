@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal, get_origin
 
-from cutaway.architecture.fields import check_field, field_types, required
+from cutaway.architecture.fields import check_fields, field_types, required
 from cutaway.architecture.leaves import Rotation
 from cutaway.errors import CutawayError, suggest
 
@@ -87,9 +87,7 @@ class Recipe:
     classifier: ClassifierSettings = ClassifierSettings()
 
     def __post_init__(self) -> None:
-        for name, kind in field_types(Recipe).items():
-            if name not in _DEFAULTS or getattr(self, name) is not FOLLOW:
-                check_field(name, getattr(self, name), kind)
+        check_fields(self, skip=[name for name in _DEFAULTS if getattr(self, name) is FOLLOW])
         if self.head_size is FOLLOW and self.width % self.heads:
             raise CutawayError(
                 f"A width of {self.width} does not divide into {self.heads} heads. "

@@ -130,7 +130,8 @@ def _maths(architecture: Architecture) -> list[object]:
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = False) -> None:
     """Write a folder that transformers loads too, if a family can express the architecture."""
-    if not overwrite and any((folder / name).exists() for name in (files.CONFIG, files.WEIGHTS, files.INDEX)):
+    occupied = any((folder / name).exists() for name in (files.CONFIG, files.WEIGHTS, files.INDEX))
+    if occupied and not overwrite:
         raise CutawayError(f"{folder} already holds a model. Choose another folder, or pass overwrite=True.")
     config = write_config(
         checkpoint.architecture, family_of(checkpoint.config) if checkpoint.config else None
@@ -140,7 +141,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = Fals
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_tensors(folder / files.WEIGHTS, tensors)
-        _carry_files(checkpoint.folder, folder)
+        _carry_files(checkpoint.folder, folder, occupied)
     except OSError as error:
         raise CutawayError(f"Cannot save to {folder}: {error.strerror}.") from None
     if checkpoint.tokenizer:
@@ -168,12 +169,13 @@ def _tensors(checkpoint: Checkpoint, config: Config) -> dict[str, Array]:
     return tensors
 
 
-def _carry_files(origin: Path | None, folder: Path) -> None:
+def _carry_files(origin: Path | None, folder: Path, occupied: bool) -> None:
     if origin and origin.resolve() == folder.resolve():
         return
-    for pattern in files.CARRIED_FILES:
-        for stale in folder.glob(pattern):  # left by the model that is being overwritten
+    for pattern in files.SIDE_FILES if occupied else ():
+        for stale in folder.glob(pattern):  # the tokenizer and settings of the model that is being replaced
             stale.unlink()
+    for pattern in files.CARRIED_FILES:
         for path in origin.glob(pattern) if origin else ():
             copy = folder / path.relative_to(origin or "")
             copy.parent.mkdir(exist_ok=True)

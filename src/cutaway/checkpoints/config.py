@@ -115,7 +115,7 @@ def read_config(config: Config, name: str) -> Architecture:
 
 
 def unknown_keys(config: Config) -> list[str]:
-    """The keys that neither Cutaway nor transformers makes any use of for this model type."""
+    """The keys that are neither read nor known to be harmless."""
     family = family_of(config)
     if family is None:
         return []
@@ -126,6 +126,8 @@ def unknown_keys(config: Config) -> list[str]:
         *family.write(Recipe()),
         *_UNSUPPORTED,
         *_SYNONYMS,
+        "is_causal",
+        "auto_map",
     }
     return [key for key in config if key not in known and not _harmless(key)]
 
@@ -135,11 +137,13 @@ def _harmless(key: str) -> bool:
 
 
 def _recipe(family: Family, config: Config) -> Recipe:
-    if any(key.startswith("AutoModel") for key in config.get("auto_map") or ()):
+    if "AutoModel" in str(config.get("auto_map")):
         raise CutawayError("auto_map points to the checkpoint's own code, which Cutaway never runs.")
     for key, supported in (_UNSUPPORTED | family.fixed).items():
         if config.get(key) not in (None, supported):
             raise CutawayError(f"{key} = {config[key]!r} is not supported.")
+    if config.get("is_causal") not in (None, family.base.get("causal", True)):
+        raise CutawayError(f"is_causal = {config['is_causal']!r} is not supported for {family.model_type}.")
     settings = dict(family.base)
     for key, setting in {**family.keys, **_SYNONYMS}.items():
         if config.get(key) is not None:
@@ -220,8 +224,8 @@ def _expresses(family: Family, config: Config, recipe: Recipe) -> bool:
         read_back = _recipe(family, config)
     except CutawayError:
         return False
-    # transformers checks this even where a head size is given.
-    divides = recipe.width % recipe.heads == 0
+    # transformers refuses such a Llama, even though its head size is given.
+    divides = recipe.width % recipe.heads == 0 or family.model_type != "llama"
     stacked = bool(recipe.experts) == ("experts" in family.base)
     segmented = bool(recipe.segments) == ("segments" in family.base)
     same = build(read_back.changed({"dropout": recipe.dropout, "head": recipe.head})) == build(recipe)

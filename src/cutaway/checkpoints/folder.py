@@ -53,9 +53,12 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(set(shards.values()))]
 
 
-def is_complete(folder: Path) -> bool:
+def has_weights(folder: Path) -> bool:
     try:
-        files = [folder / CONFIG, *weight_files(folder)]
+        return all(path.exists() for path in (folder / CONFIG, *weight_files(folder)))
     except CutawayError:
         return False
-    return all(path.exists() for path in files) and any((folder / name).exists() for name in VOCABULARIES)
+
+
+def is_complete(folder: Path) -> bool:
+    return has_weights(folder) and any((folder / name).exists() for name in VOCABULARIES)

@@ -39,11 +39,16 @@ class Repository:
             return snapshot
         from huggingface_hub import list_repo_files
 
-        with self._explained():
-            folder.check_format(self.id, list_repo_files(self.id, revision=self.revision))
-            # Weights come last, so that a snapshot which has them has everything else too.
-            self._download(folder.SIDE_FILES)
-            return self._download(folder.WEIGHT_FILES)
+        try:
+            with self._explained():
+                folder.check_format(self.id, list_repo_files(self.id, revision=self.revision))
+                # Weights come last, so that a snapshot which has them has everything else too.
+                self._download(folder.SIDE_FILES)
+                return self._download(folder.WEIGHT_FILES)
+        except CutawayError:
+            if snapshot and folder.has_weights(snapshot):  # it runs on token ids, at least
+                return snapshot
+            raise
 
     def fetch_missing(self, snapshot: Path, name: str) -> None:
         """Complete a snapshot that another program cached without `name`, unless it is known to have none."""

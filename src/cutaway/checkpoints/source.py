@@ -102,7 +102,7 @@ def _described(path: Path, name: str) -> Architecture:
     config = read_json(path)
     architecture = read_config(config, name)
     if unknown := unknown_keys(config):
-        warn(f"The config of {name} has keys that its model type does not use: {', '.join(unknown)}.")
+        warn(f"The config of {name} has keys that Cutaway does not know, and ignores: {', '.join(unknown)}.")
     return architecture
 
 

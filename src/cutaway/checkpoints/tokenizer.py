@@ -102,7 +102,7 @@ class Tokenizer:
         # Under any other class, transformers rebuilds the tokenizer instead of reading the file.
         settings = self.settings | {"tokenizer_class": "PreTrainedTokenizerFast"}
         settings |= {role: token for role in _USUAL if (token := self.special(role))}
-        if any(self.encode("a", "b").type_ids) and self.special("cls_token"):
+        if (start := self.special("cls_token")) and any(self.encode(start, start).type_ids):
             settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         for name, text in (
             ("tokenizer.json", self.core.to_str()),

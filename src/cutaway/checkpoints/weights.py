@@ -103,7 +103,7 @@ class StoredWeights(Mapping[str, Array]):
     def table(self, name: str) -> Callable[[Array], Array]:
         """A function from indices to those rows of a lookup table. A large one stays on disk."""
         _, tensor = self._pieces[name][0]
-        return tensor.rows if tensor.array().nbytes > _SMALL_TABLE else tensor.array().__getitem__
+        return tensor.rows if tensor.array().nbytes > _SMALL_TABLE else tensor.array().copy().__getitem__
 
     def __getitem__(self, name: str) -> Array:
         first, tensor = self._pieces[name][0]

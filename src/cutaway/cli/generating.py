@@ -1,5 +1,6 @@
 """The commands `generate` and `chat`."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +19,11 @@ from cutaway.errors import CutawayError
 if TYPE_CHECKING:
     from cutaway.tasks.generate import Completion, Options
 
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([nt\\])", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], "\\"), text)
+
+
 _sampling = together(
     count("--max-tokens", help="The most new tokens: 100, or 1,024 in a chat, if they fit."),
     option("--temperature", default=0.8, metavar="X", help="0 always picks the likeliest token."),
@@ -26,7 +32,13 @@ _sampling = together(
     option("--min-p", default=0.0, metavar="X", help="Drop tokens under this share of the likeliest."),
     option("--repetition-penalty", default=1.0, metavar="X", help="Above 1, discourages tokens seen before."),
     count("--seed", help="Makes the text repeatable."),
-    option("--stop", multiple=True, metavar="TEXT", help="End before this text. May be repeated."),
+    option(
+        "--stop",
+        multiple=True,
+        type=_unescaped,
+        metavar="TEXT",
+        help="End before this text, in which \\n is a line end. May be repeated.",
+    ),
     switch("--truncate", help="When the context is full, drop the oldest tokens."),
 )
 
@@ -102,6 +114,10 @@ def chat(
                 print(json_line(conversation.send(line)), flush=True)
             else:
                 _print_pieces(conversation.stream(line))
+        except KeyboardInterrupt:
+            if not sys.stdin.isatty():
+                raise
+            print()  # it breaks off the reply, and not the conversation
         except CutawayError as error:
             if not sys.stdin.isatty():
                 raise

@@ -91,7 +91,8 @@ def _labels(row: "Row", result: "Classified") -> str:
     shown = [
         (f"{score:7.3f}" if raw else probability(score), one_line(label)) for label, score in ranked[:10]
     ]
-    lines = [f"{score}  {label}" for score, label in shown]
+    logit = f" (logit {result.logits[0]:.3f})" if len(ranked) == 1 and not raw else ""  # a reranker's score
+    lines = [f"{score}  {label}{logit}" for score, label in shown]
     return f"{lines[0]}  {styled(sentences(row.text, row.pair), dim=True)}" if row.line else "\n".join(lines)
 
 
@@ -108,6 +109,7 @@ _CLASSIFIED: "Form[Classified]" = Form(
     lambda one: (
         {"label": one.label}
         | {f"score_{label}": score for label, score in one.scores.items()}
+        | ({"logit": one.logits[0]} if len(one.logits) == 1 else {})
         | {"truncated": one.truncated}
     ),
 )

@@ -95,21 +95,13 @@ def _write_table(
     file: IO[str], results: Iterable[tuple["Row", Result]], form: Form[Result], separator: str
 ) -> None:
     writer = csv.writer(file, delimiter=separator)
-    header: list[str] | None = None
-    for row, result in results:
+    for index, (row, result) in enumerate(results):
         given = row.cells or [("text", row.text), *([] if row.pair is None else [("pair", row.pair)])]
         names, own = [name for name, _ in given], form.cells(result)
-        if header is None:
-            header = names
+        if index == 0:
             writer.writerow(
-                map(_inert, [*header, *(f"result_{name}" if name in header else name for name in own)])
+                map(_inert, [*names, *(f"result_{name}" if name in names else name for name in own)])
             )
-        if names != header:  # JSON objects need not all have the same keys
-            if extra := [name for name in names if name not in header]:
-                raise CutawayError(
-                    f"Line {row.line} has a key, {extra[0]}, that the first row lacks. Write a .jsonl file."
-                )
-            given = [(name, dict(given).get(name, "")) for name in header]
         writer.writerow(map(_inert, [*(cell for _, cell in given), *own.values()]))
 
 

@@ -115,7 +115,7 @@ def score(
     rows = texts.rows()
     loaded = running.load(model)
 
-    def run(batch: list["Row"]) -> list["Score"]:
+    def run(batch: list["Row"]) -> Any:
         return loaded.score([row.text for row in batch], **how)
 
     form: Form[Score] = Form(

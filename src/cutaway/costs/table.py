@@ -20,7 +20,8 @@ class Table:
         heading, *body = ([printable(cell) for cell in row] for row in self.rows)
         widths = [max(map(cells, column)) for column in zip(*body, strict=True)]
         # A long heading is broken, so that it takes no more than its column's share of the page.
-        share = max(12, (COLUMNS - widths[0]) // (len(widths) - 1) - 2)
+        longest = max((cells(word) for cell in heading[1:] for word in cell.split()), default=0)
+        share = max(12, min(longest, 24), (COLUMNS - widths[0]) // (len(widths) - 1) - 2)
         rooms = [max(widths[0], 30), *(max(width, share) for width in widths[1:])]
         broken = [wrap(cell, room, room, cells) for cell, room in zip(heading, rooms, strict=True)]
         depth = max(map(len, broken))

@@ -17,6 +17,7 @@ from cutaway.errors import listing
 from cutaway.lettering import unbroken
 
 _MOST = 6  # differences on one tile
+_MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # the first to be left out
 
 Models = tuple[Architecture, Architecture]
 
@@ -102,9 +103,12 @@ def _differences(models: Models, path: str) -> list[str]:
     old, new = (facts(model, path) for model in models)
     found = [
         f"{name}: {unbroken(old.get(name, 'none'))} → {unbroken(new.get(name, 'none'))}"
-        for name in dict.fromkeys([*old, *new])
+        for name in sorted(dict.fromkeys([*old, *new]), key=lambda name: name in _MINOR)
         if old.get(name) != new.get(name)
     ]
+    placements = [model.recipe.norm_placement for model in models if model.recipe]
+    if len(set(placements)) == 2 and f"{path}.attn" in models[0].graph.groups:  # a whole block in one tile
+        found.insert(0, f"norm_placement: {' → '.join(placements)}")
     if len(found) > 3 and all(path in model.graph.groups for model in models):
         was, now = (group_label(model, path, boxes_in(model, path)).title for model in models)
         if was != now and path == "head":  # another kind of thing, whose settings are not worth comparing
@@ -138,6 +142,9 @@ def cost_change(sources: tuple[Source, Source], batch: int, tokens: int) -> Tabl
     ]
     if figures[0][1:] == figures[1][1:]:
         del figures[1]
+    contexts = [source.architecture.context for source in sources]
+    if contexts[0] != contexts[1]:  # with RoPE, no box shows it
+        figures.insert(0, ("Context", contexts[0], contexts[1], exact))
     rows = [
         (
             name,
@@ -154,5 +161,7 @@ def cost_change(sources: tuple[Source, Source], batch: int, tokens: int) -> Tabl
 def _change(before: int, after: int, spell: Callable[[int], str]) -> str:
     if before == after:
         return "none"
+    if before and after >= 3 * before:
+        return f"×{after / before:,.1f}"
     sign, size = "+" if after > before else "−", abs(after - before)
     return f"{sign}{size / before:.1%}" if before and after and size >= before / 1000 else sign + spell(size)

@@ -62,7 +62,8 @@ def _facts(model: Architecture, box: Box, alone: bool) -> Iterator[tuple[str, ob
         case leaves.Scores():
             query, key = (model.graph.boxes[path].shape for path in box.inputs)
             yield from (("heads", query[0].size), ("kv_heads", key[0].size), ("head_size", query[-1].size))
-            yield "scores", spell_scale(leaf.scale, query)
+            if alone or leaf.scale != (query[-1].size or 1) ** -0.5:  # the usual one follows from head_size
+                yield "scores", spell_scale(leaf.scale, query)
         case leaves.Mask():
             yield "mask", f"window of {leaf.window}" if leaf.window else "causal"
         case leaves.Route():

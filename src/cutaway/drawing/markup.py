@@ -41,8 +41,8 @@ def text(
     """`y` is the baseline."""
     weight = "bold" if bold else None
     # Few fonts have a superscript T, so it is an ordinary one, raised.
-    before, raised, after = words(content).partition("ᵀ")
-    if raised:
+    before, *rest = words(content).split("ᵀ")
+    for after in rest:
         before += element("tspan", "T", dy=-4, font_size=SMALL) + element("tspan", after, dy=4)
     return element(
         "text", before, x=x, y=y, fill=fill, font_size=size, font_weight=weight, text_anchor=anchor

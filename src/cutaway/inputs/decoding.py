@@ -91,21 +91,17 @@ class TextFile:
         )
 
     def _narrow_encoding(self) -> str:
-        """UTF-8, unless no character beyond ASCII is UTF-8 and Windows-1252 makes sense of them."""
+        """UTF-8, unless most lines beyond ASCII are not UTF-8 and Windows-1252 makes sense of them."""
         if not self._raw.seekable():
             return "utf-8"
         sample, valid, invalid = bytearray(), 0, 0
-        while (line := self._raw.readline(_BLOCK)) and len(sample) < _BLOCK:
+        while (line := self._raw.readline(MAX_LINE)) and len(sample) < _BLOCK:
             if not line.isascii():
                 sample += line
-                text = line.decode("utf-8", "surrogateescape")
-                bad = len(_UNDECODED.findall(text))
-                invalid, valid = (
-                    invalid + bad,
-                    valid + sum(not character.isascii() for character in text) - bad,
-                )
+                bad = bool(_UNDECODED.search(line.decode("utf-8", "surrogateescape")))
+                valid, invalid = valid + (not bad), invalid + bad
         self._raw.seek(0)
-        if not invalid or valid:  # a file that mixes the two is refused at its first bad byte
+        if invalid <= valid or _MIXED.search(sample):  # a mixed file is refused at its first bad byte
             return "utf-8"
         if not _reads_as_western(bytes(sample)):
             from charset_normalizer import from_bytes
@@ -136,13 +132,17 @@ def _wide_encoding(start: bytes) -> str | None:
     return None
 
 
-# What other encodings look like when read as Windows-1252: a run of accented letters, a symbol or a
-# capital in the middle of a word, or a character that it lacks.
-_GARBLED = re.compile("[À-ÿ]{4}|[a-z][ŽŠŒŸƒ‡†ˆ‰˜À-ÖØ-Þ]|[a-z][¡-¬¯-³µ¶¸-¿‚„‹›][a-z]|\ufffd")
+# UTF-8 for an accented Latin letter, a curly quote or an emoji, which Windows-1252 text all but never holds.
+_MIXED = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xf0\x9f")
+# What other encodings look like when read as Windows-1252: a run of accented letters, or a symbol or a
+# capital in the middle of a word.
+_GARBLED = re.compile("[À-ÿ]{4}|[a-z][ŽŠŒŸƒ‡†ˆ‰˜À-ÖØ-Þ]|[a-z][¡-¬¯±¶¸-¿‚„‹›][a-z]")
 
 
 def _reads_as_western(sample: bytes) -> bool:
-    return not _GARBLED.search(sample.decode("cp1252", "replace"))
+    text = sample.decode("cp1252", "replace")
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return "\ufffd" not in text and len(_GARBLED.findall(text)) * 20 < beyond_ascii
 
 
 @contextmanager

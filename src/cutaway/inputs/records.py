@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from cutaway.errors import CutawayError, listing, suggest
@@ -15,8 +15,9 @@ _NEXT_ITEM = re.compile(r"[^\s,]")
 
 
 def json_rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
-    deque(_rows(file, columns), maxlen=0)  # so that a fault is found before any work is done
-    return _rows(file, columns)
+    # It is all read once first, so that a fault is found before any work is done and every key is known.
+    keys = dict.fromkeys((key for row in _rows(file, columns) for key, _ in row.cells), "")
+    return (replace(row, cells=list((keys | dict(row.cells)).items())) for row in _rows(file, columns))
 
 
 def _rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
@@ -24,7 +25,7 @@ def _rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
     for line, record in _array_items(file) if file.first_line().startswith("[") else _line_items(file):
         try:
             if isinstance(record, str) and columns == [None]:
-                yield Row(record, line=line)
+                yield Row(record, line=line, cells=[("text", record)])
                 continue
             keys = [_key(record, column) for column in columns]
             first_key = first_key or keys[0]

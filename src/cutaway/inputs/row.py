@@ -23,7 +23,7 @@ def folded(name: str) -> str:
     return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
 
 
-def matching(wanted: str, names: Iterable[str]) -> list[int]:
+def _matching(wanted: str, names: Iterable[str]) -> list[int]:
     """The places of the names that mean `wanted`. One that is spelt exactly so wins."""
     every = list(names)
     exact = [index for index, name in enumerate(every) if name == wanted]
@@ -31,6 +31,6 @@ def matching(wanted: str, names: Iterable[str]) -> list[int]:
 
 
 def places_of(column: str | None, names: list[str]) -> list[int]:
-    """As `matching`, where None is the first of the usual columns that is there."""
+    """Where a column is among the names. None is the first of the usual columns that is there."""
     wanted = USUAL_COLUMNS if column is None else [column]
-    return next(filter(None, (matching(name, names) for name in wanted)), [])
+    return next(filter(None, (_matching(name, names) for name in wanted)), [])

@@ -2,15 +2,16 @@
 
 import csv
 import re
-from collections import deque
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from typing import Literal
 
 from cutaway.errors import CutawayError, listing, suggest
 from cutaway.inputs.decoding import MAX_LINE, TextFile
-from cutaway.inputs.row import FENCE, USUAL_COLUMNS, Row, matching, places_of
+from cutaway.inputs.row import FENCE, Row, places_of
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\0"  # for a table of one column; no text holds it
@@ -36,23 +37,38 @@ def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterato
         return
     layout = _find_layout(file, columns[0], "\t" if tabs else ",")
     places = [_place(file, layout, column) for column in columns]
-    # The whole file is checked first, so that a fault is found before any work is done.
-    try:
-        deque(_body(file, layout, places), maxlen=0)
-    except CutawayError:
-        if layout.separator != "\t" and not tabs:
-            raise
-        layout = replace(layout, quoted=False)  # most programs write TSV with no quoting at all
-        deque(_body(file, layout, places), maxlen=0)
+    layout, widths = _checked(file, layout, places, tabs or layout.separator == "\t")
+    usual = max([len(layout.names), *widths], key=widths.__getitem__)
     for line, cells in _body(file, layout, places):
         text, *pair = (cells[place].strip() for place in places)
         named = list(zip(layout.names, chain(cells, repeat("")), strict=False))
-        yield Row(text, pair[0] if pair else None, line, named, _doubt(cells, layout))
+        yield Row(text, pair[0] if pair else None, line, named, _doubt(cells, len(layout.names), usual))
 
 
-def _doubt(cells: list[str], layout: _Layout) -> str | None:
-    if len(cells) < len(layout.names):
-        return "fewer cells than the header"
+def _checked(file: TextFile, layout: _Layout, places: list[int], tabs: bool) -> tuple[_Layout, Counter[int]]:
+    """Reads it all, so that a fault is found before any work is done, and counts the rows of each width."""
+
+    def widths(trial: _Layout) -> Counter[int]:
+        return Counter(len(cells) for _, cells in _body(file, trial, places))
+
+    if not tabs:
+        return layout, widths(layout)
+    # Most programs write TSV with no quoting at all, so a quote in one may be just a character.
+    bare = replace(layout, quoted=False)
+    try:
+        quoted = widths(layout)
+    except CutawayError:
+        return bare, widths(bare)
+    with suppress(CutawayError):
+        lines = widths(bare)
+        if len(layout.names) > 1 and set(lines) == {len(layout.names)} and lines.total() > quoted.total():
+            return bare, lines  # each line is a whole row, though stray quotes could join some
+    return layout, quoted
+
+
+def _doubt(cells: list[str], named: int, usual: int) -> str | None:
+    if len(cells) < named or len(cells) > max(named, usual):
+        return f"{'fewer' if len(cells) < named else 'more'} cells than the header"
     return "the look of a total" if len(cells) > 1 and _TOTAL.fullmatch(cells[0].strip()) else None
 
 
@@ -84,15 +100,14 @@ def _find_layout(file: TextFile, column: str | None, usual: str) -> _Layout:
         separator: list(islice(_records(file, separator, quoted=separator != "\t"), _HEAD))
         for separator in separators
     }
-    for wanted in USUAL_COLUMNS if column is None else [column]:
-        found = [
-            _Layout(separator, _names(cells), line)
-            for separator, head in heads.items()
-            for line, cells in head
-            if matching(wanted, _names(cells)) and (not wanted.isdecimal() or _is_header(head, line))
-        ]
-        if found:
-            return _likeliest(found, heads)
+    found = [
+        _Layout(separator, _names(cells), line)
+        for separator, head in heads.items()
+        for index, (line, cells) in enumerate(head)
+        if places_of(column, _names(cells)) and _may_be_header(head, index, column)
+    ]
+    if found:
+        return _likeliest(found, heads)
     separator = max(heads, key=lambda separator: _agreement(heads[separator]))
     line, cells = max(heads[separator], key=lambda record: len(record[1]), default=(0, []))
     if column and column.isdecimal():
@@ -116,10 +131,22 @@ def _names(cells: list[str]) -> list[str]:
     return [cell.strip().strip('"').strip() for cell in cells]
 
 
-def _is_header(head: list[Record], line: int) -> bool:
-    """A number names a header only where the headers count from 0, as a data frame's do."""
-    names = [name for name in _names(head[0][1]) if name]
-    return line == head[0][0] and names == [str(number) for number in range(len(names))]
+def _may_be_header(head: list[Record], index: int, column: str | None) -> bool:
+    """Whether a row that holds the column's name could be more than data that happens to."""
+    line, cells = head[index]
+    if column and column.isdecimal():  # only where the headers count from 0, as a data frame's do
+        names = [name for name in _names(cells) if name]
+        return index == 0 and names == [str(number) for number in range(len(names))]
+    if column or index == 0:
+        return True
+    # What is above a header is narrower than it, or is set apart by an empty row.
+    apart = line > head[index - 1][0] + 1 + "".join(head[index - 1][1]).count("\n")
+    as_wide = sum(_filled(row) >= _filled(cells) for _, row in head[:index])
+    return as_wide <= apart
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, _names(cells)))
 
 
 def _usual_width(head: list[Record]) -> int:
@@ -136,15 +163,11 @@ def _agreement(head: list[Record]) -> int:
 def _likeliest(found: list[_Layout], heads: dict[str, list[Record]]) -> _Layout:
     """The first row that names the column, unless it is a lone title above a wider header."""
     first = min(found, key=lambda layout: (layout.header_line, -len(layout.names)))
-    if sum(map(bool, first.names)) > 1:
+    if _filled(first.names) > 1:
         return first
     for layout in found:
         below = [record for record in heads[layout.separator] if record[0] > layout.header_line]
-        if (
-            sum(map(bool, layout.names)) > 1
-            and below
-            and all(len(cells) == len(layout.names) for _, cells in below)
-        ):
+        if _filled(layout.names) > 1 and below and all(len(cells) == len(layout.names) for _, cells in below):
             return layout
     return first if len(first.names) > 1 else replace(first, separator=_NO_SEPARATOR)
 

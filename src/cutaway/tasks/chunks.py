@@ -23,7 +23,7 @@ class Fitted:
 
     @property
     def weights(self) -> list[int]:
-        return [len(chunk) for chunk in self.chunks]
+        return [len(chunk) or 1 for chunk in self.chunks]
 
 
 def fit(
@@ -88,12 +88,9 @@ def run_chunks(
         for one in fitted:
             ids, types = one.encoding.ids, one.encoding.type_ids
             for chunk in one.chunks:
-                rows = None if row is None or not chunk else [row % len(chunk)]
-                yield Span(
-                    [ids[place] for place in chunk],
-                    runner.segments([types[place] for place in chunk]),
-                    rows=rows,
-                )
+                tokens = [ids[place] for place in chunk] or [runner.start_token()]
+                rows = None if row is None else [row % len(tokens)]
+                yield Span(tokens, runner.segments([types[place] for place in chunk] or [0]), rows=rows)
 
     values = runner.values(spans(), path)
     for one in fitted:

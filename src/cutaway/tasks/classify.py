@@ -91,7 +91,7 @@ def _tagged(text: str, fitted: Fitted, chunks: list[Floats], labels: Sequence[st
     mentions: list[_Mention] = []
     word, inside, may_continue = None, False, False
     for places, logits in zip(fitted.chunks, chunks, strict=True):
-        for place, shares in zip(places, np.exp(log_softmax(logits)), strict=True):
+        for place, shares in zip(places, np.exp(log_softmax(logits)), strict=False):
             if words[place] is None:
                 continue
             start, end = offsets[place]

@@ -26,10 +26,16 @@ _POOL: dict[str, Callable[[Floats], Any]] = {
 
 
 class Embeddings(np.ndarray[Any, np.dtype[np.float32]]):
-    """A float32 array, texts × width, that also says what was read. Arrays made from it are plain ones."""
+    """A float32 array, texts × width, that also says what was read. A slice of it is a plain array."""
 
     token_counts: list[int]  # of each whole text
     truncated: list[bool]
+
+    def __array_finalize__(self, origin: Any) -> None:
+        vars(self).update(getattr(origin, "__dict__", {}))
+
+    def __reduce__(self) -> Any:
+        return described, (np.asarray(self), self.token_counts, self.truncated)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
@@ -46,7 +52,9 @@ def embedder_for(runner: Runner, pooling: str | None, normalize: bool | None) ->
     return embedder if normalize is None else replace(embedder, normalize=normalize)
 
 
-def embed(runner: Runner, texts: Sequence[str], embedder: Embedder, too_long: TooLong) -> Embeddings:
+def embed(
+    runner: Runner, texts: Sequence[str], pairs: Sequence[str | None], embedder: Embedder, too_long: TooLong
+) -> Embeddings:
     architecture = runner.architecture
     shape = architecture.graph.boxes[architecture.hidden_path].shape
     if len(shape) != 2:
@@ -57,7 +65,7 @@ def embed(runner: Runner, texts: Sequence[str], embedder: Embedder, too_long: To
     row = {("first",): 0, ("last",): -1}.get(embedder.pooling)  # type: ignore[arg-type]
     for start in range(0, len(texts), _AT_ONCE):
         batch = [_prepared(text, embedder) for text in texts[start : start + _AT_ONCE]]
-        fitted = fit(runner, batch, [None] * len(batch), embedder.limit, too_long)
+        fitted = fit(runner, batch, pairs[start : start + _AT_ONCE], embedder.limit, too_long)
         states = run_chunks(runner, fitted, architecture.hidden_path, row)
         for index, (one, chunks) in enumerate(zip(fitted, states, strict=True), start):
             pooled = [np.concatenate([_POOL[mode](chunk) for mode in embedder.pooling]) for chunk in chunks]

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from unicodedata import east_asian_width
 
 import numpy as np
 
@@ -46,8 +47,12 @@ def fill(
     runner: Runner, text: str, pair: str | None, top_k: int | None, candidates: Sequence[str] | None
 ) -> Filled:
     runner.require_head("fill masks", "masked")
-    if candidates is not None and (isinstance(candidates, str) or not candidates):
-        raise CutawayError(f"candidates must be a list of one or more words, not {candidates!r}.")
+    if candidates is not None:
+        candidates = (
+            list(candidates) if isinstance(candidates, Iterable) and not isinstance(candidates, str) else []
+        )
+        if not candidates or not all(isinstance(word, str) for word in candidates):
+            raise CutawayError("candidates must be a list of one or more words.")
     count = top_k if top_k is not None else len(candidates) if candidates else 5
     check_count("top_k", count)
     template = _Template(runner, text, pair)
@@ -72,6 +77,7 @@ class _Template:
         spellings = re.compile("|".join(map(re.escape, (mask, "[MASK]", "<mask>"))))
         self.parts = [spellings.split(sentence) for sentence in (text, pair) if sentence is not None]
         self.before = [part for parts in self.parts for part in parts[:-1]]
+        self.openings = {0, len(self.parts[0]) - 1}  # the first mask of each sentence
         # The space before a mask belongs to the word that fills it.
         masked = ["".join(part.rstrip() + mask for part in parts[:-1]) + parts[-1] for parts in self.parts]
         self.span = runner.span(*masked)  # type: ignore[arg-type]
@@ -99,13 +105,15 @@ class _Template:
         words, sentences = iter(beam.words), []
         for first, *rest in self.parts:
             for word, after in zip(islice(words, len(rest)), rest, strict=True):
-                if word.attached:
-                    first = first.rstrip()
-                elif first[-1:].isalnum() and word.text[:1].isalnum() and word.text.isascii():
-                    first += " "
+                first = first.rstrip() if word.attached else first + " " * _run_together(first, word.text)
                 first += word.text + after
             sentences.append(first)
         return Fill(sentences[0], [word.text for word in beam.words], math.exp(beam.log_prob), *sentences[1:])
+
+
+def _run_together(left: str, right: str) -> bool:
+    """Whether two words need a space between them. Chinese and Japanese are written with none."""
+    return all(sign.isalnum() and east_asian_width(sign) != "W" for sign in (left[-1:], right[:1]))
 
 
 def _likeliest(template: _Template, beams: list[_Beam], width: int) -> Iterator[_Beam]:
@@ -125,9 +133,9 @@ def _likeliest(template: _Template, beams: list[_Beam], width: int) -> Iterator[
 
 def _given(template: _Template, beams: list[_Beam], slot: int, candidates: Sequence[str]) -> Iterator[_Beam]:
     """A word of several pieces gets a mask for each, and they are revealed from left to right."""
-    spaced = template.before[slot][-1:].isspace()
-    words = [_candidate(template.runner, text, spaced) for text in dict.fromkeys(candidates)]
     for beam in beams:
+        before = template.before[slot] or (beam.words[-1].text if slot not in template.openings else "")
+        words = [_candidate(template.runner, text, before) for text in dict.fromkeys(candidates)]
         # Words that are alike so far, and as long, ask the model the same question.
         asked: dict[tuple[tuple[int, ...], int], list[tuple[int, int]]] = {}
         for index, word in enumerate(words):
@@ -141,8 +149,9 @@ def _given(template: _Template, beams: list[_Beam], slot: int, candidates: Seque
         yield from (_Beam((*beam.words, word), total) for word, total in zip(words, totals, strict=True))
 
 
-def _candidate(runner: Runner, text: str, spaced: bool) -> _Word:
-    check_text(text)
+def _candidate(runner: Runner, text: str, before: str) -> _Word:
+    """Spelt as it will be printed: with a space first, or without."""
+    spaced = before[-1:].isspace() or _run_together(before, text.strip())
     ids = runner.tokenizer.encode(" " * spaced + text.strip(), special=False).ids
     if not text.strip() or not ids or runner.tokenizer.special_id("unk_token") in ids:
         raise CutawayError(

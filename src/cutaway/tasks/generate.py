@@ -48,7 +48,7 @@ class Generation:
             raise CutawayError(f"There is no option {name!r}.{suggest(name, Options.__annotations__)}")
         self.context = runner.architecture.context
         self.window = list(runner.span(prompt).ids) or [
-            _start_token(runner)
+            runner.start_token()
         ]  # the tokens that the model sees
         self.max_tokens = _room(runner, len(self.window), options, default_tokens)
         self.window = self.window[-self.context :]
@@ -90,17 +90,12 @@ class Generation:
         return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")
 
 
-def _start_token(runner: Runner) -> int:
-    if (token := runner.checkpoint.start_token()) is None:
-        raise CutawayError(f"The prompt is empty, and {runner.name} has no start token. Give it some text.")
-    return token
-
-
 def _room(runner: Runner, prompt: int, options: Options, default: int) -> int:
     """How many tokens to generate, once they are known to fit."""
     wanted, context = options.get("max_tokens"), runner.architecture.context
     if wanted is not None:
         check_count("max_tokens", wanted, 0)
+        wanted = int(wanted)
     if options.get("truncate"):
         return default if wanted is None else wanted
     holds, otherwise = f"{runner.name} holds {context:,}", "or pass --truncate to drop the oldest tokens"

@@ -62,6 +62,12 @@ class Runner:
     def embedder(self) -> Embedder:
         return read_embedder(self.checkpoint)
 
+    def start_token(self) -> int:
+        """What stands in for an empty text."""
+        if (token := self.checkpoint.start_token()) is None:
+            raise CutawayError(f"The text is empty, and {self.name} has no start token. Give it some text.")
+        return token
+
     def require_head(self, task: str, *heads: Head) -> None:
         if self.architecture.head not in heads:
             raise CutawayError(f"{self.name} cannot {task}: it has {_USES[self.architecture.head]}.")

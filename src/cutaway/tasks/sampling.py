@@ -30,6 +30,7 @@ class Sampling:
         for name in ("top_k", "seed"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), 0)
+                object.__setattr__(self, name, int(getattr(self, name)))
 
 
 def _check_range(name: str, value: object, low: float, high: float) -> None:

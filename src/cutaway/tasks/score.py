@@ -46,20 +46,30 @@ class _Text:
     ids: list[int]
     places: list[int]
     offsets: list[tuple[int, int]]
-    words: list[int | None]  # for each place, which of the tokenizer's words it is a piece of
+    words: Sequence[object] = ()  # for each place, which of the tokenizer's words it is a piece of
+    segments: list[int] | None = None
 
 
-def score(runner: Runner, texts: Sequence[str], context: str, bos: bool, within_word: bool) -> list[Score]:
+def score(
+    runner: Runner,
+    texts: Sequence[str],
+    pairs: Sequence[str | None],
+    context: str,
+    bos: bool,
+    within_word: bool,
+) -> list[Score]:
     runner.require_head("score text", "next-token", "masked")
     check_text(context)
     if runner.architecture.head == "masked":
-        prepared = [_masked_text(runner, text, context) for text in texts]
+        prepared = [
+            _masked_text(runner, text, pair, context) for text, pair in zip(texts, pairs, strict=True)
+        ]
         log_probs: Iterator[Sequence[float | None]] = _pseudo_log_probs(runner, prepared, within_word)
     else:
         runner.require_causal("score text")
-        if within_word:
+        if within_word or any(pair is not None for pair in pairs):
             raise CutawayError(
-                f"within_word is for masked models, and {runner.name} predicts the next token."
+                f"pair and within_word are for masked models. With {runner.name}, use context."
             )
         prepared = [_causal_text(runner, text, context, bos) for text in texts]
         wanted = [(one.ids, len([place for place in one.places if place])) for one in prepared]
@@ -80,21 +90,33 @@ def _causal_text(runner: Runner, text: str, context: str, bos: bool) -> _Text:
     start = runner.checkpoint.start_token() if bos else None
     ids = list(runner.span([*([] if start is None else [start]), *before, *own]).ids)
     _check_length(runner, len(ids) - 1, len(before) + len(own))
-    return _Text(text, ids, list(range(len(ids) - len(own), len(ids))), _shifted(offsets, shift), [])
+    return _Text(text, ids, list(range(len(ids) - len(own), len(ids))), _shifted(offsets, shift))
 
 
-def _masked_text(runner: Runner, text: str, context: str) -> _Text:
+def _masked_text(runner: Runner, text: str, pair: str | None, context: str) -> _Text:
+    """A pair is scored too. Its characters are counted as if it followed the text after a space."""
     check_text(text)
-    whole = runner.tokenizer.encode(context + text)
+    whole = runner.tokenizer.encode(context + text, pair)
+    if (
+        whole.char_to_token(max(0, len(context) - 1)) == whole.char_to_token(len(context))
+        and context[-1:].strip()
+    ):
+        context += " "  # or one token would span the context and the text
+        whole = runner.tokenizer.encode(context + text, pair)
     _check_length(runner, len(whole), len(whole))
-    offsets, words = whole.offsets, whole.word_ids
-    places = [
-        place
-        for place, word in enumerate(words)
-        if word is not None and (not context or offsets[place][1] > len(context))
-    ]
-    own = _shifted([offsets[place] for place in places], len(context))
-    return _Text(text, list(runner.span(whole.ids).ids), places, own, [words[place] for place in places])
+    shifts = {0: len(context), 1: -len(text) - 1}
+    places, offsets, words = [], [], []
+    for place, (owner, word, (start, end)) in enumerate(
+        zip(whole.sequence_ids, whole.word_ids, whole.offsets, strict=True)
+    ):
+        if owner is not None and (not context or end > shifts[owner]):
+            places.append(place)
+            offsets += _shifted([(start, end)], shifts[owner])
+            words.append((owner, word))
+    spelt = text if pair is None else f"{text} {pair}"
+    return _Text(
+        spelt, list(runner.span(whole.ids).ids), places, offsets, words, runner.segments(whole.type_ids)
+    )
 
 
 def _shifted(offsets: list[tuple[int, int]], shift: int) -> list[tuple[int, int]]:
@@ -121,7 +143,7 @@ def _pseudo_log_probs(runner: Runner, texts: list[_Text], within_word: bool) -> 
         for place, word in zip(one.places[index:], one.words[index:], strict=True):
             if place == one.places[index] or (within_word and word == one.words[index]):
                 ids[place] = mask
-        return Span(ids, rows=[one.places[index]])
+        return Span(ids, one.segments, rows=[one.places[index]])
 
     logits = runner.values((masked(one, index) for one in texts for index in range(len(one.places))), "head")
     for one in texts:

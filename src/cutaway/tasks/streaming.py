@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from os.path import commonprefix
 
-_CONTEXT = 6  # prompt tokens that are decoded along with the first new one
+_CONTEXT = range(4, 9)  # how many prompt tokens may be decoded along with the first new one
+_BROKEN = "\N{REPLACEMENT CHARACTER}"
 
 
 class TextStream:
@@ -16,14 +17,16 @@ class TextStream:
         self._decode = decode
         self._stops = stops
         # New tokens are decoded after some old ones, or a word would lose the space before it.
-        self._old = list(prompt[-_CONTEXT:])
+        # They must begin with a whole character: some decoders give up on a run of bytes that does not.
+        tails = [list(prompt[-count:]) for count in _CONTEXT]
+        self._old = next((tail for tail in tails if not decode(tail).startswith(_BROKEN)), tails[0])
         self._new: list[int] = []
         self._held = ""
 
     def push(self, token: int) -> str:
         self._new.append(token)
         text = self._pending()
-        if not text or text.endswith("\N{REPLACEMENT CHARACTER}"):
+        if not text or text.endswith(_BROKEN):
             return ""
         self._old, self._new = self._new, []
         return self._release(text, final=False)
@@ -33,6 +36,8 @@ class TextStream:
 
     def _pending(self) -> str:
         before, after = self._decode(self._old), self._decode(self._old + self._new)
+        if not after.startswith(before.rstrip(_BROKEN)):  # a broken byte has spoilt those before it
+            return self._decode(self._new)
         return after[len(commonprefix([before, after])) :]  # noqa: RUF071 (these are not paths)
 
     def _release(self, text: str, final: bool) -> str:

@@ -1,7 +1,7 @@
 """The values that went through a model's boxes for one input."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.shapes import TOKENS, spell
@@ -56,7 +56,7 @@ class Trace(Mapping[str, Floats]):
 
 def _split(architecture: Architecture, key: str) -> tuple[str, int | None]:
     """A path, and the head that it picks."""
-    indexed = _INDEXED.fullmatch(key)
+    indexed = _INDEXED.fullmatch(key := str(key))
     path = indexed["path"] if indexed else key
     shape = architecture.graph.box(path).shape
     if not indexed:
@@ -71,7 +71,7 @@ def _split(architecture: Architecture, key: str) -> tuple[str, int | None]:
 def trace(runner: Runner, span: Span, keep: str | Sequence[str]) -> Trace:
     architecture = runner.architecture
     kept = set()
-    for pattern in [keep] if isinstance(keep, str) else keep:
+    for pattern in map(str, [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else keep):
         indexed = _INDEXED.fullmatch(pattern)
         for path in architecture.graph.match(indexed["path"] if indexed else pattern):
             kept.add(_split(architecture, f"{path}[{indexed['head']}]" if indexed else path)[0])

@@ -2,12 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
 
 from cutaway.architecture.description import Architecture
+from cutaway.architecture.leaves import Lookup
 from cutaway.architecture.shapes import KEYS, TOKENS, sizes
 from cutaway.backends.native import _core
 from cutaway.backends.native.cache import NativeCache, aligned
@@ -18,7 +19,7 @@ from cutaway.backends.native.packing import Packing, round_up
 from cutaway.backends.native.program import Program
 from cutaway.backends.native.store import packed_block
 from cutaway.backends.protocol import Floats, Span, Values
-from cutaway.backends.step import Ids, Step
+from cutaway.backends.step import Step
 from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.weights import StoredWeights
 from cutaway.errors import CutawayError, check_choice
@@ -66,6 +67,11 @@ class NativeBackend:
         keys = [sizes(architecture.graph.boxes[site.key].shape, 1) for site in architecture.graph.attention]
         self._head_sizes = tuple(size for heads, _, size in keys for _ in range(2 * heads))
         self._widest_attention = max((2 * heads * size for heads, _, size in keys), default=0)
+        table = (
+            weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
+        )
+        lookups = [box.path for box in architecture.graph.boxes.values() if isinstance(box.leaf, Lookup)]
+        self._tables = {path: table(f"{path}.weight") for path in lookups}
         self._programs: dict[object, Program] = {}
 
     def weights(self) -> Mapping[str, Array]:
@@ -98,16 +104,12 @@ class NativeBackend:
         key = tuple(paths), picked, cached
         if (program := self._programs.get(key)) is None:
             graph = self.architecture.graph
-            lowering = Lowering(graph, self.packing, self._arrays, self._table)
+            lowering = Lowering(graph, self.packing, self._arrays, self._tables)
             lowering.lower({graph.box(path).path for path in paths}, picked, cached)
             results = {path: lowering.values[graph.box(path).path] for path in paths}
             program = Program(fuse(lowering.ops, {view.buffer for view in results.values()}), results)
             self._programs = dict([*self._programs.items()][-31:]) | {key: program}  # the latest few
         return program
-
-    def _table(self, name: str) -> Callable[[Ids], Array]:
-        weights = self._weights
-        return weights.table(name) if isinstance(weights, StoredWeights) else weights[name].__getitem__
 
     def _execute(self, program: Program, step: Step, timed: bool) -> tuple[list[Floats], list[float]]:
         starts = np.array([whole.start for whole in step.slices])

@@ -19,7 +19,7 @@ class NativeCache:
         """`head_sizes` has an entry for each value head and each key head of every attention, in order."""
         self.length = 0
         self.head_sizes = head_sizes
-        self.capacity = round_up(capacity, PANEL)
+        self.capacity = round_up(int(capacity), PANEL)
         self.numbers = aligned(sum(head_sizes) * self.capacity)
 
     @property

@@ -32,10 +32,12 @@ def needed_rows(graph: Graph, wanted: Collection[str], picked: bool, cached: boo
             rows = Rows.FIRST
         needs[path] = rows if needs.get(path, rows) == rows else Rows.ALL
 
-    # An expert's boxes must all have the same rows, which two different selections could upset.
-    pooled = any(TOKENS not in graph.boxes[path].shape for path in wanted)
+    # A mixture's boxes must all have the same rows. So if both whole sequences' values and single
+    # tokens' are wanted, no selection is made for either.
+    kinds = {TOKENS in graph.boxes[path].shape for path in wanted}
+    narrow = len(kinds) < 2
     for path in wanted:
-        need(path, Rows.PICKED if picked and not pooled else Rows.ALL)
+        need(path, Rows.PICKED if picked and narrow else Rows.ALL)
     sites = {site.output: site for site in graph.attention}
     first_stages = {site.inside[0] for site in graph.attention}
     for box in reversed(graph.boxes.values()):
@@ -44,11 +46,11 @@ def needed_rows(graph: Graph, wanted: Collection[str], picked: bool, cached: boo
             need(site.key, Rows.ALL)
             need(site.value, Rows.ALL)
         if box.path in needs:
+            rows = needs[box.path]
+            if isinstance(box.leaf, leaves.Pick):
+                rows = Rows[box.leaf.token.upper()] if narrow else Rows.ALL
             for source in box.inputs[:1] if site or box.path in first_stages else box.inputs:
-                need(
-                    source,
-                    Rows[box.leaf.token.upper()] if isinstance(box.leaf, leaves.Pick) else needs[box.path],
-                )
+                need(source, rows)
     return needs
 
 
@@ -58,9 +60,9 @@ class Lowering:
         graph: Graph,
         packing: Packing,
         arrays: Mapping[str, Array],
-        tables: Callable[[str], Callable[[Ids], Array]],
+        tables: Mapping[str, Callable[[Ids], Array]],
     ) -> None:
-        """`tables` gives, for a parameter's name, a function that reads rows of it."""
+        """`tables` gives, for each Lookup's path, a function that reads rows of its table."""
         self.graph, self.packing, self.arrays, self.tables = graph, packing, arrays, tables
         self.ops: list[Op] = []
         self.values: dict[str, View] = {}
@@ -102,7 +104,7 @@ class Lowering:
         inputs = [self._value(path, rows) for path in box.inputs]
         match leaf:
             case leaves.Lookup():
-                return self._buffer(box, rows, partial(_looked_up, leaf, self.tables(f"{box.path}.weight")))
+                return self._buffer(box, rows, partial(_looked_up, leaf, self.tables[box.path]))
             case leaves.Sinusoid():
                 return self._buffer(box, rows, partial(_sinusoids, leaf))
             case leaves.Dropout() | leaves.MergeHeads():

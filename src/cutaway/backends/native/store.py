@@ -20,6 +20,7 @@ from cutaway.errors import CutawayError
 from cutaway.files import replacing
 
 SMALLEST_STORED = 16 << 20  # bytes; anything less packs in a moment
+LARGEST_TOTAL = 20 * 10**9  # bytes; beyond it, the entries that were used longest ago are removed
 _SETTLED = 2.0  # seconds after which a further write to a file must change its timestamps
 
 
@@ -35,10 +36,21 @@ def packed_block(packing: Packing, weights: Mapping[str, Array]) -> Array:
     key = _digest(FORMAT_VERSION, contents, weights.origins(), packing.matrices, packing.parts)
     path = cache_folder() / f"{key}.weights"
     if (block := _mapped(path, packing.size)) is not None:
+        with suppress(OSError):
+            os.utime(path)
         return block
     block = _pack(packing, weights)
+    _make_room(packing.size)
     _try_to_write(path, block.tofile)
     return block
+
+
+def _make_room(size: int) -> None:
+    with suppress(OSError):  # another process may be doing the same
+        for entry in sorted(cache_folder().glob("*.weights"), key=lambda entry: -entry.stat().st_mtime):
+            size += entry.stat().st_size
+            if size > LARGEST_TOTAL:
+                entry.unlink()
 
 
 def _digest(*facts: object) -> str:

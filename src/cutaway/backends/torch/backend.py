@@ -1,9 +1,10 @@
 """Runs packed steps through the Network."""
 
+import os
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import numpy as np
@@ -18,6 +19,19 @@ from cutaway.backends.torch.context import Context, TorchCache
 from cutaway.backends.torch.network import Network
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
+
+_forked = False
+
+
+def _after_fork() -> None:
+    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
+    global _forked
+    _forked = True
+    torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class _Finished(Exception):  # noqa: N818
@@ -75,8 +89,19 @@ class TorchBackend:
         self.network.flow(self.network.body, context, ())
         return seconds
 
+    @contextmanager
+    def _without_dropout(self) -> Iterator[None]:
+        """The module may be in the middle of someone's training loop."""
+        if training := self.network.training:
+            self.network.eval()
+        try:
+            yield
+        finally:
+            if training:
+                self.network.train()
+
     def _context(self, step: Step) -> Context:
-        if torch.get_num_threads() != self.threads:
+        if torch.get_num_threads() != self.threads and not _forked:
             torch.set_num_threads(self.threads)
         ids = (
             torch.from_numpy(ids).to(self.device)[None]
@@ -103,7 +128,7 @@ class TorchBackend:
 
         context = self._context(step)
         context.watched, context.observe = {*wanted, hidden}, observe
-        with suppress(_Finished):
+        with suppress(_Finished), self._without_dropout():
             self.network.flow(self.network.body, context, ())
         return seen, head
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from cutaway.architecture.fields import check_field
 from cutaway.architecture.recipe import Head, Recipe
 from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
-from cutaway.checkpoints.families.rope import read_rope, write_rope
+from cutaway.checkpoints.families.rope import ROPE_KEYS, read_rope, write_rope
 from cutaway.errors import CutawayError, check_count
 
 _BASE: Settings = {
@@ -88,7 +88,7 @@ LLAMA = Family(
     fixed={"rope_interleaved": False, "partial_rotary_factor": 1},
     read=_read_biased,
     write=_write_biased,
-    also_reads=("rope_parameters",),
+    also_reads=ROPE_KEYS,
     tensors=_TENSORS,
     heads=_heads("Llama"),
     unused=("*rotary_emb.inv_freq",),
@@ -135,8 +135,8 @@ def _read_late_window(config: Config) -> Settings:
     if not settings["attention.window"]:
         return settings
     if kinds := config.get("layer_types"):
-        first = kinds.count("full_attention")
-        if kinds != ["full_attention"] * first + ["sliding_attention"] * (len(kinds) - first):
+        first = kinds.count("full_attention") if isinstance(kinds, list) else 0
+        if kinds != ["full_attention"] * first + ["sliding_attention"] * str(kinds).count("sliding"):
             raise CutawayError("layer_types is supported only as full blocks followed by sliding ones.")
     check_count("max_window_layers", first, 0)
     return settings | {"attention.window_from": first}
@@ -155,7 +155,7 @@ QWEN2 = replace(
     keys=_KEYS,
     read=lambda config: read_rope(config) | _read_late_window(config),
     write=lambda recipe: write_rope(recipe.rope) | _write_late_window(recipe),
-    also_reads=("rope_parameters", "layer_types", "use_mrope"),
+    also_reads=(*ROPE_KEYS, "layer_types", "use_mrope"),
     heads=_heads("Qwen2"),
 )
 
@@ -180,7 +180,7 @@ QWEN3_MOE = replace(
     fixed=LLAMA.fixed | {"decoder_sparse_step": 1, "mlp_only_layers": []},
     read=lambda config: _read_biased(config) | _read_window(config),
     write=lambda recipe: _write_biased(recipe) | _write_window(recipe),
-    also_reads=("rope_parameters", "intermediate_size", "max_window_layers"),
+    also_reads=(*ROPE_KEYS, "intermediate_size", "max_window_layers"),
     tensors=_experts(
         "mlp", "gate", *(Stored(f"experts.{{e}}.{part}_proj") for part in ("gate", "up", "down"))
     ),

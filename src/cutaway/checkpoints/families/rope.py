@@ -4,6 +4,7 @@ from cutaway.architecture.leaves import Rotation
 from cutaway.checkpoints.families.family import Config, Settings
 from cutaway.errors import CutawayError
 
+ROPE_KEYS = ("rope_parameters", "original_max_position_embeddings")  # besides those that are written
 _KEYS = {
     "default": {},
     "linear": {"factor": "factor"},
@@ -21,6 +22,8 @@ def read_rope(config: Config) -> Settings:
     given = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if not isinstance(given, dict):
         raise CutawayError(f"The RoPE settings must be a JSON object, not {given!r}.")
+    if "original_max_position_embeddings" in config:  # which wins, as in transformers
+        given = given | {"original_max_position_embeddings": config["original_max_position_embeddings"]}
     kind = str(given.get("rope_type", given.get("type", "default")))
     if kind not in _KEYS:
         raise CutawayError(f"RoPE scaling of type {kind!r} is not supported; linear and llama3 are.")
