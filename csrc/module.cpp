@@ -55,11 +55,11 @@ struct WithoutGil {
 struct Program {
   std::vector<Op> ops;
 
-  // Runs ops [begin, end) without the GIL. If `timed`, returns the seconds that each took.
+  // Runs the ops without the GIL. If `timed`, returns the seconds that each took.
   std::vector<double> run(const std::string& instruction_set, int threads, const std::vector<Buffer>& buffers,
                           const std::vector<Packed>& sequences, const std::vector<Selection>& selections,
-                          size_t begin, size_t end, bool timed) const {
-    static thread_local Step step;  // for its scratch space, and its routing between calls
+                          bool timed) const {
+    static thread_local Step step;  // for its scratch space
     step.kernels = kernels_named(instruction_set);
     step.threads = std::clamp(threads, 1, Pool::kMaxThreads);
     step.buffers.clear();
@@ -79,9 +79,9 @@ struct Program {
     std::lock_guard turn(Pool::instance().turn);
     using Clock = std::chrono::steady_clock;
     std::vector<double> seconds;
-    for (size_t index = begin; index < std::min(end, ops.size()); ++index) {
+    for (const Op& op : ops) {
       const auto start = timed ? Clock::now() : Clock::time_point{};
-      std::visit([](const auto& op) { op.run(step); }, ops[index]);
+      std::visit([](const auto& kind) { kind.run(step); }, op);
       if (timed) seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
     }
     return seconds;
@@ -178,6 +178,6 @@ NB_MODULE(_core, m) {
   nb::class_<Program> program(m, "Program");
   program.def(nb::init<>())
       .def("run", &Program::run, "instruction_set"_a, "threads"_a, "buffers"_a.noconvert(),
-           "sequences"_a.noconvert(), "selections"_a.noconvert(), "begin"_a, "end"_a, "timed"_a);
+           "sequences"_a.noconvert(), "selections"_a.noconvert(), "timed"_a);
   def_add(program, static_cast<Op*>(nullptr));
 }

@@ -1,6 +1,6 @@
 """config.json to an Architecture, and back."""
 
-from fnmatch import fnmatchcase
+import re
 
 from cutaway.architecture import serial
 from cutaway.architecture.description import Architecture
@@ -37,62 +37,18 @@ _SYNONYMS = {
     "max_position_embeddings": "context",
 }
 # Keys about training, generation or bookkeeping, which play no part in a forward pass.
-_HARMLESS = [
-    "_*",
-    "*_token_id",
-    "*_token_ids",
-    "*dropout*",
-    "*_pdrop",
-    "*dtype",
-    "*_version",
-    "*_enabled",
-    "output_*",
-    "summary_*",
-    "router_*",
-    "sbert_*",
-    "architectures",
-    "model_type",
-    "id2label",
-    "label2id",
-    "num_labels",
-    "problem_type",
-    "initializer_range",
-    "use_cache",
-    "return_dict",
-    "gradient_checkpointing",
-    "task_specific_params",
-    "finetuning_task",
-    "n_ctx",
-    "n_special",
-    "predict_special_tokens",
-    "reorder_and_upcast_attn",
-    "pretraining_tp",
-    "is_llama_config",
-    "tie_weights_",
-    "transformers.js_config",
-    "tokenizer_class",
-    "sentence_transformers",
-    "directionality",
-    "pooler_*",
-    "torchscript",
-    "use_bfloat16",
-    "do_sample",
-    "max_length",
-    "min_length",
-    "temperature",
-    "top_k",
-    "top_p",
-    "num_beams",
-    "num_return_sequences",
-    "length_penalty",
-    "repetition_penalty",
-    "early_stopping",
-    "no_repeat_ngram_size",
-    "is_encoder_decoder",
-    "chunk_size_feed_forward",
-    "pad_token_type_id",
-    "unsloth_*",
-]
+_HARMLESS = re.compile(
+    r"""(_|output_|summary_|router_|sbert_|pooler_|unsloth_).*
+    | .*(_token_ids?|dropout.*|_pdrop|dtype|_version|_enabled)
+    | architectures | model_type | id2label | label2id | num_labels | problem_type | tokenizer_class
+    | initializer_range | gradient_checkpointing | pretraining_tp | finetuning_task | task_specific_params
+    | use_cache | return_dict | torchscript | use_bfloat16 | reorder_and_upcast_attn | chunk_size_feed_forward
+    | n_ctx | n_special | predict_special_tokens | tie_weights_ | directionality | pad_token_type_id
+    | is_llama_config | is_encoder_decoder | sentence_transformers | transformers.js_config
+    | do_sample | max_length | min_length | temperature | top_k | top_p | num_beams | num_return_sequences
+    | length_penalty | repetition_penalty | early_stopping | no_repeat_ngram_size""",
+    re.VERBOSE,
+)
 
 
 def family_of(config: Config) -> Family | None:
@@ -129,11 +85,7 @@ def unknown_keys(config: Config) -> list[str]:
         "is_causal",
         "auto_map",
     }
-    return [key for key in config if key not in known and not _harmless(key)]
-
-
-def _harmless(key: str) -> bool:
-    return any(fnmatchcase(key, pattern) for pattern in _HARMLESS)
+    return [key for key in config if key not in known and not _HARMLESS.fullmatch(key)]
 
 
 def _recipe(family: Family, config: Config) -> Recipe:

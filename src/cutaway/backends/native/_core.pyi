@@ -89,7 +89,5 @@ class Program:
         buffers: Sequence[_Floats],
         sequences: Sequence[tuple[int, int, int, _Floats, bool]],
         selections: Sequence[NDArray[np.int64]],
-        begin: int,
-        end: int,
         timed: bool,
     ) -> list[float]: ...

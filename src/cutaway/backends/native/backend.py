@@ -1,20 +1,16 @@
 """Runs packed steps on the C++ core."""
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
-
-import numpy as np
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Lookup
-from cutaway.architecture.shapes import KEYS, TOKENS, sizes
+from cutaway.architecture.shapes import sizes
 from cutaway.backends.native import _core
-from cutaway.backends.native.cache import NativeCache, aligned
+from cutaway.backends.native.buffers import Buffers, Workspace
+from cutaway.backends.native.cache import NativeCache
 from cutaway.backends.native.fusing import fuse
 from cutaway.backends.native.lowering import Lowering
-from cutaway.backends.native.ops import Rows
 from cutaway.backends.native.packing import Packing, round_up
 from cutaway.backends.native.program import Program
 from cutaway.backends.native.store import packed_block
@@ -27,22 +23,7 @@ from cutaway.errors import CutawayError, check_choice
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_core.forget_threads)
 
-_LINE = 16  # floats in a cache line
-
-
-class _Workspace(threading.local):
-    """Memory that each of a thread's steps reuses, since fresh pages are slow to touch."""
-
-    numbers = aligned(0)
-
-    def take(self, counts: list[int]) -> list[Floats]:
-        starts = list(accumulate((round_up(count, _LINE) for count in counts), initial=0))
-        if len(self.numbers) < starts[-1]:
-            self.numbers = aligned(starts[-1])
-        return [self.numbers[start : start + count] for start, count in zip(starts, counts, strict=False)]
-
-
-_workspace = _Workspace()
+_passing_caches = Workspace()  # for the keys and values of sequences that keep none
 
 
 def instruction_set() -> str:
@@ -83,9 +64,10 @@ class NativeBackend:
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
         step = Step(spans, self.architecture)
         program = self._program(step, paths)
-        buffers, _ = self._execute(program, step, timed=False)
+        buffers, graph = Buffers(program, step), self.architecture.graph
+        self._execute(program, buffers, step, timed=False)
         results = [
-            {path: self._share(program, buffers, step, index, path) for path in paths}
+            {path: buffers.result(path, graph.box(path).shape, index) for path in paths}
             for index in range(len(spans))
         ]
         step.advance()
@@ -95,7 +77,8 @@ class NativeBackend:
         step = Step([span], self.architecture)
         program = self._program(step, paths)
         seconds: dict[tuple[str, ...], float] = {}
-        for op, spent in zip(program.ops, self._execute(program, step, timed=True)[1], strict=True):
+        times = self._execute(program, Buffers(program, step), step, timed=True)
+        for op, spent in zip(program.ops, times, strict=True):
             seconds[tuple(op.paths)] = seconds.get(tuple(op.paths), 0) + spent
         return seconds
 
@@ -111,43 +94,15 @@ class NativeBackend:
             self._programs = dict([*self._programs.items()][-31:]) | {key: program}  # the latest few
         return program
 
-    def _execute(self, program: Program, step: Step, timed: bool) -> tuple[list[Floats], list[float]]:
-        starts = np.array([whole.start for whole in step.slices])
-        selections = [
-            np.arange(len(step.tokens)),
-            step.picked,
-            starts,
-            np.array([whole.stop - 1 for whole in step.slices]),
-        ]
-        keys = round_up(max(span.start + len(span.ids) for span in step.spans), _LINE)
-        shapes = [
-            (len(selections[slot.rows]) * slot.copies, slot.width * (keys if slot.per_key else 1))
-            for slot in program.slots
-        ]
-        # Rows an odd number of cache lines apart do not evict each other.
-        strides = [(-(-width // _LINE) | 1) * _LINE for _, width in shapes]
-        counts = [
-            0 if index in program.result_slots else shapes[index][0] * stride
-            for index, stride in enumerate(strides)
-        ]
+    def _execute(self, program: Program, buffers: Buffers, step: Step, timed: bool) -> list[float]:
         rooms = [0 if span.cache else round_up(len(span.ids), _core.PANEL) for span in step.spans]
-        spaces = _workspace.take(counts + [room * self._widest_attention for room in rooms])
-        buffers = [
-            np.empty(shape, np.float32)
-            if index in program.result_slots
-            else space.reshape(shape[0], stride)[:, : shape[1]]
-            for index, (shape, stride, space) in enumerate(zip(shapes, strides, spaces, strict=False))
-        ]
-        for slot, buffer in zip(program.slots, buffers, strict=True):
-            if slot.feed:
-                buffer[...] = slot.feed(step, selections[slot.rows])
+        spaces = _passing_caches.take([room * self._widest_attention for room in rooms])
         sequences = [
-            self._cached(span) if span.cache else (len(span.ids), 0, room, scratch, False)
-            for span, room, scratch in zip(step.spans, rooms, spaces[len(counts) :], strict=True)
+            self._cached(span) if span.cache else (len(span.ids), 0, room, space, False)
+            for span, room, space in zip(step.spans, rooms, spaces, strict=True)
         ]
-        run = program.core.run
-        return buffers, run(
-            self.instruction_set, self.threads, buffers, sequences, selections, 0, len(program.ops), timed
+        return program.core.run(
+            self.instruction_set, self.threads, buffers.arrays, sequences, buffers.selections, timed
         )
 
     def _cached(self, span: Span) -> tuple[int, int, int, Floats, bool]:
@@ -162,22 +117,3 @@ class NativeBackend:
             )
         cache.make_room(cache.length + len(span.ids))
         return len(span.ids), cache.length, cache.capacity, cache.numbers, True
-
-    def _share(self, program: Program, buffers: list[Floats], step: Step, index: int, path: str) -> Floats:
-        """One sequence's part of a buffer, in its box's shape."""
-        view, shape, span = program.results[path], self.architecture.graph.box(path).shape, step.spans[index]
-        packed = buffers[program.slot_of[view.buffer]]
-        if view.width:
-            packed = packed[:, view.column : view.column + view.width]
-        if TOKENS not in shape:
-            return packed[index]  # type: ignore[no-any-return]
-        if view.buffer.copies > 1 or (len(shape) == 3 and shape[0] == TOKENS):
-            packed = packed.reshape(-1, view.buffer.copies, packed.shape[1])
-        picked = step.picked_slices[index]
-        narrow = view.buffer.rows == Rows.ALL and len(step.picked) < len(step.tokens)
-        rows = packed[step.picked[picked] if narrow else picked]
-        if shape[0] == TOKENS:
-            return rows
-        heads = shape[0].size or 0
-        by_head = rows.reshape(len(rows), heads, rows.shape[1] // heads).swapaxes(0, 1)
-        return by_head[..., : span.start + len(span.ids)] if KEYS in shape else by_head

@@ -1,0 +1,82 @@
+"""The memory of one step: a program's buffers at this step's sizes, and the results in them."""
+
+import threading
+from itertools import accumulate
+
+import numpy as np
+
+from cutaway.architecture.shapes import KEYS, TOKENS, Shape
+from cutaway.backends.native.cache import aligned
+from cutaway.backends.native.ops import Rows
+from cutaway.backends.native.packing import round_up
+from cutaway.backends.native.program import Program
+from cutaway.backends.protocol import Floats
+from cutaway.backends.step import Step
+
+_LINE = 16  # floats in a cache line
+
+
+class Workspace(threading.local):
+    """Memory that each of a thread's steps reuses, since fresh pages are slow to touch."""
+
+    numbers = aligned(0)
+
+    def take(self, counts: list[int]) -> list[Floats]:
+        """Stretches of these lengths, which last until the thread's next call."""
+        starts = list(accumulate((round_up(count, _LINE) for count in counts), initial=0))
+        if len(self.numbers) < starts[-1]:
+            self.numbers = aligned(starts[-1])
+        return [self.numbers[start : start + count] for start, count in zip(starts, counts, strict=False)]
+
+
+_workspace = Workspace()
+
+
+class Buffers:
+    def __init__(self, program: Program, step: Step) -> None:
+        self._program, self._step = program, step
+        firsts, lasts = np.array(
+            [[whole.start for whole in step.slices], [whole.stop - 1 for whole in step.slices]]
+        )
+        self.selections = [np.arange(len(step.tokens)), step.picked, firsts, lasts]  # in the order of Rows
+        keys = round_up(max(span.start + len(span.ids) for span in step.spans), _LINE)
+        shapes = [
+            (len(self.selections[slot.rows]) * slot.copies, slot.width * (keys if slot.per_key else 1))
+            for slot in program.slots
+        ]
+        # Results are handed to the caller, so they get memory of their own.
+        arrays = {index: np.empty(shapes[index], np.float32) for index in program.result_slots}
+        scratch = {index: shape for index, shape in enumerate(shapes) if index not in arrays}
+        spaces = _workspace.take([rows * _stride(width) for rows, width in scratch.values()])
+        for (index, (rows, width)), space in zip(scratch.items(), spaces, strict=True):
+            arrays[index] = space.reshape(rows, _stride(width))[:, :width]
+        self.arrays = [arrays[index] for index in range(len(shapes))]
+        for slot, array in zip(program.slots, self.arrays, strict=True):
+            if slot.feed:
+                array[...] = slot.feed(step, self.selections[slot.rows])
+
+    def result(self, path: str, shape: Shape, sequence: int) -> Floats:
+        """One sequence's part of a result, in its box's shape."""
+        step, view = self._step, self._program.results[path]
+        packed: Floats = self.arrays[self._program.slot_of[view.buffer]]
+        if view.width:
+            packed = packed[:, view.column : view.column + view.width]
+        if TOKENS not in shape:
+            pooled: Floats = packed[sequence]
+            return pooled
+        if len(shape) == 3 and shape[0] == TOKENS:  # a row for each of a token's experts
+            packed = packed.reshape(-1, view.buffer.copies, packed.shape[1])
+        picked = step.picked_slices[sequence]
+        holds_more = view.buffer.rows == Rows.ALL and len(step.picked) < len(step.tokens)
+        rows = packed[step.picked[picked] if holds_more else picked]
+        if shape[0] == TOKENS:
+            return rows
+        heads = shape[0].size or 0
+        by_head = rows.reshape(len(rows), heads, rows.shape[1] // heads).swapaxes(0, 1)
+        keys = step.positions[step.slices[sequence].stop - 1] + 1
+        return by_head[..., :keys] if KEYS in shape else by_head
+
+
+def _stride(width: int) -> int:
+    """Rows that are an odd number of cache lines apart do not evict each other."""
+    return (-(-width // _LINE) | 1) * _LINE
