@@ -92,7 +92,7 @@ def generate(hub, name, status=0, **environment):
 
 def test_a_model_downloads_once_and_then_starts_with_no_request(hub):
     first = generate(hub, "someone/model")
-    assert "Downloading someone/model" in first.stderr
+    assert first.stderr == "Downloading someone/model from huggingface.co\n"
     hub.requests.clear()
     for name in ("someone/model", f"someone/model@{COMMIT}"):
         again = generate(hub, name)

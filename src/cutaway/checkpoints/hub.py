@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cutaway.architecture.presets import PRESETS
 from cutaway.checkpoints import folder
@@ -84,27 +85,15 @@ class Repository:
 
         # With no network this fails at once, where the download would go on trying for half a minute.
         get_hf_file_metadata(hf_hub_url(self.id, name, revision=revision))
-        return Path(hf_hub_download(self.id, name, revision=revision))
+        return Path(hf_hub_download(self.id, name, revision=revision, tqdm_class=_bars(wanted=False)))
 
     def _download(self, patterns: tuple[str, ...]) -> Path:
         from huggingface_hub import snapshot_download
-        from huggingface_hub.utils.tqdm import tqdm
 
-        class Progress(tqdm):
-            """Bars for the weights alone, and only on a terminal."""
-
-            def __init__(self, *args: object, **options: object) -> None:
-                if patterns != folder.WEIGHT_FILES or not _shows_progress():
-                    options["disable"] = True
-                super().__init__(*args, **options)  # type: ignore[no-untyped-call]
-
-        if patterns == folder.WEIGHT_FILES:
+        if large := patterns == folder.WEIGHT_FILES:
             print(f"Downloading {self.id} from huggingface.co", file=sys.stderr)
-        return Path(
-            snapshot_download(
-                self.id, revision=self.revision, allow_patterns=list(patterns), tqdm_class=Progress
-            )
-        )
+        options: dict[str, Any] = {"allow_patterns": list(patterns), "tqdm_class": _bars(large)}
+        return Path(snapshot_download(self.id, revision=self.revision, **options))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -140,5 +129,14 @@ class Repository:
         )
 
 
-def _shows_progress() -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+def _bars(wanted: bool) -> Any:
+    """The class of the hub's progress bars, which show only on a terminal or in a notebook."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    shown = wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+
+    class Bars(tqdm):
+        def __init__(self, *args: object, **options: object) -> None:
+            super().__init__(*args, **options | {"disable": not shown, "leave": False})  # type: ignore[no-untyped-call]
+
+    return Bars
