@@ -41,6 +41,7 @@ SAVED = {
     "all-quoted.csv": table(NUMBERED, quoting=csv.QUOTE_ALL),
     "empty-rows.csv": "\n,\n" + CLEAN.replace("\n2", "\n\n , \n2") + ",\n\n",
     "title.csv": "Reviews, March\nText\n\n" + CLEAN,
+    "two-headers.csv": "Key,Content of the review\n" + CLEAN,
     "header-case.csv": CLEAN.replace("id,text", "ID, Text "),
     "spare-columns.csv": CLEAN.replace("\n", ",,\n"),
     "joined.csv": CLEAN.replace("\n3", "\n\ufeffid,text\n3"),

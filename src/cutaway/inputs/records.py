@@ -43,7 +43,7 @@ def _rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
 
 def _line_items(file: TextFile) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(file.lines(), 1):
-        if line.strip() and not FENCE.fullmatch(line):
+        if line.strip() and not FENCE.fullmatch(line) and not line.startswith(("#", "//")):
             try:
                 yield number, _DECODER.decode(line.rstrip().removesuffix(","))
             except (ValueError, RecursionError) as error:

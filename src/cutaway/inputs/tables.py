@@ -139,10 +139,20 @@ def _may_be_header(head: list[Record], index: int, column: str | None) -> bool:
         return index == 0 and names == [str(number) for number in range(len(names))]
     if column or index == 0:
         return True
-    # What is above a header is narrower than it, or is set apart by an empty row.
+    # What is above a header is narrower than it. One row may be as wide, if an empty row sets it apart
+    # or if this row has words above a column of numbers.
     apart = line > head[index - 1][0] + 1 + "".join(head[index - 1][1]).count("\n")
+    columns = zip(cells, *(row for _, row in head[index + 1 :]), strict=False)
+    typed = any(
+        below and top.strip() and not _is_number(top) and all(map(_is_number, below))
+        for top, *below in columns
+    )
     as_wide = sum(_filled(row) >= _filled(cells) for _, row in head[:index])
-    return as_wide <= apart
+    return as_wide <= (apart or typed)
+
+
+def _is_number(cell: str) -> bool:
+    return re.sub(r"[\s.,+-]", "", cell).isdecimal()
 
 
 def _filled(cells: list[str]) -> int:
