@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -157,7 +158,10 @@ def test_a_mistake_gets_status_2_and_its_cause(arguments, message):
 @pytest.mark.parametrize("ending", ["interrupt", "close"])
 def test_ctrl_c_and_a_closed_pipe_end_quietly(ending):
     command = [*COMMAND, "generate", "distilgpt2", "Hi", "--max-tokens", "1000", "--ignore-eos"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore Ctrl-C
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=as_in_a_terminal
+    ) as process:
         process.stdout.read(5)
         if ending == "interrupt":
             process.send_signal(signal.SIGINT)

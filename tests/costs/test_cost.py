@@ -85,7 +85,7 @@ def test_kv_bytes_are_what_the_engine_holds(changes, tokens):
 @given(models())
 def test_int8_bytes_are_the_engines_rounded_matrices_and_the_rest_as_stored(model):
     packing = Packing(model, lambda name: DTYPES["F32"], "int8")
-    rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.format == "int8"}
+    rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.rounded}
     arrays = packing.views(bytearray(packing.size))
     packed = sum(arrays[f"{path}/{part}"].nbytes for path in rounded for part in ("panels", "scales"))
     rest = sum(4 * item.size for name, item in model.parameters.items() if name not in rounded.values())

@@ -1,20 +1,14 @@
 """Parameters, bytes and FLOPs, counted from the boxes of an architecture."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.graph import Box
-from cutaway.architecture.leaves import Linear, Norm, Route, Unembed
+from cutaway.architecture.leaves import Norm
+from cutaway.backends.native._core import PANEL
+from cutaway.backends.native.matrices import matrices, round_up, routers
 
-# How the native engine pads what it holds.
-CACHE_TOKENS = 16
-INT8_INPUTS, INT8_OUTPUTS = 64, 16
-FLOAT = 4
-
-
-def _round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
+FLOAT = 4  # bytes
 
 
 def _size(box: Box) -> int:
@@ -24,14 +18,14 @@ def _size(box: Box) -> int:
 def parameters_by_part(model: Architecture) -> dict[str, int]:
     """Norms together, and the rest by the outermost group that is not a repeat: embed, attn, ffn, head."""
     counts: Counter[str] = Counter()
-    routers = _routers(model)
+    routing = routers(model)
     for box in model.graph.boxes.values():
         names = box.path.split(".")
         copies = [index for index, name in enumerate(names[:-1]) if name.isdigit()]
         part = names[copies[-1] + 1 if copies else 0]
         if isinstance(box.leaf, Norm):
             part = "norms"
-        elif box.experts or box.path in routers:
+        elif box.experts or box.path in routing:
             part += " experts" if box.experts else " routers"
         counts[part] += _size(box)
     return {part: count for part, count in counts.items() if count}
@@ -51,7 +45,7 @@ def flops(model: Architecture, tokens: int, keys: int | None = None) -> int:
 
 
 def cache_bytes(model: Architecture, tokens: int) -> int:
-    return FLOAT * model.cached_per_token * _round_up(tokens, CACHE_TOKENS)
+    return FLOAT * model.cached_per_token * round_up(tokens, PANEL)
 
 
 def int8_bytes(model: Architecture, stored: int) -> int:
@@ -59,24 +53,7 @@ def int8_bytes(model: Architecture, stored: int) -> int:
 
     The rest take `stored` bytes each. A tied table is counted once, as its rounded copy.
     """
-    total = stored * model.parameter_count
-    replaced = set()
-    for name, copies, outputs, inputs in _rounded(model):
-        total += copies * _round_up(outputs, INT8_OUTPUTS) * (_round_up(inputs, INT8_INPUTS) + FLOAT)
-        replaced.add(name)
-    return total - stored * sum(model.parameters[name].size for name in replaced)
-
-
-def _rounded(model: Architecture) -> Iterator[tuple[str, int, int, int]]:
-    """Each such matrix's name, copies, outputs and inputs."""
-    routers = _routers(model)
-    for box in model.graph.boxes.values():
-        if isinstance(box.leaf, Linear | Unembed) and box.path not in routers:
-            name = f"{box.leaf.table if isinstance(box.leaf, Unembed) else box.path}.weight"
-            *_, outputs, inputs = model.parameters[name].shape
-            if outputs >= INT8_OUTPUTS:
-                yield name, box.experts.count if box.experts else 1, outputs, inputs
-
-
-def _routers(model: Architecture) -> set[str]:
-    return {box.inputs[0] for box in model.graph.boxes.values() if isinstance(box.leaf, Route)}
+    rounded = [matrix for matrix in matrices(model, "int8") if matrix.rounded]
+    replaced = sum(model.parameters[name].size for name in {matrix.name for matrix in rounded})
+    packed = sum((one.experts or 1) * round_up(one.outputs, PANEL) * (one.depth + FLOAT) for one in rounded)
+    return packed + stored * (model.parameter_count - replaced)

@@ -11,7 +11,8 @@ from cutaway.backends.native.buffers import Buffers, Workspace
 from cutaway.backends.native.cache import NativeCache
 from cutaway.backends.native.fusing import fuse
 from cutaway.backends.native.lowering import Lowering
-from cutaway.backends.native.packing import Packing, round_up
+from cutaway.backends.native.matrices import round_up
+from cutaway.backends.native.packing import Packing
 from cutaway.backends.native.program import Program
 from cutaway.backends.native.store import packed_block
 from cutaway.backends.protocol import Floats, Span, Values

@@ -7,8 +7,8 @@ import numpy as np
 
 from cutaway.architecture.shapes import KEYS, TOKENS, Shape
 from cutaway.backends.native.cache import aligned
+from cutaway.backends.native.matrices import round_up
 from cutaway.backends.native.ops import Rows
-from cutaway.backends.native.packing import round_up
 from cutaway.backends.native.program import Program
 from cutaway.backends.protocol import Floats
 from cutaway.backends.step import Step

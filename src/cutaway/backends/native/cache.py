@@ -3,7 +3,7 @@
 import numpy as np
 
 from cutaway.backends.native._core import PANEL
-from cutaway.backends.native.packing import round_up
+from cutaway.backends.native.matrices import round_up
 from cutaway.backends.protocol import Floats
 
 

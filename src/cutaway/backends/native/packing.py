@@ -11,9 +11,10 @@ import numpy as np
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.graph import Box, Graph
-from cutaway.architecture.leaves import Dropout, Linear, Lookup, Norm, Route, Unembed
+from cutaway.architecture.leaves import Dropout, Lookup, Norm
 from cutaway.backends.native import _core, quantising
-from cutaway.backends.native._core import GROUP, PANEL
+from cutaway.backends.native._core import PANEL
+from cutaway.backends.native.matrices import Matrix, matrices, round_up
 from cutaway.backends.native.quantising import MOST_OUTLIERS
 from cutaway.checkpoints.tensors import Array, type_name, widen
 
@@ -21,25 +22,6 @@ FORMAT_VERSION = 1  # of the block; a change to its layout or to the rounding ne
 
 _FLOAT, _BYTE, _INDEX = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
 _ROWS = 64 * PANEL  # packed at a time
-
-
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """The weight of a Linear or an Unembed."""
-
-    name: str
-    experts: int
-    outputs: int
-    inputs: int
-    format: str
-
-    @property
-    def depth(self) -> int:
-        return round_up(self.inputs, GROUP) if self.format == "int8" else self.inputs
 
 
 @dataclass(frozen=True)
@@ -60,22 +42,14 @@ class Packing:
     ) -> None:
         self.size = 0
         self.parts: dict[str, Part] = {}
-        self.matrices: dict[str, Matrix] = {}  # by path
+        self.matrices = {matrix.path: matrix for matrix in matrices(architecture, precision)}
         self.vectors: list[str] = []
         self._graph = architecture.graph
-        boxes = architecture.graph.boxes.values()
-        # A rounding error in a router changes which experts run.
-        routers = {box.inputs[0] for box in boxes if isinstance(box.leaf, Route)}
-        for box in boxes:
+        for box in architecture.graph.boxes.values():
             vectors = {} if isinstance(box.leaf, Lookup) else box.parameters()
-            if isinstance(box.leaf, Linear | Unembed):
-                name = f"{box.leaf.table if isinstance(box.leaf, Unembed) else box.path}.weight"
-                vectors.pop(name, None)
-                *_, outputs, inputs = architecture.parameters[name].shape
-                rounded = precision == "int8" and box.path not in routers and outputs >= PANEL
-                experts = box.experts.count if box.experts else 0
-                matrix = Matrix(name, experts, outputs, inputs, "int8" if rounded else type_name(dtype(name)))
-                self._add_matrix(box, matrix, dtype(name))
+            if matrix := self.matrices.get(box.path):
+                vectors.pop(matrix.name, None)
+                self._add_matrix(box, matrix, dtype(matrix.name))
             for name, parameter in vectors.items():
                 self.vectors.append(name)
                 self._add(name, parameter.shape, _FLOAT)
@@ -85,9 +59,8 @@ class Packing:
         self.size += round_up(math.prod(shape) * dtype.itemsize, 64)
 
     def _add_matrix(self, box: Box, matrix: Matrix, stored: np.dtype[Any]) -> None:
-        self.matrices[box.path] = matrix
         stack, panels = matrix.experts or 1, -(-matrix.outputs // PANEL)
-        if matrix.format != "int8":
+        if not matrix.rounded:
             return self._add(f"{box.path}/panels", (stack, panels, matrix.depth, PANEL), stored)
         self._add(f"{box.path}/factors", (matrix.depth,), _FLOAT)
         if box.shape[-1].name == "vocab":
@@ -111,7 +84,7 @@ class Packing:
         outliers = cache(partial(self._outliers, arrays))
         for path, matrix in self.matrices.items():
             stack = weights[matrix.name].reshape(-1, matrix.outputs, matrix.inputs)
-            if matrix.format == "int8":
+            if matrix.rounded:
                 _prepare_inputs(
                     arrays, path, stack, outliers(matrix.inputs) if f"{path}/outliers" in arrays else []
                 )
@@ -134,7 +107,7 @@ class Packing:
         valid = takewhile(lambda channel: 0 <= channel < matrix.inputs, outliers.tolist())
         return _core.Weights(
             arrays[f"{path}/panels"].view(np.uint8),
-            _core.Format[matrix.format],
+            _core.Format["int8" if matrix.rounded else type_name(self.parts[f"{path}/panels"].dtype)],
             matrix.depth,
             matrix.outputs,
             matrix.experts,
@@ -169,7 +142,7 @@ def _fill_matrix(arrays: Mapping[str, Array], path: str, matrix: Matrix, stack: 
     for expert, weight in enumerate(stack):
         for start in range(0, matrix.outputs, _ROWS):
             rows = weight[start : start + _ROWS]
-            if matrix.format == "int8":
+            if matrix.rounded:
                 rows, scales = quantising.quantise(rows, arrays[f"{path}/factors"], mean)
                 arrays[f"{path}/scales"][expert, start : start + len(rows)] = scales
             if ragged := -len(rows) % PANEL:

@@ -1,0 +1,43 @@
+"""A model's matrices, and which of them int8 rounds. It needs no NumPy, since costing uses it too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.leaves import Linear, Route, Unembed
+from cutaway.backends.native._core import GROUP, PANEL
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The weight of the Linear or Unembed at `path`."""
+
+    path: str
+    name: str  # of the parameter, which for an Unembed is the table's
+    experts: int
+    outputs: int
+    inputs: int
+    rounded: bool
+
+    @property
+    def depth(self) -> int:
+        """Its inputs as the kernels read them."""
+        return round_up(self.inputs, GROUP) if self.rounded else self.inputs
+
+
+def routers(architecture: Architecture) -> set[str]:
+    return {box.inputs[0] for box in architecture.graph.boxes.values() if isinstance(box.leaf, Route)}
+
+
+def matrices(architecture: Architecture, precision: str) -> Iterator[Matrix]:
+    exact = routers(architecture)  # a rounding error in one would change which experts run
+    for box in architecture.graph.boxes.values():
+        if isinstance(box.leaf, Linear | Unembed):
+            name = f"{box.leaf.table if isinstance(box.leaf, Unembed) else box.path}.weight"
+            *_, outputs, inputs = architecture.parameters[name].shape
+            rounded = precision == "int8" and box.path not in exact and outputs >= PANEL
+            yield Matrix(box.path, name, box.experts.count if box.experts else 0, outputs, inputs, rounded)
