@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import cutaway
-from cutaway.drawing.picture import Picture
+from cutaway.views.diagrams.picture import Picture
 
 ROOT = Path(__file__).resolve().parents[1]
 MOE = "smollm2-135m-instruct:experts=8"

@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from cutaway import nodes
     from cutaway.architecture.description import Architecture
     from cutaway.checkpoints.source import describe
-    from cutaway.costs.report import cost
-    from cutaway.drawing.drawings import diff, draw
     from cutaway.model import Model, create, load
     from cutaway.training.command import train
     from cutaway.training.comparison import compare
+    from cutaway.views.costs.report import cost
+    from cutaway.views.diagrams.drawings import diff, draw
 
 __all__ = [
     "Architecture",
@@ -35,9 +35,9 @@ __all__ = [
 _HOMES = {
     "Architecture": "architecture.description",
     "describe": "checkpoints.source",
-    "cost": "costs.report",
-    "diff": "drawing.drawings",
-    "draw": "drawing.drawings",
+    "cost": "views.costs.report",
+    "diff": "views.diagrams.drawings",
+    "draw": "views.diagrams.drawings",
     "Model": "model",
     "create": "model",
     "load": "model",

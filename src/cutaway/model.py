@@ -17,9 +17,9 @@ from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.chunks import TooLong
 from cutaway.tasks.edits import Edits
-from cutaway.tasks.generate import Completion, Generation, Options
+from cutaway.tasks.generation.generate import Completion, Generation, Options
+from cutaway.tasks.generation.scheduler import complete, stream
 from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
-from cutaway.tasks.scheduler import complete, stream
 
 # Each method imports its own task, since all of them together would slow every start.
 if TYPE_CHECKING:
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
     from cutaway.analysis.patching import Over, Patching
     from cutaway.analysis.routing import Routing
     from cutaway.backends.torch.network import Network
-    from cutaway.explorer.page import Page
-    from cutaway.tasks.chat import Chat
     from cutaway.tasks.classify import Classified, Tagged
     from cutaway.tasks.embed import Embeddings
     from cutaway.tasks.fill import Filled
+    from cutaway.tasks.generation.chat import Chat
     from cutaway.tasks.perplexity import Perplexity
     from cutaway.tasks.score import Score
     from cutaway.tasks.trace import Trace
+    from cutaway.views.explorer.page import Page
 
     Labelled = Classified | Tagged  # the checkpoint decides which
 
@@ -187,7 +187,7 @@ class Model:
         it steps through generation, which is greedy unless `temperature` is given. The other options,
         `edits` among them, are those of `generate`.
         """
-        from cutaway.explorer.page import explore
+        from cutaway.views.explorer.page import explore
 
         return explore(
             self._runner, text, pair, segments=segments, layers=layers, max_page_mb=max_page_mb, **options
@@ -322,7 +322,7 @@ class Model:
         **options: Unpack[Options],
     ) -> "Chat":
         """Begin a conversation, or take one up from its `messages`. The options are those of `generate`."""
-        from cutaway.tasks.chat import Chat  # Jinja is slow to import
+        from cutaway.tasks.generation.chat import Chat  # Jinja is slow to import
 
         if isinstance(messages, str):
             raise CutawayError(

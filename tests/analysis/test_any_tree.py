@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from drawing.specimens import ODD, TOKENS, models, seeded
-from drawing.test_truth import drawn
 from hooks import BACKENDS, lively
 from hypothesis import given
+from specimens import ODD, TOKENS, models, seeded
+from views.diagrams.test_truth import drawn
 
 import cutaway
 from cutaway.nodes import Chain, LayerNorm, Linear

@@ -9,7 +9,7 @@ from oracle import edit_json
 
 import cutaway
 from cutaway.checkpoints.source import resolve
-from cutaway.checkpoints.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 
 PROSE = (Path(__file__).parents[1] / "prose.txt").read_text()
 TEXTS = [

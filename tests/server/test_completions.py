@@ -14,7 +14,7 @@ from cutaway.checkpoints.checkpoint import tokenizer_of
 from cutaway.checkpoints.source import resolve
 from cutaway.server.logprobs import in_columns, in_rows, offsets_in_text
 from cutaway.tasks.likelihood import odds
-from cutaway.tasks.spelling import Spelling
+from cutaway.tasks.token_names import Spelling
 
 GPT, END = "lab/gpt", 50256
 ONCE = "Once upon a time"

@@ -9,7 +9,7 @@ import pytest
 from corpora import GPT, PROSE, talks, train
 
 import cutaway
-from cutaway.checkpoints.template import ChatTemplate
+from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.training import vocabulary
 
 

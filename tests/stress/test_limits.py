@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import cutaway
-from cutaway import Architecture, CutawayError, limits
+from cutaway import Architecture, CutawayError
 from cutaway import nodes as n
 from cutaway.architecture import leaves
-from cutaway.inputs.reader import read_rows
+from cutaway.io import limits
+from cutaway.io.reader import read_rows
 
 EMBED = n.Named("embed", n.Lookup("tokens", "tokens", 9, 4))
 SCALE = n.Scale("scale", 2)

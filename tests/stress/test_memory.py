@@ -16,7 +16,7 @@ from cutaway.backends.native import store
 from cutaway.backends.protocol import Span
 from cutaway.backends.torch.devices import check_room
 from cutaway.checkpoints.source import resolve
-from cutaway.machine import installed_memory
+from cutaway.io.machine import installed_memory
 from cutaway.training.needs import check_request
 from cutaway.training.preparation import Request
 from cutaway.training.settings import Hardware

@@ -19,9 +19,9 @@ from cutaway.architecture import serial
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.config import write_config
 from cutaway.checkpoints.families import FAMILIES
-from cutaway.inputs.conversations import conversations
-from cutaway.inputs.documents import labelled_rows
-from cutaway.inputs.reader import read_rows
+from cutaway.io.reader import read_rows
+from cutaway.training.data.conversations import conversations
+from cutaway.training.data.documents import labelled_rows
 
 SMALL = "tiny-gpt:layers=1,width=8,heads=2,vocab=300,context=16"
 FIELDS = list(Recipe().settings())

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import cutaway
 from cutaway.checkpoints.source import resolve
-from cutaway.checkpoints.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 from cutaway.training import vocabulary
 from cutaway.training.corpus import Corpus, Document, append_documents
 from cutaway.training.examples import NO_TARGET, MaskedWindows, Windows

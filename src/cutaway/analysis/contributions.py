@@ -18,9 +18,9 @@ from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.backends.step import between
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
-from cutaway.heatmaps.grid import Grid, Side, visible
-from cutaway.heatmaps.shown import Shown
 from cutaway.tasks.runner import Runner
+from cutaway.views.heatmaps.display import Shown
+from cutaway.views.heatmaps.grid import Grid, Side, visible
 
 Doubles = NDArray[np.float64]
 

@@ -10,12 +10,12 @@ from cutaway.analysis.tokens import Token, checked_positions, token_id
 from cutaway.architecture.shapes import spell
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_count
-from cutaway.heatmaps.grid import Grid, Side, visible
-from cutaway.heatmaps.shown import Shown
-from cutaway.heatmaps.tensors import numbered
+from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.paths import Patterns, places
 from cutaway.tasks.runner import Runner
-from cutaway.tasks.sampling import likeliest
+from cutaway.views.heatmaps.display import Shown
+from cutaway.views.heatmaps.grid import Grid, Side, visible
+from cutaway.views.heatmaps.tensors import numbered
 
 _MOST_LOGITS = 1 << 22  # held at once
 

@@ -13,11 +13,11 @@ from cutaway.architecture.description import Architecture
 from cutaway.architecture.shapes import TOKENS, spell
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_choice
-from cutaway.heatmaps.grid import Grid, Side, visible
-from cutaway.heatmaps.shown import Shown
-from cutaway.heatmaps.tensors import numbered
 from cutaway.tasks.paths import Patterns, head_count, places
 from cutaway.tasks.runner import Runner, log_softmax
+from cutaway.views.heatmaps.display import Shown
+from cutaway.views.heatmaps.grid import Grid, Side, visible
+from cutaway.views.heatmaps.tensors import numbered
 
 Over = Literal["layers", "positions", "heads"]
 

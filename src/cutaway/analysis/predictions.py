@@ -8,12 +8,12 @@ import numpy as np
 from cutaway.analysis.tokens import checked_positions, predicting
 from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError, check_count
-from cutaway.heatmaps.grid import Grid, Side, visible
-from cutaway.heatmaps.shown import Shown
-from cutaway.heatmaps.tensors import numbered
 from cutaway.tasks.classify import problem_of, scores_of
+from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner
-from cutaway.tasks.sampling import likeliest
+from cutaway.views.heatmaps.display import Shown
+from cutaway.views.heatmaps.grid import Grid, Side, visible
+from cutaway.views.heatmaps.tensors import numbered
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 from cutaway.architecture.leaves import Dispatch
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError
-from cutaway.heatmaps.grid import Grid, Side
-from cutaway.heatmaps.shown import Shown
-from cutaway.heatmaps.tensors import numbered
 from cutaway.tasks.runner import Runner
+from cutaway.views.heatmaps.display import Shown
+from cutaway.views.heatmaps.grid import Grid, Side
+from cutaway.views.heatmaps.tensors import numbered
 
 
 @dataclass(frozen=True, eq=False, repr=False)

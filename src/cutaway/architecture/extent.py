@@ -7,7 +7,7 @@ from cutaway.architecture.containers import Pattern, Repeat
 from cutaway.architecture.fields import check_fields
 from cutaway.architecture.leaves import Node
 from cutaway.errors import CutawayError, quoted
-from cutaway.limits import MAX_DEPTH, MAX_LAYERS, MAX_NODES
+from cutaway.io.limits import MAX_DEPTH, MAX_LAYERS, MAX_NODES
 
 # Kinds that others derive from, and the boxes that only an Attention or a Mixture can wire up.
 _NOT_ALONE = {

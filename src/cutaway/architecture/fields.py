@@ -7,7 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
-from cutaway.limits import MAX_CONTEXT, MAX_EXPERTS, MAX_SIZE
+from cutaway.io.limits import MAX_CONTEXT, MAX_EXPERTS, MAX_SIZE
 
 # Numbers are positive, except for these.
 _MAY_BE_ZERO = {

@@ -18,7 +18,7 @@ from cutaway.architecture.leaves import (
 )
 from cutaway.architecture.shapes import Axis, Shape, volume
 from cutaway.errors import CutawayError, quoted, suggest
-from cutaway.limits import MAX_EXPERTS, MAX_PATH, MAX_TOTAL_EXPERTS
+from cutaway.io.limits import MAX_EXPERTS, MAX_PATH, MAX_TOTAL_EXPERTS
 
 
 @dataclass(frozen=True)

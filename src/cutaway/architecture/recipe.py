@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from cutaway.architecture.fields import check_fields, field_types, required
 from cutaway.architecture.leaves import Rotation
 from cutaway.errors import CutawayError, quoted, suggest
-from cutaway.limits import MAX_LABELS, MAX_LAYERS
+from cutaway.io.limits import MAX_LABELS, MAX_LAYERS
 
 NormPlacement = Literal["pre", "post", "residual-after-norm"]
 Head = Literal["next-token", "masked", "classify", "tokens", "none"]

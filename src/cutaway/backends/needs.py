@@ -5,7 +5,7 @@ from cutaway.backends.choice import Settings
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.source import Source, stated_type
 from cutaway.checkpoints.tensors import DTYPES
-from cutaway.machine import check_memory
+from cutaway.io.machine import check_memory
 
 
 def check_download(source: Source, settings: Settings) -> None:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from cutaway.machine import control_groups, words
+from cutaway.io.machine import control_groups, words
 
 
 def available_threads(root: Path = Path("/")) -> int:

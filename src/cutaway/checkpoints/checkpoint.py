@@ -19,11 +19,11 @@ from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.layout import layout
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.tensors import Array, type_name, widen, write_tensors
-from cutaway.checkpoints.tokenizer import Tokenizer, read_tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import CutawayError, listing, warn
-from cutaway.files import read_json, replacing
-from cutaway.machine import check_memory
+from cutaway.io.files import read_json, replacing
+from cutaway.io.machine import check_memory
 
 _TOKEN_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 

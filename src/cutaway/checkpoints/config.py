@@ -9,7 +9,7 @@ from cutaway.architecture.transformer import build
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.checkpoints.families.family import Config, Family, Settings
 from cutaway.errors import CutawayError, check_choice, check_count
-from cutaway.limits import MAX_LABELS
+from cutaway.io.limits import MAX_LABELS
 
 OWN_TYPE = "cutaway"  # the model_type of a folder that holds its own description
 

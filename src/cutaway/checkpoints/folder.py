@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cutaway.errors import CutawayError
-from cutaway.files import read_json
+from cutaway.io.files import read_json
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"

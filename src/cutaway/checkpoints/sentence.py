@@ -5,7 +5,7 @@ from typing import Any
 
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.errors import CutawayError, check_choice, check_count
-from cutaway.files import read_json
+from cutaway.io.files import read_json
 
 POOLINGS = ("mean", "first", "last", "max", "mean-sqrt", "weighted-mean")
 

@@ -15,8 +15,8 @@ from cutaway.checkpoints.config import read_config, unknown_keys
 from cutaway.checkpoints.folder import CONFIG
 from cutaway.checkpoints.hub import Repository
 from cutaway.errors import CutawayError, listing, quoted, warn
-from cutaway.files import read_json, read_toml
-from cutaway.limits import MAX_DERIVATIONS
+from cutaway.io.files import read_json, read_toml
+from cutaway.io.limits import MAX_DERIVATIONS
 
 ModelName = str | os.PathLike[str] | Architecture
 

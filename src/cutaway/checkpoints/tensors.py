@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from cutaway.errors import CutawayError
-from cutaway.files import replacing
+from cutaway.io.files import replacing
 
 Array = NDArray[Any]
 

@@ -25,7 +25,7 @@ def cost(models: tuple[str, ...], output: Path | None, as_json: bool, running: R
     \b
     Example: cutaway cost gpt2 gpt2-xl --tokens 512
     """
-    from cutaway.costs.report import SUFFIXES
+    from cutaway.views.costs.report import SUFFIXES
 
     check_output(output, None, SUFFIXES)
     costs = cutaway.cost(models, **work, **vars(running))

@@ -10,10 +10,10 @@ import cutaway
 from cutaway.cli import options
 from cutaway.cli.options import count, option, switch, together
 from cutaway.errors import CutawayError
-from cutaway.saving import destination
+from cutaway.io.saving import destination
 
 if TYPE_CHECKING:
-    from cutaway.drawing.picture import Picture
+    from cutaway.views.diagrams.picture import Picture
 
 
 def _once(context: click.Context, flag: click.Parameter, paths: tuple[str, ...]) -> str | None:
@@ -77,7 +77,7 @@ def diff(old: str, new: str, output: Path | None, format: str | None, **looks: A
 
 
 def _chosen(output: Path | None, format: str | None) -> str:
-    from cutaway.drawing.picture import BINARY, format_for
+    from cutaway.views.diagrams.picture import BINARY, format_for
 
     if format in BINARY and output is None and sys.stdout.isatty():
         raise CutawayError(f"A {format.upper()} cannot be printed to a terminal. Name a file with -o.")

@@ -17,7 +17,7 @@ from cutaway.cli.texts import Texts
 from cutaway.errors import CutawayError
 
 if TYPE_CHECKING:
-    from cutaway.tasks.generate import Completion, Options
+    from cutaway.tasks.generation.generate import Completion, Options
 
 
 def _unescaped(text: str) -> str:
@@ -128,7 +128,7 @@ def chat(
 
 def _lines() -> Iterator[str]:
     if not sys.stdin.isatty():
-        from cutaway.inputs.reader import read_rows
+        from cutaway.io.reader import read_rows
 
         yield from (row.text for row in read_rows(None))
         return

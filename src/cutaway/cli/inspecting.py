@@ -15,7 +15,7 @@ from cutaway.errors import CutawayError
 
 if TYPE_CHECKING:
     from cutaway.cli.inspection import Inspection
-    from cutaway.inputs.row import Row
+    from cutaway.io.row import Row
 
 _SUFFIXES = (".html", ".svg", ".png", ".pdf", ".txt", ".npz")
 

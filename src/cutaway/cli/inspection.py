@@ -13,11 +13,11 @@ from cutaway.analysis.routing import routing
 from cutaway.analysis.tokens import predicting
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
-from cutaway.heatmaps.shown import HeatMap, Shown, save_arrays
-from cutaway.inputs.row import Row
+from cutaway.io.row import Row
 from cutaway.model import Model
 from cutaway.tasks.paths import places
 from cutaway.tasks.trace import Trace, trace
+from cutaway.views.heatmaps.display import HeatMap, Shown, save_arrays
 
 if TYPE_CHECKING:
     from cutaway.cli.inspecting import Request

@@ -14,7 +14,7 @@ from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
     from cutaway.backends.protocol import Floats
-    from cutaway.inputs.row import Row
+    from cutaway.io.row import Row
     from cutaway.tasks.classify import Classified, Tagged
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from cutaway.cli.flags import with_flags
 from cutaway.errors import CutawayError, CutawayWarning
 
 # Each command's module, in the order of the help. Only the one that is run is imported.
@@ -27,9 +28,9 @@ _MODULES = {
     "diff": "drawing",
     "cost": "costing",
     "inspect": "inspecting",
-    "train": "training",
-    "compare": "training",
-    "serve": "serving",
+    "train": "commands.train",
+    "compare": "commands.compare",
+    "serve": "commands.serve",
     "completion": "completing",
 }
 
@@ -45,11 +46,17 @@ class _Commands(click.Group):
         return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        def spelled(message: object) -> str:
+            return with_flags(str(message), self.commands.get(ctx.invoked_subcommand or ""))
+
+        warnings.showwarning = lambda message, *_, **__: print(
+            f"warning: {spelled(message)}", file=sys.stderr
+        )
         try:
             super().invoke(ctx)
             sys.stdout.flush()
         except CutawayError as error:
-            _fail(str(error))
+            _fail(spelled(error))
         except MemoryError:
             _fail("This needs more memory than the machine has. Try a smaller model or input.")
         except KeyboardInterrupt:
@@ -82,14 +89,9 @@ def app() -> None:
     """
 
 
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # UTF-8, whatever the platform's default
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    warnings.showwarning = _show_warning
     warnings.simplefilter("default", CutawayWarning)
     app(prog_name="cutaway")

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError
-from cutaway.files import replacing
-from cutaway.saving import destination
+from cutaway.io.files import replacing
+from cutaway.io.saving import destination
 
 if TYPE_CHECKING:
-    from cutaway.inputs.row import Row
+    from cutaway.io.row import Row
 
 Result = TypeVar("Result")
 
@@ -57,7 +57,7 @@ def report(
         for _ in shown():
             pass
         return
-    from cutaway.cli.sheets import write_array, write_table
+    from cutaway.cli.table_output import write_array, write_table
 
     with _stopping_tidily(), replacing(output) as draft:
         match output.suffix.lower():

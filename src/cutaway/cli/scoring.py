@@ -14,7 +14,7 @@ from cutaway.cli.texts import Texts
 from cutaway.errors import check_choice
 
 if TYPE_CHECKING:
-    from cutaway.inputs.row import Row
+    from cutaway.io.row import Row
     from cutaway.tasks.fill import Filled
     from cutaway.tasks.score import Score
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cutaway.errors import CutawayError, TruncationWarning, warn
-from cutaway.files import names_a_file
+from cutaway.io.files import names_a_file
 
 if TYPE_CHECKING:
-    from cutaway.inputs.row import Row
+    from cutaway.io.row import Row
 
 Result = TypeVar("Result")
 
@@ -38,7 +38,7 @@ class Texts:
 
         `otherwise` is the text to use when there is no argument, no file and nothing on standard input.
         """
-        from cutaway.inputs.row import Row
+        from cutaway.io.row import Row
 
         if self.pair is not None and self.pair_column is not None:
             raise CutawayError("Pass --pair or --pair-column, not both.")
@@ -53,7 +53,7 @@ class Texts:
                     "Put quotes around a name that has spaces."
                 )
             return iter([Row(self.text, self.pair)])
-        from cutaway.inputs.reader import read_rows
+        from cutaway.io.reader import read_rows
 
         absent = self.file is None and (sys.stdin is None or sys.stdin.isatty())
         rows = iter(()) if absent else read_rows(self.file, self.column, self.pair_column, self.encoding)
@@ -71,7 +71,7 @@ class Texts:
         self, rows: Iterable["Row"], run: Callable[[list["Row"]], Sequence[Result]], size: int = _BATCH_ROWS
     ) -> Iterator[tuple["Row", Result]]:
         """An error names the line that caused it, and warnings at the end name the unusual rows."""
-        from cutaway.inputs.row import Tally
+        from cutaway.io.row import Tally
 
         run([])  # mistakes that belong to no row
         cut, blank = Tally(), Tally()

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from cutaway.server.turns import Account, Turns
-from cutaway.tasks.generate import Generation
+from cutaway.tasks.generation.generate import Generation
+from cutaway.tasks.generation.scheduler import Scheduler
 from cutaway.tasks.runner import Runner
-from cutaway.tasks.scheduler import Scheduler
 
 # A prompt goes in as fast in chunks of this size as in larger ones, which would hold up the streams.
 # It is also the most rows of logits that scoring a prompt holds.

@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from cutaway.checkpoints.tokenizer import check_text
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError
 
 Item = TypeVar("Item")

@@ -12,8 +12,8 @@ from cutaway.server.generating import Choice, Generating, Reply, TokenCount
 from cutaway.server.logprobs import in_rows
 from cutaway.server.problems import Problem
 from cutaway.server.served import Models
-from cutaway.tasks.chat import REPLY_TOKENS
-from cutaway.tasks.generate import Generation
+from cutaway.tasks.generation.chat import REPLY_TOKENS
+from cutaway.tasks.generation.generate import Generation
 
 router = APIRouter()
 

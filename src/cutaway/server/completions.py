@@ -13,7 +13,7 @@ from cutaway.server.generating import Choice, Generating, Reply, Samples, TokenC
 from cutaway.server.logprobs import Offsets, in_columns, offsets_in_text
 from cutaway.server.problems import Problem
 from cutaway.server.served import Models, Served
-from cutaway.tasks.generate import Generation
+from cutaway.tasks.generation.generate import Generation
 
 router = APIRouter()
 

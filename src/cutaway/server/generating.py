@@ -15,7 +15,7 @@ from cutaway.server.problems import as_problem, too_long
 from cutaway.server.replies import EventStream, Json, event
 from cutaway.server.served import HEARTBEAT, Served
 from cutaway.tasks.chunks import TooLongError
-from cutaway.tasks.generate import Generation, Options
+from cutaway.tasks.generation.generate import Generation, Options
 
 Choice = dict[str, Any]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]

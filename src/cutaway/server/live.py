@@ -8,14 +8,14 @@ from pydantic import Field
 from starlette.responses import HTMLResponse
 
 from cutaway.errors import CutawayError
-from cutaway.explorer.budget import plan
-from cutaway.explorer.bundle import document
-from cutaway.explorer.recording import record
 from cutaway.model import Model
 from cutaway.server.bodies import Body, Text
 from cutaway.server.problems import Problem
 from cutaway.server.replies import Json
 from cutaway.server.served import Models
+from cutaway.views.explorer.budget import plan
+from cutaway.views.explorer.bundle import document
+from cutaway.views.explorer.recording import record
 
 router = APIRouter()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cutaway.tasks.likelihood import Odds
-from cutaway.tasks.spelling import Spelling, by_id
+from cutaway.tasks.token_names import Spelling, by_id
 
 _VERY_UNLIKELY = -9999.0  # JSON has no minus infinity
 

@@ -12,16 +12,16 @@ from typing import Annotated, Any, TypeVar, cast
 from fastapi import Depends, Request
 
 from cutaway.backends.protocol import Backend
-from cutaway.checkpoints.template import ChatTemplate
+from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.errors import CutawayError, listing
 from cutaway.model import Model
 from cutaway.server.batcher import Batcher, Order
 from cutaway.server.problems import Problem
 from cutaway.server.settings import Limits
 from cutaway.server.turns import Account, Turns
-from cutaway.tasks.generate import Generation
+from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.runner import Runner
-from cutaway.tasks.spelling import Spelling
+from cutaway.tasks.token_names import Spelling
 
 Result = TypeVar("Result")
 

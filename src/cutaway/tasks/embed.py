@@ -8,7 +8,7 @@ import numpy as np
 
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.sentence import POOLINGS, Embedder
-from cutaway.checkpoints.tokenizer import check_text
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, check_choice
 from cutaway.tasks.chunks import TooLong, TooLongError, fit, run_chunks
 from cutaway.tasks.runner import Runner, TokenIds

@@ -10,11 +10,11 @@ from unicodedata import east_asian_width
 import numpy as np
 
 from cutaway.backends.protocol import Floats, Span
-from cutaway.checkpoints.tokenizer import check_text
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.chunks import TooLongError
+from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner, log_softmax
-from cutaway.tasks.sampling import likeliest
 
 _SMALLEST_BEAM = 10
 

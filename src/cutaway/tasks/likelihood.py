@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutaway.backends.protocol import STEP_TOKENS, Floats, Span
+from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner, log_softmax
-from cutaway.tasks.sampling import likeliest
 
 _ROWS = 4  # of logits at a time, which stay in the CPU's cache
 

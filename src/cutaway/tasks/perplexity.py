@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cutaway.backends.protocol import STEP_TOKENS
 from cutaway.errors import CutawayError, check_count
-from cutaway.files import names_a_file
-from cutaway.inputs.decoding import open_text
+from cutaway.io.decoding import open_text
+from cutaway.io.files import names_a_file
 from cutaway.tasks.likelihood import next_token_log_probs
 from cutaway.tasks.runner import Input, Runner
 

@@ -13,10 +13,10 @@ from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.sentence import Embedder, read_embedder
-from cutaway.checkpoints.tokenizer import Tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
 from cutaway.tasks.edits import Edits, prepare
-from cutaway.tasks.spelling import Spelling
+from cutaway.tasks.token_names import Spelling
 
 TokenIds = Sequence[int] | NDArray[np.integer[Any]]
 Input = str | TokenIds

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cutaway.backends.protocol import Span
-from cutaway.checkpoints.tokenizer import check_text
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError
 from cutaway.tasks.likelihood import chosen_log_probs, next_token_log_probs
 from cutaway.tasks.runner import Runner

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from cutaway.architecture.leaves import Route, Softmax
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.errors import CutawayError
-from cutaway.saving import File, destination
+from cutaway.io.saving import File, destination
 from cutaway.tasks.paths import Patterns, place, places
 from cutaway.tasks.runner import Runner
 
 if TYPE_CHECKING:
-    from cutaway.heatmaps.shown import HeatMap
+    from cutaway.views.heatmaps.display import HeatMap
 
 
 class NotKeptError(CutawayError, KeyError):
@@ -43,8 +43,8 @@ class Trace(Mapping[str, Floats]):
 
     def heat_map(self, path: str) -> "HeatMap":
         """One value, to print, show in a notebook or save."""
-        from cutaway.heatmaps.shown import HeatMap
-        from cutaway.heatmaps.tensors import tensor_grid
+        from cutaway.views.heatmaps.display import HeatMap
+        from cutaway.views.heatmaps.tensors import tensor_grid
 
         value, found = self[path], place(self._architecture, path)
         shares = isinstance(self._architecture.graph.box(found.path).leaf, Softmax | Route)
@@ -55,7 +55,7 @@ class Trace(Mapping[str, Floats]):
 
     def save(self, path: File) -> None:
         """As an .npz file, with an array for each path, and the input's token_ids and tokens."""
-        from cutaway.heatmaps.shown import save_arrays
+        from cutaway.views.heatmaps.display import save_arrays
 
         save_arrays(destination(path, [".npz"]), {**self, "token_ids": self.token_ids, "tokens": self.tokens})
 

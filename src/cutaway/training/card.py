@@ -6,14 +6,14 @@ from pathlib import Path
 
 from cutaway.checkpoints.checkpoint import without_lora
 from cutaway.checkpoints.config import family_of, write_config
-from cutaway.costs.table import Table, escape_markdown
-from cutaway.drawing.drawings import draw
 from cutaway.errors import CutawayError
-from cutaway.lettering import short_names
-from cutaway.saving import write
+from cutaway.io.saving import write
 from cutaway.training.record import Record
 from cutaway.training.summary import spell_duration, summary
 from cutaway.training.trainer import Line
+from cutaway.views.costs.table import Table, escape_markdown
+from cutaway.views.diagrams.drawings import draw
+from cutaway.views.lettering import short_names
 
 CARD, DIAGRAM = "README.md", "diagram.svg"
 

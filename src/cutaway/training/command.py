@@ -7,8 +7,8 @@ from typing import Unpack
 
 from cutaway.checkpoints.source import ModelName, resolve
 from cutaway.errors import CutawayError, needs_extra
-from cutaway.files import paths_of
-from cutaway.saving import File
+from cutaway.io.files import paths_of
+from cutaway.io.saving import File
 from cutaway.training.preparation import Request
 from cutaway.training.record import check_readable
 from cutaway.training.run import Run, check_unused

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from cutaway.costs import counting
-from cutaway.costs.table import Table
-from cutaway.drawing.drawings import diff
 from cutaway.errors import CutawayError, listing
-from cutaway.files import paths_of
-from cutaway.lettering import short_names
-from cutaway.saving import File, save_as, web_page
+from cutaway.io.files import paths_of
+from cutaway.io.saving import File, save_as, web_page
+from cutaway.io.units import spell_bytes, spell_count, spell_flops
 from cutaway.training.curves import Curve, as_text
 from cutaway.training.metrics import Progress
 from cutaway.training.record import Record
 from cutaway.training.run import METRICS, Run, read_record
 from cutaway.training.summary import spell_duration
-from cutaway.units import spell_bytes, spell_count, spell_flops
+from cutaway.views.costs import counting
+from cutaway.views.costs.table import Table
+from cutaway.views.diagrams.drawings import diff
+from cutaway.views.lettering import short_names
 
 Row = tuple[str, ...]
 

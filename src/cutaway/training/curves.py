@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cutaway.lettering import printable
 from cutaway.training.metrics import Point
+from cutaway.views.lettering import printable
 
 _COLUMNS, _ROWS = 70, 16
 _MARKS = "●○▲△■□◆◇"

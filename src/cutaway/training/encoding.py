@@ -8,14 +8,14 @@ from pathlib import Path
 import tokenizers
 
 from cutaway.checkpoints.checkpoint import Checkpoint
-from cutaway.checkpoints.template import ChatTemplate
-from cutaway.checkpoints.tokenizer import Tokenizer, check_text
+from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, warn
-from cutaway.inputs.conversations import UNSCORED, Conversation, conversations
-from cutaway.inputs.documents import documents, labelled_rows
-from cutaway.inputs.row import Row
-from cutaway.tasks.prefixes import shared_length
+from cutaway.io.row import Row
+from cutaway.tasks.generation.prefixes import shared_length
 from cutaway.training.corpus import Document
+from cutaway.training.data.conversations import UNSCORED, Conversation, conversations
+from cutaway.training.data.documents import documents, labelled_rows
 from cutaway.training.labels import label_key, label_numbers
 from cutaway.training.settings import Objective, Reading
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cutaway.checkpoints.tokenizer import Tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
 from cutaway.training.corpus import Corpus
 from cutaway.training.order import scrambled, shuffled

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from cutaway.checkpoints import folder as model_files
 from cutaway.checkpoints.checkpoint import Checkpoint, save_checkpoint
 from cutaway.errors import CutawayError, listing
-from cutaway.files import remove_drafts, writing
+from cutaway.io.files import remove_drafts, writing
 from cutaway.training.card import CARD, DIAGRAM
 from cutaway.training.preparation import Request, prepare, write_corpus
 from cutaway.training.record import Record

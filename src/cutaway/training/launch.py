@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 
 from cutaway.backends.threads import available_threads
-from cutaway.checkpoints.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 from cutaway.errors import CutawayError
+from cutaway.io.units import spell_bytes, spell_count
 from cutaway.training import folder as files
 from cutaway.training.card import write_card
 from cutaway.training.loop import Loop
@@ -26,7 +27,6 @@ from cutaway.training.stopping import held_signals
 from cutaway.training.summary import folded_names, summary
 from cutaway.training.team import Team, join_team
 from cutaway.training.trainer import Trainer
-from cutaway.units import spell_bytes, spell_count
 
 
 def carry_out(request: Request, folder: Path, resume: bool, overwrite: bool, quiet: bool) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cutaway.errors import CutawayError
-from cutaway.limits import MAX_LINE
+from cutaway.io.limits import MAX_LINE
 
 Point = tuple[float, float]  # a step and a loss
 

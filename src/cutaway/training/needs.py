@@ -8,7 +8,7 @@ from cutaway.architecture.leaves import Linear
 from cutaway.architecture.lora import is_lora
 from cutaway.architecture.shapes import volume
 from cutaway.backends.torch.devices import check_room
-from cutaway.machine import check_memory
+from cutaway.io.machine import check_memory
 from cutaway.training.optimizer import hidden_matrices
 from cutaway.training.preparation import Request
 from cutaway.training.record import Record

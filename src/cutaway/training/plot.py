@@ -4,8 +4,8 @@ import io
 from collections.abc import Sequence
 
 from cutaway.errors import needs_extra
-from cutaway.lettering import printable
 from cutaway.training.curves import Curve, loss_range
+from cutaway.views.lettering import printable
 
 with needs_extra("train", "matplotlib", "A plot"):
     import matplotlib

@@ -10,12 +10,12 @@ import numpy as np
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.checkpoint import Checkpoint, tokenizer_of
 from cutaway.checkpoints.source import Source, resolve
-from cutaway.checkpoints.tokenizer import Tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError, listing, warn
-from cutaway.inputs.conversations import has_conversations
-from cutaway.inputs.documents import has_labels
 from cutaway.training import defaults, vocabulary
 from cutaway.training.corpus import Corpus, append_documents
+from cutaway.training.data.conversations import has_conversations
+from cutaway.training.data.documents import has_labels
 from cutaway.training.encoding import Encoder, plain_text, rows
 from cutaway.training.examples import SPLITS, Split
 from cutaway.training.labels import find_labels

@@ -12,7 +12,7 @@ from cutaway.architecture import serial
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.fields import check_fields
 from cutaway.errors import CutawayError, check_count
-from cutaway.files import read_json, replacing
+from cutaway.io.files import read_json, replacing
 from cutaway.training.settings import Plan, Reading, checked, flag, picked
 
 FORMAT_VERSION = 1

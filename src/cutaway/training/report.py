@@ -10,9 +10,9 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from cutaway.lettering import printable
 from cutaway.training.summary import spell_duration
 from cutaway.training.trainer import Line
+from cutaway.views.lettering import printable
 
 _OVERHEAD = 1.1  # validating and saving, on top of the steps
 _SETTLING = 3.0  # seconds of steps that the first estimate waits for

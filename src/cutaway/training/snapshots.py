@@ -17,7 +17,7 @@ from torch.distributed.checkpoint.state_dict_saver import save
 
 from cutaway.architecture.serial import check_version
 from cutaway.errors import CutawayError
-from cutaway.files import read_json, replacing, writing
+from cutaway.io.files import read_json, replacing, writing
 from cutaway.training.trainer import Trainer
 
 CHECKPOINTS = "checkpoints"

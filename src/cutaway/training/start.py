@@ -13,7 +13,7 @@ from cutaway.checkpoints.config import family_of, read_config, write_config
 from cutaway.checkpoints.folder import NoWeightsError
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.tensors import Array, widen
-from cutaway.checkpoints.tokenizer import Tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.checkpoints.weights import StoredWeights, fresh_weight
 from cutaway.errors import CutawayError
 from cutaway.training.neighbours import needs_neighbours, with_neighbours

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from cutaway.architecture.graph import starred
 from cutaway.errors import listing
-from cutaway.lettering import short_names
+from cutaway.io.units import spell_count
 from cutaway.training.record import Record
 from cutaway.training.settings import UNITS
-from cutaway.units import spell_count
+from cutaway.views.lettering import short_names
 
 _OBJECTIVES = {
     "causal": "causal: predict each next token",

@@ -21,7 +21,7 @@ from cutaway.backends.step import Step, describe_cache
 from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.weights import StoredWeights
 from cutaway.errors import CutawayError, check_choice
-from cutaway.machine import check_memory
+from cutaway.io.machine import check_memory
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_core.forget_threads)

@@ -7,7 +7,7 @@ import numpy as np
 from cutaway.backends.native._core import PANEL
 from cutaway.backends.native.matrices import round_up
 from cutaway.backends.protocol import Floats
-from cutaway.machine import TooLargeError
+from cutaway.io.machine import TooLargeError
 
 
 def aligned(count: int) -> Floats:

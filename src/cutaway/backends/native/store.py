@@ -20,8 +20,8 @@ from cutaway.backends.native.packing import FORMAT_VERSION, Packing
 from cutaway.checkpoints.tensors import Array, OpenFile
 from cutaway.checkpoints.weights import StoredWeights
 from cutaway.errors import CutawayError
-from cutaway.files import replacing
-from cutaway.machine import memory
+from cutaway.io.files import replacing
+from cutaway.io.machine import memory
 
 SMALLEST_STORED = 16 << 20  # bytes; anything less packs in a moment
 LARGEST_TOTAL = 20 * 10**9  # bytes; beyond it, the entries that were used longest ago are removed

@@ -3,7 +3,7 @@
 import torch
 
 from cutaway.errors import CutawayError
-from cutaway.machine import check_memory, too_large
+from cutaway.io.machine import check_memory, too_large
 
 
 def checked_device(name: str) -> torch.device:

@@ -1,0 +1,1 @@
+"""Reading and saving a checkpoint's tokenizer, and running its chat template."""

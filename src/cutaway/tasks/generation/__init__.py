@@ -1,0 +1,1 @@
+"""Generating text: sampling, streaming, batching and chat."""

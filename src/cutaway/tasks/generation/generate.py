@@ -1,0 +1,175 @@
+"""Generating text: one sequence's progress, from its prompt to its end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from cutaway.backends.protocol import Cache, Floats, Span
+from cutaway.backends.step import check_ids
+from cutaway.errors import CutawayError, check_count, check_options
+from cutaway.tasks.chunks import TooLongError
+from cutaway.tasks.edits import Edits, prepare
+from cutaway.tasks.generation.sampling import Sampler, Sampling
+from cutaway.tasks.generation.streaming import TextStream
+from cutaway.tasks.likelihood import Odds, odds
+from cutaway.tasks.runner import Input, Runner
+
+FinishReason = Literal["stop", "length"]
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of generate, stream and chat."""
+
+    max_tokens: int | None
+    temperature: float
+    top_k: int | None
+    top_p: float
+    min_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool
+    truncate: bool
+    edits: Edits | None
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str  # the new text, without the stop string or end token
+    token_ids: list[int]  # every token that was chosen, with them
+    finish_reason: FinishReason
+
+
+class Generation:
+    """One sequence. Its lists only grow and its end is set last, so another thread may follow it."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        prompt: Input,
+        options: Options,
+        default_tokens: int = 100,
+        *,
+        sample: int = 0,
+        rivals: int | None = None,
+        score_prompt: bool = False,
+    ) -> None:
+        """With `rivals`, it keeps the odds of each new token, and with `score_prompt` of the prompt's too."""
+        runner.require_causal("generate")
+        check_options(options, Options.__annotations__)
+        self.context = runner.architecture.context
+        if isinstance(prompt, str) and options.get("truncate"):  # so it may be of any length
+            prompt = runner.tokenizer.encode(prompt).ids
+        ids = list(runner.span(prompt).ids) or [runner.start_token()]
+        self.max_tokens = _room(runner, len(ids), options, default_tokens)
+        self.window = ids[-self.context :]  # the tokens that the model sees
+        self.prompt_length = len(self.window)
+        sliding = bool(options.get("truncate"))
+        self.edits = prepare(runner.architecture, options.get("edits"), self.prompt_length, sliding)
+        self.cache: Cache | None = None  # it holds the beginning of the window
+        self.reused_tokens = 0  # of the prompt, which came from another sequence's cache
+        self.token_ids: list[int] = []
+        self.pieces: list[str] = []  # for each of them, the text that it released, if any
+        self.odds: list[Odds] = []
+        self.prompt_odds: list[Odds] = []  # from its second token on
+        self.scores_prompt = score_prompt
+        self.finish_reason: FinishReason | None = None if self.max_tokens or score_prompt else "length"
+        self.failure: Exception | None = None
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if name in Sampling.__annotations__
+        }
+        sampling = Sampling(**given)
+        check_ids(list(sampling.logit_bias or ()), runner.architecture.vocab, "logit_bias token", runner.name)
+        self._sampler = Sampler(sampling, self.window, runner.unused_ids, sample)
+        self._rivals = rivals
+        self._ends = frozenset() if options.get("ignore_eos") else runner.end_tokens
+        stops = _stops(options.get("stop"))
+        decode = runner.tokenizer.decode if stops or runner.checkpoint.tokenizer else lambda ids: ""
+        self._text = TextStream(decode, self.window, stops)
+
+    @property
+    def over(self) -> bool:
+        return bool(self.finish_reason or self.failure)
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that its cache will hold."""
+        return min(self.context, self.prompt_length + self.max_tokens)
+
+    @property
+    def shareable(self) -> list[int]:
+        """The tokens whose keys and values are what any other sequence would have for them."""
+        return [] if self.edits else self.window
+
+    def next_span(self, most: int) -> Span:
+        """The tokens that are not in its cache yet, or the first `most` of them."""
+        start = self.cache.length if self.cache else 0
+        ids = self.window[start : start + most]
+        last = [len(ids) - 1] if start + len(ids) == len(self.window) else []
+        every = self.scores_prompt and not self.token_ids
+        return Span(ids, cache=self.cache, rows=range(len(ids)) if every else last, edits=self.edits)
+
+    def accept(self, logits: Floats) -> None:
+        """Take the logits of the rows that its latest span asked for."""
+        end = self.cache.length if self.cache else 0
+        for following, row in enumerate(logits, end - len(logits) + 1):
+            if following < len(self.window):
+                self.prompt_odds.append(odds(row, self.window[following], self._rivals or 0))
+            elif self.max_tokens:
+                self._extend(row)
+            else:
+                self.finish_reason = "length"
+
+    def _extend(self, logits: Floats) -> None:
+        # The odds are the model's own, from before any penalty or temperature.
+        token = self._sampler.choose(logits if self._rivals is None else logits.copy())
+        if self._rivals is not None:
+            self.odds.append(odds(logits, token, self._rivals))
+        self.token_ids.append(token)
+        self.window.append(token)
+        ended = token in self._ends
+        piece = "" if ended else self._text.push(token)
+        last = ended or self._text.stopped or len(self.token_ids) == self.max_tokens
+        self.pieces.append(piece + self._text.flush() if last else piece)
+        if last:
+            self.finish_reason = "stop" if ended or self._text.stopped else "length"
+        elif len(self.window) > self.context and self.cache:
+            # Every token that is kept gets a new position, so its keys must be made again.
+            self.window, self.cache.length = self.window[-max(1, self.context // 2) :], 0
+
+    def completion(self) -> Completion:
+        if self.failure:
+            raise self.failure
+        return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")
+
+
+def _room(runner: Runner, prompt: int, options: Options, default: int) -> int:
+    """How many tokens to generate, once they are known to fit."""
+    wanted, context = options.get("max_tokens"), runner.architecture.context
+    if wanted is not None:
+        check_count("max_tokens", wanted, 0)
+        wanted = int(wanted)
+    if options.get("truncate"):
+        return default if wanted is None else wanted
+    holds, otherwise = f"{runner.name} holds {context:,}", "or pass --truncate to drop the oldest tokens"
+    if prompt > context or (prompt == context and wanted != 0):
+        full = ", which leaves no room for more" if prompt == context else ""
+        raise TooLongError(
+            f"The prompt has {prompt:,} tokens, but {holds}{full}.", f"Shorten it, {otherwise}."
+        )
+    if wanted is not None and prompt + wanted > context:
+        raise TooLongError(
+            f"The prompt has {prompt:,} tokens and {wanted:,} more are asked for, but {holds}.",
+            f"Ask for at most {context - prompt:,}, {otherwise}.",
+        )
+    return min(default, context - prompt) if wanted is None else wanted
+
+
+def _stops(given: str | Sequence[str] | None) -> list[str]:
+    stops = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise CutawayError(f"A stop string must be some text, but stop is {given!r}.")
+    return [str(stop) for stop in stops]

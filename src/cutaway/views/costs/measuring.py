@@ -1,0 +1,47 @@
+"""Runs a model and times its boxes, for `cost --measure`."""
+
+from collections import defaultdict
+
+from cutaway.architecture.graph import starred
+from cutaway.backends.choice import Settings, make_backend
+from cutaway.backends.needs import check_creation, check_download
+from cutaway.backends.protocol import Backend, Span
+from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from cutaway.checkpoints.source import Source
+from cutaway.checkpoints.weights import fresh_weights
+from cutaway.views.costs.timing import RUNS, Timing
+
+
+def time_boxes(source: Source, tokens: int, settings: Settings) -> Timing:
+    model, trained = source.architecture, source.location is not None and not source.changed
+    if trained:
+        check_download(source, settings)
+        checkpoint = open_checkpoint(source)
+    else:
+        check_creation(model, settings, random=True)
+        checkpoint = Checkpoint(model, fresh_weights(model, 0), None)
+    backend, output = make_backend(checkpoint, settings), model.paths[-1]
+    ids = [index * 7919 % model.vocab for index in range(tokens)]
+    decode = _fastest(backend, output, ids[:1], min(tokens, model.context - 1)) if model.causal else {}
+    return Timing(_fastest(backend, output, ids, 0), decode, trained)
+
+
+def _fastest(backend: Backend, output: str, ids: list[int], past: int) -> dict[str, float]:
+    """Each box's least time in a few runs: the first also pays for reading the weights."""
+    cache = backend.new_cache(past + len(ids)) if past else None
+    if cache:
+        backend.run([Span([0] * past, cache=cache, rows=[])], [])
+    runs = []
+    for _ in range(RUNS):
+        if cache:
+            cache.length = past
+        runs.append(backend.profile(Span(ids, cache=cache), [output]))
+    folded: dict[str, float] = defaultdict(float)
+    for paths in runs[0]:
+        folded[_name(paths)] += min(run[paths] for run in runs)
+    return dict(folded)
+
+
+def _name(paths: tuple[str, ...]) -> str:
+    """The first path in full, and each of the others by its last part."""
+    return " + ".join([starred(paths[0]), *(path.rpartition(".")[2] for path in paths[1:])])

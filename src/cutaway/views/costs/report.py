@@ -1,0 +1,229 @@
+"""`cost`: the figures for one model or several, and the table that shows them."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypedDict, Unpack, overload
+
+from cutaway.architecture.description import Architecture
+from cutaway.checkpoints.source import Describable, Source, source_of, stated_type
+from cutaway.errors import CutawayError, check_choice, check_count
+from cutaway.io.saving import File, save_as, web_page
+from cutaway.io.units import spell_bytes, spell_flops
+from cutaway.views.costs import counting
+from cutaway.views.costs.table import Table
+from cutaway.views.costs.timing import Timing, timing_table
+from cutaway.views.lettering import short_names
+
+SUFFIXES = (".txt", ".md", ".html", ".jsonl")
+_WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
+
+
+class _Report:
+    """Prints as a table, shows itself in a notebook and saves to a file."""
+
+    def _costs(self) -> Sequence["Cost"]:
+        raise NotImplementedError
+
+    def _tables(self) -> list[Table]:
+        timed = [
+            timing_table(short_names([each.model])[0], each.timing) for each in self._costs() if each.timing
+        ]
+        return [_table(self._costs()), *timed]
+
+    def text(self) -> str:
+        return "\n\n".join(table.text() for table in self._tables())
+
+    __repr__ = text
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self._tables())
+
+    def json(self) -> str:
+        """One object a line, one for each model."""
+        return "\n".join(json.dumps(asdict(each), ensure_ascii=False) for each in self._costs())
+
+    def markdown(self) -> str:
+        return "\n\n".join(table.markdown() for table in self._tables())
+
+    def save(self, path: File) -> None:
+        """As .txt, .md, .html or .jsonl."""
+        forms = self.text, self.markdown, lambda: web_page(self._repr_html_()), self.json
+        save_as(path, dict(zip(SUFFIXES, forms, strict=True)))
+
+
+@dataclass(frozen=True, repr=False)
+class Cost(_Report):
+    """For `batch` sequences of `tokens`. A model that is not causal has no cache and no decode step."""
+
+    model: str
+    batch: int
+    tokens: int
+    precision: str
+    stored_as: str
+    parameters: int
+    active_parameters: int
+    parameters_by_part: dict[str, int]
+    weight_bytes: int  # at `precision`
+    weight_bytes_by_precision: dict[str, int]
+    kv_cache_bytes: int
+    prefill_flops: int
+    decode_flops: int
+    timing: Timing | None = None
+
+    def _costs(self) -> Sequence["Cost"]:
+        return [self]
+
+
+@dataclass(frozen=True, repr=False)
+class Costs(_Report):
+    """Several models side by side. Index it, or loop over it, for the Cost of each."""
+
+    costs: tuple[Cost, ...]
+
+    def _costs(self) -> Sequence[Cost]:
+        return self.costs
+
+    def __iter__(self) -> Iterator[Cost]:
+        return iter(self.costs)
+
+    def __len__(self) -> int:
+        return len(self.costs)
+
+    def __getitem__(self, index: int) -> Cost:
+        return self.costs[index]
+
+
+class Options(TypedDict, total=False):
+    batch: int
+    tokens: int | None
+    precision: str
+    measure: bool
+    backend: str | None
+    device: str
+    threads: int | None
+
+
+@overload
+def cost(model: Describable, **options: Unpack[Options]) -> Cost: ...
+@overload
+def cost(
+    model: Describable, other: Describable, /, *others: Describable, **options: Unpack[Options]
+) -> Costs: ...
+@overload
+def cost(model: list[Describable] | tuple[Describable, ...], **options: Unpack[Options]) -> Costs: ...
+def cost(
+    model: Describable | list[Describable] | tuple[Describable, ...],
+    *others: Describable,
+    batch: int = 1,
+    tokens: int | None = None,
+    precision: str = "exact",
+    measure: bool = False,
+    backend: str | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Cost | Costs:
+    """What a model costs for `batch` sequences of `tokens`, by default its whole context.
+
+    Several models, or a list, stand side by side. With `measure`, each is also run and its boxes are timed;
+    `backend`, `device` and `threads` are then as for `load`.
+    """
+    check_count("batch", batch)
+    check_choice("precision", precision, ("exact", "int8"))
+    if measure and batch != 1:
+        raise CutawayError(f"Boxes are timed on one sequence, not {batch:,}. Leave out the batch size.")
+    several = isinstance(model, list | tuple) or bool(others)
+    names = [*(model if isinstance(model, list | tuple) else [model]), *others]
+    sources = [source_of(name) for name in names]
+    if not sources:
+        raise CutawayError("There is no model to cost. Name at least one.")
+    lengths = [checked_length(source.architecture, tokens) for source in sources]
+    timings: list[Timing | None] = [None] * len(sources)
+    if measure:  # only this needs NumPy and a backend
+        from cutaway.backends.choice import check_settings
+        from cutaway.views.costs.measuring import time_boxes
+
+        settings = check_settings(precision, backend, device, threads)
+        timings = [time_boxes(*job, settings) for job in zip(sources, lengths, strict=True)]
+    costs = [
+        count(source, int(batch), length, precision, timing)
+        for source, length, timing in zip(sources, lengths, timings, strict=True)
+    ]
+    return Costs(tuple(costs)) if several else costs[0]
+
+
+def checked_length(model: Architecture, tokens: int | None) -> int:
+    if tokens is None:
+        return model.context
+    check_count("tokens", tokens)
+    if tokens > model.context:
+        raise CutawayError(
+            f"{tokens:,} tokens are more than the {model.context:,} that {model.name} holds. "
+            f"Ask for fewer, or change the model with context={tokens}."
+        )
+    return int(tokens)
+
+
+def count(
+    source: Source, batch: int, tokens: int, precision: str = "exact", timing: Timing | None = None
+) -> Cost:
+    model, stored = source.architecture, stored_type(source)
+    sizes = {name: width * model.parameter_count for name, width in _WIDTHS.items()}
+    sizes["int8"] = counting.int8_bytes(model, _WIDTHS[stored])
+    return Cost(
+        model=model.name,
+        batch=batch,
+        tokens=tokens,
+        precision=precision,
+        stored_as=stored,
+        parameters=model.parameter_count,
+        active_parameters=counting.active_parameters(model),
+        parameters_by_part=counting.parameters_by_part(model),
+        weight_bytes=sizes["int8" if precision == "int8" else stored],
+        weight_bytes_by_precision=sizes,
+        kv_cache_bytes=batch * counting.cache_bytes(model, tokens),
+        prefill_flops=batch * counting.flops(model, tokens),
+        decode_flops=batch * counting.flops(model, 1, tokens + 1) if model.causal else 0,
+        timing=timing,
+    )
+
+
+def stored_type(source: Source) -> str:
+    """The type that its config gives its weights. With none, float32."""
+    named = str(stated_type(source))
+    return named if named in _WIDTHS else "float32"
+
+
+def _table(costs: Sequence[Cost]) -> Table:
+    def row(
+        label: str, values: Sequence[int], spell: Callable[[int], str] = "{:,}".format
+    ) -> tuple[str, ...]:
+        return (label, *(spell(value) if value else "–" for value in values))
+
+    named = dict.fromkeys(part for each in costs for part in each.parameters_by_part)
+    parts = sorted(named, key=lambda part: part == "head")
+    rows = [
+        ("", *short_names([each.model for each in costs])),
+        row("Parameters", [each.parameters for each in costs]),
+        *(row(f"  {part}", [each.parameters_by_part.get(part, 0) for each in costs]) for part in parts),
+    ]
+    if any(each.active_parameters != each.parameters for each in costs):
+        rows.append(row("Active parameters", [each.active_parameters for each in costs]))
+    rows += [
+        row(f"Weights, {costs[0].precision}", [each.weight_bytes for each in costs], spell_bytes),
+        ("  stored as", *(each.stored_as for each in costs)),
+        *(
+            row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
+            for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
+        ),
+        ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
+        row("KV cache", [each.kv_cache_bytes for each in costs], spell_bytes),
+        row("Prefill", [each.prefill_flops for each in costs], spell_flops),
+        row("Decode", [each.decode_flops for each in costs], spell_flops),
+    ]
+    note = (
+        "FLOPs are twice the multiply-adds of the matrix products, with the full attention square and "
+        "the head on every row. Decode is one more token at that length. "
+        "Tied weights count once. The cache is float32."
+    )
+    return Table(tuple(rows), (note,))

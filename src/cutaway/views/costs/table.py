@@ -1,0 +1,59 @@
+"""A table of text, and its forms for a terminal, Markdown and a notebook."""
+
+import re
+from dataclasses import dataclass
+from html import escape
+
+from cutaway.views.lettering import cells, flush_left, flush_right, printable, wrap
+
+COLUMNS = 80
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first row is the heading. The first column is set to the left, and the others to the right."""
+
+    rows: tuple[tuple[str, ...], ...]
+    notes: tuple[str, ...] = ()
+
+    def text(self) -> str:
+        heading, *body = ([printable(cell) for cell in row] for row in self.rows)
+        widths = [max(map(cells, column)) for column in zip(*body, strict=True)]
+        # A long heading is broken, so that it takes no more than its column's share of the page.
+        longest = max((cells(word) for cell in heading[1:] for word in cell.split()), default=0)
+        share = max(12, min(longest, 24), (COLUMNS - widths[0]) // (len(widths) - 1) - 2)
+        rooms = [max(widths[0], 30), *(max(width, share) for width in widths[1:])]
+        broken = [wrap(cell, room, room, cells) for cell, room in zip(heading, rooms, strict=True)]
+        depth = max(map(len, broken))
+        top = list(zip(*([""] * (depth - len(lines)) + lines for lines in broken), strict=True))
+        widths = [max(width, *map(cells, lines)) for width, lines in zip(widths, broken, strict=True)]
+        lines = []
+        for first, *rest in (*top, ["-" * width for width in widths], *body):
+            lines.append(
+                "  ".join([flush_left(first, widths[0]), *map(flush_right, rest, widths[1:])]).rstrip()
+            )
+        notes = [line for note in self.notes for line in wrap(note, COLUMNS, COLUMNS, cells)]
+        return "\n".join([*lines, *[""] * bool(notes), *notes])
+
+    def markdown(self, align: str = "--:") -> str:
+        heading, *body = ([escape_markdown(cell) for cell in row] for row in self.rows)
+        rule = [":--", *[align] * (len(heading) - 1)]
+        lines = [f"| {' | '.join(row)} |" for row in (heading, rule, *body)]
+        return "\n\n".join(["\n".join(lines), *map(escape_markdown, self.notes)])
+
+    def html(self) -> str:
+        rows = [
+            "".join(
+                f'<{tag} style="text-align:{"right" if index else "left"};white-space:pre;padding:1px 8px">'
+                f"{escape(printable(cell))}</{tag}>"
+                for index, cell in enumerate(row)
+            )
+            for row, tag in zip(self.rows, ["th", *["td"] * (len(self.rows) - 1)], strict=True)
+        ]
+        notes = "".join(f"<p>{escape(printable(note))}</p>" for note in self.notes)
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>{notes}"
+
+
+def escape_markdown(text: str) -> str:
+    plain = re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))
+    return re.sub(r"^ +", lambda indent: "&nbsp;" * len(indent[0]), plain)

@@ -1,0 +1,172 @@
+"""Marks what differs between the panels of two models, and tabulates the change in cost."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import product
+
+from cutaway.architecture.description import Architecture
+from cutaway.checkpoints.source import Source
+from cutaway.errors import listing
+from cutaway.io.units import spell_bytes, spell_flops
+from cutaway.views.costs.report import count
+from cutaway.views.costs.table import Table
+from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
+from cutaway.views.diagrams.labels import boxes_in, group_label
+from cutaway.views.diagrams.layout import in_step
+from cutaway.views.diagrams.settings import facts
+from cutaway.views.lettering import unbroken
+
+_MOST = 6  # differences on one tile
+_MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # the first to be left out
+
+Models = tuple[Architecture, Architecture]
+
+
+def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
+    """Give every part and link its `change`. On the new side, a changed part says what changed."""
+    drawn = [{_name(part): part for part in parts(panel.body)} for panel in panels]
+    steady = set(in_step(*panels))
+    common = set(models[0].paths) & set(models[1].paths)
+    for name in {*drawn[0], *drawn[1]}:
+        old, new = (side.get(name) for side in drawn)
+        if name in common or (old and new):
+            found = _differences(models, name) if name in common and Tile in (type(old), type(new)) else []
+            if (
+                isinstance(old, Tile)
+                and isinstance(new, Tile)
+                and new.path
+                and (name not in steady or old.trunk != new.trunk)
+            ):
+                found.insert(0, f"moved: {_place(old, panels[0], new)} → {_place(new, panels[1], old)}")
+            _mark_pair(old, new, found)
+    for panel, side in zip(panels, drawn, strict=True):
+        absent: Change = "removed" if panel is panels[0] else "added"
+        for part in parts(panel.body):
+            part.change = part.change or side[_name(part)].change or absent
+    shared = {name for name in drawn[0] if all(isinstance(side.get(name), Tile) for side in drawn)}
+    old_links, new_links = (_connections(panel, shared) for panel in panels)
+    _mark_links(old_links, new_links, "removed")
+    _mark_links(new_links, old_links, "added")
+
+
+def _name(part: Tile | Frame) -> str:
+    """What it is matched by: its path, or else a text that no path can be."""
+    if isinstance(part, Frame):
+        alone = part.path and tiles(part.body)[0].path != part.path
+        return part.path if alone else f"{part.path}..{part.role}"
+    return part.path or (f".{part.title}" if is_origin(part) else ".output")
+
+
+def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[str]) -> None:
+    differs = bool(found)
+    if isinstance(old, Frame) and isinstance(new, Frame) and old.count != new.count:
+        new.title, differs = new.title.replace(f"×{new.count}", f"×{old.count} → ×{new.count}", 1), True
+    if isinstance(old, Tile) and isinstance(new, Tile) and not new.path:
+        differs = (old.title, old.lines) != (new.title, new.lines)
+    if found and isinstance(new, Tile):
+        shown = found if len(found) <= _MOST else [*found[: _MOST - 1], f"and {len(found) - _MOST + 1} more"]
+        kept = [line for line in new.lines if line.style == "shape" or found[-1].startswith("was ")]
+        new.lines = [*(Line(text, "change") for text in shown), *kept]
+    for part in filter(None, (old, new)):
+        part.change = "changed" if differs else "same"
+
+
+def _connections(panel: Panel, shared: set[str]) -> dict[Link, set[tuple[str, str]]]:
+    """For each link, the pairs of shared tiles that it joins, looking through those that came or went."""
+    above: dict[Tile, set[str]] = defaultdict(set)
+    below: dict[Tile, set[str]] = defaultdict(set)
+
+    def nearest(tile: Tile, found: dict[Tile, set[str]]) -> set[str]:
+        return {_name(tile)} if _name(tile) in shared else found[tile]
+
+    for link in panel.links:
+        above[link.target] |= nearest(link.source, above)
+    for link in reversed(panel.links):
+        below[link.source] |= nearest(link.target, below)
+    return {
+        link: set(product(nearest(link.source, above), nearest(link.target, below))) for link in panel.links
+    }
+
+
+def _mark_links(
+    ours: dict[Link, set[tuple[str, str]]], theirs: dict[Link, set[tuple[str, str]]], change: Change
+) -> None:
+    known = {pair for pairs in theirs.values() for pair in pairs}
+    for link, pairs in ours.items():
+        link.change = "same" if pairs <= known else change
+
+
+def _place(tile: Tile, panel: Panel, twin: Tile) -> str:
+    if tile.trunk != twin.trunk:
+        return "stream" if tile.trunk else "branch"
+    sources = [link.source.path.rpartition(".")[2] for link in panel.links if link.target is tile]
+    return f"after {sources[-1]}" if sources and sources[-1] else "first"
+
+
+def _differences(models: Models, path: str) -> list[str]:
+    old, new = (facts(model, path) for model in models)
+    found = [
+        f"{name}: {unbroken(old.get(name, 'none'))} → {unbroken(new.get(name, 'none'))}"
+        for name in sorted(dict.fromkeys([*old, *new]), key=lambda name: name in _MINOR)
+        if old.get(name) != new.get(name)
+    ]
+    placements = [model.recipe.norm_placement for model in models if model.recipe]
+    if len(set(placements)) == 2 and f"{path}.attn" in models[0].graph.groups:  # a whole block in one tile
+        found.insert(0, f"norm_placement: {' → '.join(placements)}")
+    if len(found) > 3 and all(path in model.graph.groups for model in models):
+        was, now = (group_label(model, path, boxes_in(model, path)).title for model in models)
+        if was != now and path == "head":  # another kind of thing, whose settings are not worth comparing
+            return [f"was {was}"]
+    before, after = (_inside(model, path) for model in models)
+    if found or before == after:
+        return found
+    differing = [inner for inner in dict.fromkeys([*before, *after]) if before.get(inner) != after.get(inner)]
+    if differing == [path]:
+        return [" → ".join(type(model.graph.boxes[path].leaf).__name__ for model in models)]
+    return [f"differs at {listing(inner.removeprefix(f'{path}.') for inner in differing)}"]
+
+
+def _inside(model: Architecture, path: str) -> dict[str, object]:
+    """Each box under a path, with those that feed it from within."""
+    boxes = boxes_in(model, path)
+    paths = {box.path for box in boxes}
+    return {box.path: (box.leaf, [inner for inner in box.inputs if inner in paths]) for box in boxes}
+
+
+def cost_change(sources: tuple[Source, Source], batch: int, tokens: int) -> Table:
+    old, new = (count(source, batch, tokens) for source in sources)
+    exact: Callable[[int], str] = "{:,}".format
+    types = "" if old.stored_as == new.stored_as else f" ({old.stored_as}, {new.stored_as})"
+    figures = [
+        ("Parameters", old.parameters, new.parameters, exact),
+        ("Active parameters", old.active_parameters, new.active_parameters, exact),
+        (f"Weights{types}", old.weight_bytes, new.weight_bytes, spell_bytes),
+        ("KV cache", old.kv_cache_bytes, new.kv_cache_bytes, spell_bytes),
+        ("Prefill", old.prefill_flops, new.prefill_flops, spell_flops),
+        ("Decode", old.decode_flops, new.decode_flops, spell_flops),
+    ]
+    if figures[0][1:] == figures[1][1:]:
+        del figures[1]
+    contexts = [source.architecture.context for source in sources]
+    if contexts[0] != contexts[1]:  # with RoPE, no box shows it
+        figures.insert(0, ("Context", contexts[0], contexts[1], exact))
+    rows = [
+        (
+            name,
+            spell(before) if before else "–",
+            spell(after) if after else "–",
+            _change(before, after, spell),
+        )
+        for name, before, after, spell in figures
+        if before or after
+    ]
+    return Table(((f"Cost at {batch:,} × {tokens:,} tokens", "old", "new", "change"), *rows))
+
+
+def _change(before: int, after: int, spell: Callable[[int], str]) -> str:
+    if before == after:
+        return "none"
+    if before and after >= 3 * before:
+        return f"×{after / before:,.1f}"
+    sign, size = "+" if after > before else "−", abs(after - before)
+    return f"{sign}{size / before:.1%}" if before and after and size >= before / 1000 else sign + spell(size)

@@ -1,0 +1,236 @@
+"""The view model: what a picture shows, with no geometry and no colours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cutaway.views.costs.table import Table
+
+Direction = Literal["down", "right"]
+Role = Literal[
+    "embedding", "norm", "attention", "query", "key", "value", "feed-forward", "routing", "head", "plain"
+]
+Change = Literal["same", "added", "removed", "changed"]
+
+MARKS: dict[Change | None, str] = {"added": "+", "removed": "−", "changed": "~"}
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    style: Literal["title", "note", "shape", "change"] = "note"
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Query heads, bracketed under the KV head that they share."""
+
+    kv_heads: int
+    each: int
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """Which keys each query sees."""
+
+    windowed: bool
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A row of experts, with the active ones lit."""
+
+    count: int
+    active: int
+
+
+@dataclass(frozen=True)
+class Bars:
+    """One height from 0 to 1 for each copy of a repeated box."""
+
+    heights: tuple[float, ...]
+
+
+Figure = Sharing | Triangle | Choice | Bars
+
+
+@dataclass(eq=False)
+class Tile:
+    """A leaf or a closed group. A terminal stands for what lies outside the tree, and has no path."""
+
+    title: str
+    role: Role
+    lines: list[Line] = field(default_factory=list)
+    form: Literal["box", "junction", "terminal"] = "box"
+    figure: Figure | None = None
+    tag: str = ""  # its name in the tree
+    path: str = ""
+    copies: tuple[str, ...] = ()  # every path that it stands for, once repeats are folded
+    trunk: bool = False  # on the main line, and not in a branch
+    stream: bool = False  # its output is the residual stream
+    opened: bool = False  # a side panel shows its inside
+    change: Change | None = None
+
+
+@dataclass(eq=False)
+class Fork:
+    """Arms that take one input and meet in `join`. An empty arm is a bare wire."""
+
+    arms: list["Series"]
+    join: Tile
+    bridged: bool = False  # the end of the first arm also feeds the start of the second
+
+
+@dataclass(eq=False)
+class Frame:
+    """An open group. It is dashed if it stands for several copies of what it holds."""
+
+    title: str
+    role: Role
+    body: "Series"
+    path: str = ""
+    count: int | None = None
+    tag: str = ""
+    opened: bool = False
+    change: Change | None = None
+
+
+Item = Tile | Fork | Frame
+Series = list[Item]
+
+
+@dataclass(eq=False)
+class Link:
+    source: Tile
+    target: Tile
+    change: Change | None = None
+
+    @property
+    def stream(self) -> bool:
+        return self.source.stream and self.target.trunk
+
+
+class Panel:
+    """One connected drawing. Its links are in running order."""
+
+    def __init__(self, body: Series, title: str = "", inset: bool = False) -> None:
+        self.body = body
+        self.title = title
+        self.inset = inset  # it shows the inside of the part that is `opened`
+        self.links: list[Link] = []
+        self._link(body, None)
+        order = {tile: index for index, tile in enumerate(tiles(body))}
+        self.links.sort(key=lambda link: order[link.target])
+
+    def _link(self, series: Series, source: Tile | None) -> Tile | None:
+        """Add the links of a series that `source` feeds, and return the tile that ends it."""
+        for item in series:
+            match item:
+                case Tile():
+                    self.links += [Link(source, item)] if source and not is_origin(item) else []
+                    source = item
+                case Frame():
+                    source = self._link(item.body, source)
+                case Fork():
+                    ends = [self._link(arm, source) for arm in item.arms]
+                    if item.bridged and ends[0]:
+                        self.links.append(Link(ends[0], tiles(item.arms[1])[0]))
+                    self.links += [Link(end, item.join) for end in ends if end]
+                    source = item.join
+        return source
+
+
+def heading(part: Tile | Frame) -> str:
+    """Its mark, title and tag, for a format that has only one kind of type to set them in."""
+    return " ".join(filter(None, [MARKS.get(part.change), part.title, part.tag and f"[{part.tag}]"]))
+
+
+def is_origin(tile: Tile) -> bool:
+    """Whether it is a terminal that nothing feeds."""
+    return tile.form == "terminal" and tile.role == "plain"
+
+
+@dataclass(frozen=True)
+class Key:
+    """One entry of the legend."""
+
+    symbol: Role | Change | Literal["stream", "add", "multiply", "repeat", "old-link", "new-link"]
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """The panels of a band stand side by side. In an `aligned` one, equal paths are level."""
+
+    title: str
+    facts: tuple[str, ...]
+    bands: tuple[tuple[Panel, ...], ...]
+    direction: Direction = "down"
+    aligned: bool = False
+    table: Table | None = None
+    bare: bool = False  # with no header and no legend
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [panel for band in self.bands for panel in band]
+
+    @property
+    def legend(self) -> list[Key]:
+        """The keys to the notation that this diagram uses."""
+        if self.bare:
+            return []
+        every = [part for panel in self.panels for part in parts(panel.body)]
+        links = [link for panel in self.panels for link in panel.links]
+        used: set[object] = {
+            part.change or part.role for part in every if isinstance(part, Tile) and part.path
+        }
+        used |= {part.change for part in every} | {part.title for part in every if isinstance(part, Tile)}
+        used |= {"repeat" for part in every if isinstance(part, Frame) and part.count}
+        used |= {"stream" for link in links if link.stream}
+        used |= {"old-link" for link in links if link.change == "removed"}
+        used |= {"new-link" for link in links if link.change == "added"}
+        return [key for key in _KEYS if _SIGNS.get(key.symbol, key.symbol) in used]
+
+
+_SIGNS = {"add": "⊕", "multiply": "⊗"}
+_KEYS = (
+    Key("stream", "residual stream"),
+    Key("add", "add"),
+    Key("multiply", "multiply"),
+    Key("repeat", "repeated"),
+    Key("embedding", "embedding"),
+    Key("norm", "norm"),
+    Key("attention", "attention"),
+    Key("query", "queries"),
+    Key("key", "keys"),
+    Key("value", "values"),
+    Key("feed-forward", "feed-forward"),
+    Key("routing", "routing"),
+    Key("head", "output head"),
+    Key("same", "unchanged"),
+    Key("changed", "changed"),
+    Key("removed", "removed"),
+    Key("added", "added"),
+    Key("old-link", "old wiring"),
+    Key("new-link", "new wiring"),
+)
+
+
+def items(series: Series) -> Iterator[Item]:
+    """Everything in a series, at any depth, in running order. A frame comes before what it holds."""
+    for item in series:
+        yield item
+        if isinstance(item, Frame):
+            yield from items(item.body)
+        elif isinstance(item, Fork):
+            for arm in item.arms:
+                yield from items(arm)
+            yield item.join
+
+
+def parts(series: Series) -> list[Tile | Frame]:
+    return [item for item in items(series) if not isinstance(item, Fork)]
+
+
+def tiles(series: Series) -> list[Tile]:
+    return [item for item in items(series) if isinstance(item, Tile)]

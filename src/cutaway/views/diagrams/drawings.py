@@ -1,0 +1,157 @@
+"""`draw` and `diff`: from the names of models to a Picture."""
+
+from dataclasses import replace
+from typing import get_args
+
+from cutaway.architecture.description import Architecture
+from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
+from cutaway.errors import CutawayError, check_choice, check_count
+from cutaway.io.units import spell_bytes, spell_count, spell_flops
+from cutaway.views.costs import counting
+from cutaway.views.costs.report import checked_length
+from cutaway.views.diagrams.changes import cost_change, mark_changes
+from cutaway.views.diagrams.diagram import Diagram, Direction, Panel, parts
+from cutaway.views.diagrams.palette import Theme
+from cutaway.views.diagrams.picture import Picture
+from cutaway.views.diagrams.view import Detail, View, repeat_starts
+from cutaway.views.lettering import short_names, unbroken
+
+
+def draw(
+    model: Describable,
+    *,
+    detail: Detail = "block",
+    open: str | None = None,
+    direction: Direction = "down",
+    theme: Theme = "light",
+    batch: int | None = None,
+    tokens: int | None = None,
+    unfold: bool = False,
+    only: str | None = None,
+    title: str | None = None,
+    bare: bool = False,
+) -> Picture:
+    """A model's diagram. It reads no weights.
+
+    `open` is the path of a box to show in a side panel. `batch` and `tokens` put numbers on those axes.
+    `unfold` draws every copy of a repeated block, and `only` one group in place of the whole model.
+    `title` takes the place of the model's name, and `bare` leaves out the header and the legend.
+    """
+    _check(detail, direction, theme, batch)
+    architecture = source_of(model).architecture
+    checked_length(architecture, tokens)
+    focus = _focus(open, [architecture])
+    view = View(architecture, detail, batch, tokens, unfold, focus, only=_group(only, focus, [architecture]))
+    panels = (view.panel(), view.inset()) if view.focus else (view.panel(),)
+    title = title or ": ".join(filter(None, [*short_names([architecture.name]), only]))
+    facts = () if only else _headline(architecture, tokens)
+    return Picture(Diagram(str(title), facts, (panels,), direction, bare=bare), theme)
+
+
+def diff(
+    old: Describable,
+    new: Describable,
+    *,
+    weights: bool = False,
+    detail: Detail = "block",
+    open: str | None = None,
+    direction: Direction = "down",
+    theme: Theme = "light",
+    batch: int | None = None,
+    tokens: int | None = None,
+    unfold: bool = False,
+    only: str | None = None,
+    title: str | None = None,
+    bare: bool = False,
+) -> Picture:
+    """Two models side by side, aligned by path, with the change in cost. The options are those of `draw`.
+
+    With `weights`, it reads both checkpoints, and each box also says how far its weights moved.
+    """
+    _check(detail, direction, theme, batch)
+    if weights and any(isinstance(model, Loaded) for model in (old, new)):
+        raise CutawayError("weights compares checkpoints. Save the loaded model, and name its folder.")
+    sources = source_of(old), source_of(new)
+    models = [source.architecture for source in sources]
+    length = min(checked_length(model, tokens) for model in models)
+    focus, breaks = _focus(open, models), {path for model in models for path in repeat_starts(model.root)}
+    group = _group(only, focus, models)
+    views = [
+        View(model, detail, batch, tokens, unfold, focus if focus in model.paths else "", breaks, group)
+        for model in models
+    ]
+    names = short_names([model.name for model in models])
+    main = views[0].panel(f"Old: {names[0]}"), views[1].panel(f"New: {names[1]}")
+    insets = [view.inset() if view.focus else Panel([]) for view in views]
+    pairs = [main, (insets[0], insets[1])] if focus else [main]
+    for pair in pairs:
+        mark_changes(pair, (models[0], models[1]))
+    for inset, age in zip(insets, ("Old", "New"), strict=True):
+        inset.title = f"{age}: inside {focus}"
+    same = models[0].root == models[1].root
+    facts: tuple[str, ...] = ("The two compute the same thing from their weights.",) if same else ()
+    if weights:
+        facts = _with_movement(sources, [pair[1] for pair in pairs])
+    bands = [tuple(panel for panel in pair if parts(panel.body)) for pair in pairs]
+    costs = None if bare or only else cost_change(sources, batch or 1, length)
+    title = title or ": ".join(filter(None, [" → ".join(names), only]))
+    diagram = Diagram(str(title), facts, tuple(bands), direction, True, costs, bare)
+    if weights and same:  # one drawing serves for both
+        for _, panel in pairs:
+            panel.title = f"Inside {focus}" if panel.inset else ""
+        diagram = replace(diagram, bands=(tuple(pair[1] for pair in pairs),), aligned=False, table=None)
+    return Picture(diagram, theme)
+
+
+def _with_movement(sources: tuple[Source, Source], panels: list[Panel]) -> tuple[str, ...]:
+    from cutaway.views.diagrams.weight_diff import (
+        mark_movement,  # it needs NumPy, which drawing alone does not
+    )
+
+    return mark_movement(*sources, panels)
+
+
+def _check(detail: str, direction: str, theme: str, batch: int | None) -> None:
+    check_choice("detail", detail, get_args(Detail))
+    check_choice("direction", direction, get_args(Direction))
+    check_choice("theme", theme, get_args(Theme))
+    if batch is not None:
+        check_count("batch", batch)
+
+
+def _focus(path: str | None, models: list[Architecture]) -> str:
+    if path is None:
+        return ""
+    if not isinstance(path, str):
+        raise CutawayError(f"Expected one path, such as 'blocks.0.attn', but got {path!r}.")
+    if not any(path in model.paths for model in models):
+        if longer := [whole for model in models for whole in model.paths if whole.endswith(f".{path}")]:
+            raise CutawayError(f"No box has the path {path!r}. Give it in full, as in {longer[0]}.")
+        models[-1].graph.box(path)  # raises, with the nearest paths
+    return path
+
+
+def _group(path: str | None, focus: str, models: list[Architecture]) -> str:
+    """The group that is drawn alone."""
+    if path is None:
+        return ""
+    _focus(path, models)
+    for model in models:
+        if path not in model.paths:
+            raise CutawayError(f"{model.name} has no {path}. Name a group that both models have.")
+        if path not in model.graph.groups:
+            raise CutawayError(f"{path} is one box. Name a group, such as a block, or use --open for it.")
+    if focus and not focus.startswith(f"{path}."):
+        raise CutawayError(f"{focus} is not inside {path}, which is all that is drawn. Open a part of it.")
+    return path
+
+
+def _headline(model: Architecture, tokens: int | None) -> tuple[str, ...]:
+    length, active = checked_length(model, tokens), counting.active_parameters(model)
+    size = f"{spell_count(model.parameter_count)} parameters"
+    if active != model.parameter_count:
+        size += f", {spell_count(active)} active"
+    facts = [size, f"{spell_flops(counting.flops(model, length) / length)} a token at {length:,} tokens"]
+    if model.cached_per_token:
+        facts.append(f"{spell_bytes(counting.FLOAT * model.cached_per_token)} of KV cache a token")
+    return (f"{unbroken(' ·')} ".join(map(unbroken, facts)),)

@@ -1,0 +1,1 @@
+"""The renderers: each turns a Diagram into one output format."""

@@ -1,0 +1,90 @@
+"""SVG elements, and the sizes of the text that goes in them."""
+
+import math
+from html import escape
+
+from cutaway.views.lettering import ems, printable, wrap
+
+SANS = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
+MONO = "Menlo, Consolas, 'Liberation Mono', 'DejaVu Sans Mono', monospace"
+SMALL, TITLE = 12, 14  # font sizes
+_BOLD = 1.14  # how much wider bold text is
+
+
+def element(tag: str, content: str = "", /, **attributes: object) -> str:
+    """`content` is markup. An attribute of None is left out, and _ in a name stands for a hyphen."""
+    written = "".join(
+        f' {name.rstrip("_").replace("_", "-")}="{escape(_spell(value)).replace("&#x27;", chr(39))}"'
+        for name, value in attributes.items()
+        if value is not None
+    )
+    return f"<{tag}{written}>{content}</{tag}>" if content else f"<{tag}{written}/>"
+
+
+def _spell(value: object) -> str:
+    return f"{value:.2f}".rstrip("0").rstrip(".") if isinstance(value, float) else printable(str(value))
+
+
+def words(content: str) -> str:
+    return escape(printable(content), quote=False)
+
+
+def text(
+    content: str,
+    x: float,
+    y: float,
+    fill: str,
+    size: int = SMALL,
+    bold: bool = False,
+    anchor: str | None = None,
+) -> str:
+    """`y` is the baseline."""
+    weight = "bold" if bold else None
+    # Few fonts have a superscript T, so it is an ordinary one, raised.
+    before, *rest = words(content).split("ᵀ")
+    for after in rest:
+        before += element("tspan", "T", dy=-4, font_size=SMALL) + element("tspan", after, dy=4)
+    return element(
+        "text", before, x=x, y=y, fill=fill, font_size=size, font_weight=weight, text_anchor=anchor
+    )
+
+
+def width(content: str, size: int = SMALL, bold: bool = False) -> int:
+    """At most, in pixels."""
+    return math.ceil(ems(printable(content)) * size * (_BOLD if bold else 1))
+
+
+def wrapped(content: str, room: int, size: int = SMALL, bold: bool = False) -> list[str]:
+    return wrap(content, room, room, lambda line: width(line, size, bold))
+
+
+def mono_width(content: str) -> int:
+    return max(width(content), math.ceil(0.61 * SMALL * len(printable(content))))
+
+
+def rectangle(x: float, y: float, wide: float, high: float, radius: float, fill: str, **more: object) -> str:
+    return element("rect", x=x, y=y, width=wide, height=high, rx=radius, fill=fill, **more)
+
+
+def document(title: str, content: str, wide: int, high: int, margin: int, paper: str, **more: object) -> str:
+    """A whole file, with a margin around content of that size."""
+    wide, high = wide + 2 * margin, high + 2 * margin
+    parts = [
+        element("title", words(title)),
+        rectangle(0, 0, wide, high, 0, paper),
+        moved(content, margin, margin),
+    ]
+    return element(
+        "svg",
+        "\n".join(["", *parts, ""]),
+        xmlns="http://www.w3.org/2000/svg",
+        width=wide,
+        height=high,
+        viewBox=f"0 0 {wide} {high}",
+        font_family=SANS,
+        **more,
+    )
+
+
+def moved(content: str, x: float, y: float, **more: object) -> str:
+    return element("g", f"\n{content}\n", transform=f"translate({_spell(x)} {_spell(y)})", **more)

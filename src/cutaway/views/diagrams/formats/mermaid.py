@@ -1,0 +1,186 @@
+"""A Diagram as a Mermaid flowchart. Ids are generated and labels are quoted, so that any name is safe."""
+
+import json
+import re
+
+from cutaway.errors import CutawayError
+from cutaway.views.diagrams.diagram import (
+    MARKS,
+    Diagram,
+    Fork,
+    Frame,
+    Panel,
+    Series,
+    Sharing,
+    Tile,
+    heading,
+    is_origin,
+    tiles,
+)
+from cutaway.views.diagrams.figures import figure_lines
+from cutaway.views.diagrams.palette import PALETTES, Paint, Palette, Theme
+from cutaway.views.lettering import ems, printable, unbroken, wrap
+
+# Mermaid refuses more than this, and a diagram cannot raise the limits. Recent releases take 500 edges.
+MAX_EDGES, MAX_CHARACTERS = 280, 50_000
+
+_BRACKETS = {"box": ("(", ")"), "junction": ("((", "))"), "terminal": ("([", "])")}
+_SPACING = {
+    "wrappingWidth": 900,
+    "rankSpacing": 32,
+    "nodeSpacing": 32,
+    "padding": 10,
+    "subGraphTitleMargin": {"top": 4, "bottom": 12},
+}
+_WIDEST, _PAGE = 24, 52  # a line in a box and in the header, in ems
+
+
+def to_mermaid(diagram: Diagram, theme: Theme) -> str:
+    chart = _Chart(PALETTES[theme], "TB" if diagram.direction == "down" else "LR")
+    text = chart.write(diagram, theme)
+    if chart.edges > MAX_EDGES or len(text) > MAX_CHARACTERS:
+        raise CutawayError(
+            f"This picture has {chart.edges:,} edges and {len(text):,} characters, and Mermaid can be "
+            f"relied on for only {MAX_EDGES} and {MAX_CHARACTERS:,}. "
+            "Leave it folded, choose less detail, or draw it as SVG."
+        )
+    return text
+
+
+def _plain(text: str) -> str:
+    """With an entity code for each character that Mermaid, Markdown or HTML would act on."""
+    # Mermaid 10 and 11 look for $$maths$$, \\n and fa:icons after decoding, so those are split as well.
+    text = re.sub(r"[$\\]|fa[a-z]?:", "\\g<0>\u200b", text)
+    return re.sub(
+        r"""["#$%&'*:;<>@\[\\\]_`{|}~\u200b]|^[-+=]|(?<=^\d)[.)]""", lambda sign: f"#{ord(sign[0])};", text
+    )
+
+
+def _label(title: str, notes: list[str], room: int = _WIDEST) -> str:
+    lines = [f"<b>{_plain(line)}</b>" for line in wrap(title, room, room, ems) if line]
+    lines += [_plain(line) for note in notes for line in wrap(note, room, room, ems)]
+    return f'"{"<br/>".join(lines)}"'
+
+
+def _style(paint: Paint, weight: float, dashed: bool = False) -> str:
+    dashes = ",stroke-dasharray:6 4" if dashed else ""
+    return f"fill:{paint.fill},stroke:{paint.stroke},stroke-width:{weight}px,color:{paint.title}{dashes}"
+
+
+class _Chart:
+    def __init__(self, palette: Palette, flow: str) -> None:
+        self.palette, self.flow = palette, flow
+        self.lines: list[str] = []
+        self.ids: dict[object, str] = {}
+        self.classes: dict[str, list[str]] = {}  # the ids that have each style
+        self.link_styles: dict[str, list[int]] = {}
+        self.edges = 0
+
+    def write(self, diagram: Diagram, theme: Theme) -> str:
+        note = _style(Paint(self.palette.paper, self.palette.paper, self.palette.ink, ""), 0)
+        title = _label(diagram.title, list(diagram.facts), _PAGE)
+        header = None if diagram.bare else self._node("header", f"[{title}]", note, 1)
+        for panel in diagram.panels:
+            self._panel(panel)
+        notes = self._footer(diagram)
+        footer = self._node("footer", f"[{_label('', notes, _PAGE)}]", note, 1) if notes else None
+        for panel in diagram.bands[0]:  # unseen edges hold the header above and the footer below
+            if header and not panel.inset:
+                self._edge(header, "~~~", self.ids[tiles(panel.body)[0]])
+            if footer and not panel.inset:
+                self._edge(self.ids[tiles(panel.body)[-1]], "~~~", footer)
+        settings = json.dumps({"theme": "dark" if theme == "dark" else "neutral", "flowchart": _SPACING})
+        lines = [f"%%{{init: {settings}}}%%", f"flowchart {self.flow}", *self.lines]
+        for index, (style, ids) in enumerate(self.classes.items()):
+            lines += [f"  classDef c{index} {style}", f"  class {','.join(ids)} c{index}"]
+        lines += [f"  linkStyle {','.join(map(str, at))} {style}" for style, at in self.link_styles.items()]
+        return "\n".join(lines)
+
+    def _footer(self, diagram: Diagram) -> list[str]:
+        signs = {"stream": "thick line", "add": "⊕", "multiply": "⊗", "repeat": "dashed frame"}
+        signs |= {str(change): mark for change, mark in MARKS.items()}
+        keys = [
+            unbroken(f"{signs[key.symbol]}: {key.meaning}") for key in diagram.legend if key.symbol in signs
+        ]
+        rows = diagram.table.rows if diagram.table else ()
+        costs = [f"{name}: {old} → {new} ({change})" for name, old, new, change in rows[1:]]
+        return [line for line in (" · ".join(keys), *(row[0] for row in rows[:1]), *costs) if line]
+
+    def _name(self, part: object, style: str) -> str:
+        self.ids[part] = f"n{len(self.ids)}"
+        self.classes.setdefault(style, []).append(self.ids[part])
+        return self.ids[part]
+
+    def _node(self, part: object, shape: str, style: str, depth: int) -> str:
+        name = self._name(part, style)
+        self.lines.append(f"{'  ' * depth}{name}{shape}")
+        return name
+
+    def _edge(self, source: str, arrow: str, target: str, style: str = "") -> None:
+        self.lines.append(f"  {source} {arrow} {target}")
+        if style:
+            self.link_styles.setdefault(style, []).append(self.edges)
+        self.edges += 1
+
+    def _panel(self, panel: Panel) -> None:
+        if panel.title:
+            paint = Paint(self.palette.paper, self.palette.line, self.palette.ink, "")
+            self._subgraph(panel, _label(panel.title, [], _PAGE), panel.body, _style(paint, 1), 1)
+        else:
+            self._series(panel.body, 1)
+        rank = dict.fromkeys(tiles(panel.body), 0)
+        for link in panel.links:
+            rank[link.target] = max(rank[link.target], rank[link.source] + 1)
+        for link in panel.links:
+            # A longer arrow spans more rows, which keeps the tiles of a short arm beside those of a long one.
+            rows = min(rank[link.target] - rank[link.source], 10)
+            if link.change == "removed":
+                arrow = f"-{'.' * rows}->"
+            else:
+                arrow = "==>" if link.stream else f"-{'-' * rows}>"
+            style = f"stroke:{self.palette.link(link)},stroke-width:{4 if link.stream else 1.5}px"
+            self._edge(self.ids[link.source], arrow, self.ids[link.target], style)
+
+    def _subgraph(self, part: object, title: str, body: Series, style: str, depth: int) -> None:
+        indent = "  " * depth
+        self.lines += [f"{indent}subgraph {self._name(part, style)}[{title}]"]
+        self._series(body, depth + 1)
+        self.lines.append(f"{indent}end")
+
+    def _series(self, series: Series, depth: int) -> None:
+        for item in series:
+            match item:
+                case Fork():
+                    self._series([*(inner for arm in item.arms for inner in arm), item.join], depth)
+                case Frame():
+                    style = _style(
+                        self.palette.washed(self.palette.frame(item)), _weight(item), dashed=bool(item.count)
+                    )
+                    self._subgraph(item, _frame_title(item), item.body, style, depth)
+                case Tile():
+                    self._tile(item, depth)
+
+    def _tile(self, tile: Tile, depth: int) -> None:
+        notes = [line.text for line in tile.lines]
+        if isinstance(tile.figure, Sharing):
+            notes.append(f"{tile.figure.kv_heads} × KV {figure_lines(tile.figure, 0)[1].rstrip(' …')}")
+        else:
+            notes += figure_lines(tile.figure, 24)
+        # Text would spill out of a circle.
+        left, right = _BRACKETS["terminal" if tile.form == "junction" and notes else tile.form]
+        paint = self.palette.tile(tile)
+        self._node(tile, f"{left}{_label(heading(tile), notes)}{right}", _style(paint, _weight(tile)), depth)
+
+
+def _frame_title(frame: Frame) -> str:
+    """Mermaid centres a title, where the arrow comes in. Blanks after it push it to the left of that."""
+    title, first = heading(frame), frame.body[0]
+    straddled = isinstance(first, Fork) and first.join.form == "junction" and not frame.tag
+    # Em spaces, then a zero-width one, which keeps them from being trimmed.
+    blanks = "#8195;" * (round(ems(title)) + 1) + "#8203;"
+    clear = straddled or is_origin(tiles(frame.body)[0])
+    return f'"<b>{_plain(printable(title))}</b>{"" if clear else blanks}"'
+
+
+def _weight(part: Tile | Frame) -> float:
+    return 3 if part.opened or part.change in MARKS else 1.3

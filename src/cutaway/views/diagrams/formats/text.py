@@ -1,0 +1,177 @@
+"""A Diagram in box-drawing characters, or in ASCII alone."""
+
+from dataclasses import replace
+from itertools import zip_longest
+
+from cutaway.views.costs.table import COLUMNS, Table
+from cutaway.views.diagrams.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile, heading
+from cutaway.views.diagrams.figures import figure_lines
+from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
+from cutaway.views.diagrams.geometry import Layout, Lettered, Point, Rect, Spacing, bearing
+from cutaway.views.diagrams.layout import lay_out
+from cutaway.views.lettering import cells, flush_left, printable, unbroken, wrap
+
+_BETWEEN = 3  # columns between panels
+_WIDEST = 44  # a line in a tile
+_ROOMS = range(72, 19, -2)  # tried in turn, until the picture fits the page
+_SPACINGS = {
+    "down": Spacing(1, 2, 1, (2, 1), (2, 2), 1, 1, 2, (3, 1), _ROOMS[0], hang=3),
+    "right": Spacing(3, 3, 1, (3, 2), (1, 1), 0, 1, 1, (3, 1), 20, turned=True),
+}
+_ARROWS = {(0, 1): "▼", (0, -1): "▲", (1, 0): "▶", (-1, 0): "◀"}
+_SYMBOLS = {"stream": "━━", "add": "⊕", "multiply": "⊗", "repeat": "╌╌", "old-link": "▼−", "new-link": "▼+"}
+_SYMBOLS |= {str(change): mark for change, mark in MARKS.items()}
+_SPELLED = {
+    "×": "x",
+    "→": "->",
+    "−": "-",
+    "–": "-",
+    "·": "-",
+    "…": "...",
+    "√": "sqrt ",
+    "ᵀ": "^T",
+    "∞": "inf",
+}
+_SPELLED |= {"⊕": "(+)", "⊗": "(*)", **dict(zip("▁▂▃▄▅▆▇█", "_.-:=+*#", strict=True))}
+_SPELLED |= dict(zip("▼▲▶◀", "v^><", strict=True))
+
+
+class Cells:
+    """The medium of a terminal."""
+
+    def __init__(self, direction: Direction, room: int | None = None, ascii_only: bool = False) -> None:
+        self.spacing = replace(_SPACINGS[direction], room=room) if room else _SPACINGS[direction]
+        self.ascii_only = ascii_only
+
+    def spell(self, text: str) -> str:
+        if not self.ascii_only:
+            return text
+        glue = unbroken(" ")
+        spelled = text.translate(str.maketrans(_SPELLED))
+        return glue.join(part.encode("ascii", "backslashreplace").decode() for part in spelled.split(glue))
+
+    def paragraph(self, text: str, room: int, limit: int = _WIDEST) -> list[str]:
+        return wrap(self.spell(text), room, limit, cells)
+
+    def letter(self, tile: Tile, room: int) -> Lettered:
+        room = min(room - 4, _WIDEST)
+        source = tile.lines if tile.form == "junction" else [Line(heading(tile), "title"), *tile.lines]
+        limit = min(_WIDEST, max(room, 14))
+        texts = [piece for line in source for piece in self.paragraph(line.text, room, limit)]
+        texts += map(self.spell, figure_lines(tile.figure, room))
+        lines, wide = [Line(text) for text in texts], max(map(cells, texts), default=0)
+        if tile.form == "junction":
+            return Lettered(lines, wide, len(lines))
+        # In a tight spot, the space on either side of the text is given up first.
+        return Lettered(lines, max(wide + (4 if wide <= room else 2), 7) | 1, len(lines) + 2)
+
+    def frame_title(self, frame: Frame) -> str:
+        return printable(self.spell(f" {heading(frame)} "))
+
+    def title_size(self, frame: Frame) -> tuple[int, int]:
+        return cells(self.frame_title(frame)), 1
+
+
+def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
+    page = Cells(diagram.direction, ascii_only=ascii_only)
+    header = () if diagram.bare else (diagram.title, *diagram.facts)
+    sections = [[line for text in header for line in page.paragraph(text, COLUMNS, COLUMNS)]]
+    for band in diagram.bands:
+        together = [band] if diagram.aligned else [(panel,) for panel in band]
+        sections += [_band(diagram, panels, ascii_only) for panels in together]
+    keys = [
+        unbroken(f"{_SYMBOLS[key.symbol]} {key.meaning}  ")
+        for key in diagram.legend
+        if key.symbol in _SYMBOLS
+    ]
+    legend = " ".join(keys).translate(ascii_lines() if ascii_only else {})
+    sections.append(page.paragraph(legend, COLUMNS, COLUMNS))
+    if diagram.table:
+        sections.append([Table(tuple(tuple(map(page.spell, row)) for row in diagram.table.rows)).text()])
+    text = "\n\n".join("\n".join(line.rstrip() for line in lines) for lines in sections if any(lines))
+    return text.translate(ascii_lines()) if ascii_only else text
+
+
+def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list[str]:
+    """Panels that flow down stand side by side, with their text broken as finely as the page needs."""
+    down = diagram.direction == "down"
+    for room in _ROOMS if down else [None]:
+        medium = Cells(diagram.direction, room, ascii_only)
+        if sum(layout.width + _BETWEEN for layout in lay_out(panels, medium)) - _BETWEEN <= COLUMNS:
+            layouts = lay_out(panels, medium, diagram.aligned)
+            break
+    else:
+        if down and len(panels) > 1:
+            return _under([_band(diagram, (panel,), ascii_only) for panel in panels])
+        medium = Cells(diagram.direction, None, ascii_only)
+        layouts = lay_out(panels, medium, diagram.aligned)
+    drawings = [_paint(panel, layout, medium) for panel, layout in zip(panels, layouts, strict=True)]
+    titles = [
+        [*medium.paragraph(panel.title, layout.width, layout.width), ""] if panel.title else []
+        for panel, layout in zip(panels, layouts, strict=True)
+    ]
+    if not down:
+        return _under([title + drawing for title, drawing in zip(titles, drawings, strict=True)])
+    return [
+        (" " * _BETWEEN).join(
+            flush_left(line, layout.width) for line, layout in zip(row, layouts, strict=True)
+        )
+        for blocks in (titles, drawings)
+        for row in zip_longest(*blocks, fillvalue="")
+    ]
+
+
+def _under(blocks: list[list[str]]) -> list[str]:
+    return [line for block in blocks for line in ("", *block)][1:]
+
+
+def _paint(panel: Panel, layout: Layout, medium: Cells) -> list[str]:
+    canvas = Canvas()
+    for part, rect in layout.rects.items():
+        if isinstance(part, Frame):
+            canvas.border(rect, "heavy" if part.opened else "dashed" if part.count else "plain")
+            canvas.write(layout.captions[part].x, rect.y, medium.frame_title(part))
+        elif part.form == "junction":
+            canvas.write(rect.x, rect.y, medium.spell(part.title).center(rect.width))
+            if caption := layout.captions.get(part):
+                for y, line in enumerate(layout.lettering[part].lines, caption.y):
+                    canvas.write(caption.x, y, line.text)
+        else:
+            _box(canvas, part, rect, layout.lettering[part].lines)
+    links = {(link.source, link.target): link for link in panel.links}
+    heads = [
+        _link(canvas, links[route.source, route.target], route.points, layout)
+        for route in layout.routes
+        if route.source
+    ]
+    for mark, (x, y) in heads:
+        free = [spot for spot in ((x + 1, y), (x, y - 1), (x - 1, y), (x, y + 1)) if canvas.is_blank(*spot)]
+        if mark and free:
+            canvas.write(*free[0], medium.spell(mark))
+    rows = canvas.rows(layout.width, layout.height)
+    arrows = str.maketrans({arrow: medium.spell(arrow) for arrow in _ARROWS.values()})
+    return [row.translate(arrows) for row in rows]
+
+
+def _box(canvas: Canvas, tile: Tile, rect: Rect, lines: list[Line]) -> None:
+    style: Border = (
+        "heavy" if tile.opened or tile.change in MARKS else "round" if tile.form == "terminal" else "plain"
+    )
+    canvas.border(rect, style)
+    for y, line in enumerate(lines, rect.y + (rect.height - len(lines)) // 2):
+        canvas.write(rect.x + (rect.width - cells(line.text)) // 2, y, line.text)
+
+
+def _link(canvas: Canvas, link: Link, points: list[Point], layout: Layout) -> tuple[str, Point]:
+    """From the source's border to an arrow just outside the target. Returns its mark, and that cell."""
+    start = _within(layout.rects[link.source], points[0])
+    x, y = _within(layout.rects[link.target], points[-1])
+    dx, dy = bearing(points[-2], (x, y))
+    tip = (x - dx, y - dy)
+    canvas.line([start, *points[1:-1], tip], link.stream)
+    canvas.write(*tip, _ARROWS[dx, dy])
+    return MARKS.get(link.change, ""), tip
+
+
+def _within(rect: Rect, point: Point) -> Point:
+    return min(max(point[0], rect.x), rect.right - 1), min(max(point[1], rect.y), rect.bottom - 1)

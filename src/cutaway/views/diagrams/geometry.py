@@ -1,0 +1,92 @@
+"""What a renderer tells the layout, and what it gets back. Units are pixels or character cells."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from cutaway.views.diagrams.diagram import Frame, Line, Tile
+
+Point = tuple[int, int]
+
+
+def bearing(start: Point, end: Point) -> Point:
+    """The step of −1, 0 or 1 along each axis that leads from one towards the other."""
+    return (end[0] > start[0]) - (end[0] < start[0]), (end[1] > start[1]) - (end[1] < start[1])
+
+
+@dataclass
+class Rect:
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def right(self) -> int:
+        return self.x + self.width
+
+    @property
+    def bottom(self) -> int:
+        return self.y + self.height
+
+
+@dataclass(frozen=True)
+class Lettered:
+    """A tile's lines, broken to fit, and the room that they need. A junction's are its caption."""
+
+    lines: list[Line]
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """Distances along the flow, then across it."""
+
+    step: int  # from one tile to the next
+    turn: int  # from where a line branches to the tiles that it feeds
+    drop: int  # from the end of the arms to their junction
+    ends: tuple[int, int]  # inside a frame, before and after what it holds
+    sides: tuple[int, int]
+    gap: int  # between arms
+    clearance: int  # on either side of a bare wire
+    margin: int  # between a line and any text beside it
+    junction: tuple[int, int]  # its width and height on the page
+    room: int  # the width that text may fill, which arms share if the flow runs down
+    hang: int | None = None  # from the main line to the near side of its tiles; None centres them
+    slack: int = 0  # how much a frame may grow on each side to keep its title in its corner
+    turned: bool = False
+
+
+class Medium(Protocol):
+    """What a renderer tells the layout."""
+
+    spacing: Spacing
+
+    def letter(self, tile: Tile, room: int) -> Lettered: ...
+
+    def title_size(self, frame: Frame) -> tuple[int, int]: ...
+
+
+@dataclass
+class Route:
+    target: Tile
+    points: list[Point]
+    source: Tile | None = None  # None until it is known what feeds the target
+
+
+@dataclass
+class Layout:
+    """Where everything is on the page."""
+
+    rects: dict[Tile | Frame, Rect] = field(default_factory=dict)
+    captions: dict[Tile | Frame, Rect] = field(default_factory=dict)  # of junctions and frames
+    routes: list[Route] = field(default_factory=list)
+    lettering: dict[Tile, Lettered] = field(default_factory=dict)
+    width: int = 0
+    height: int = 0
+
+    def move(self, x: int, y: int) -> None:
+        for rect in (*self.rects.values(), *self.captions.values()):
+            rect.x, rect.y = rect.x + x, rect.y + y
+        for route in self.routes:
+            route.points = [(a + x, b + y) for a, b in route.points]

@@ -1,0 +1,318 @@
+"""Places a panel's tiles and frames, and routes its links, in pixels or in character cells.
+
+The work is done as if the flow ran down, with the main line at x = 0. For a flow to the right,
+sizes are turned on the way in and positions on the way out.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+
+from cutaway.views.diagrams.diagram import Fork, Frame, Item, Panel, Series, Tile, is_origin, items, parts
+from cutaway.views.diagrams.geometry import Layout, Lettered, Medium, Point, Rect, Route
+
+
+@dataclass
+class _Piece(Layout):
+    """A part of a panel, which ends in the tile `last` on the line x = 0."""
+
+    last: Tile | None = None
+    left: int = 0
+    right: int = 0
+    end: int = 0
+
+    @property
+    def inlets(self) -> list[Route]:
+        return [route for route in self.routes if route.source is None]
+
+    def shift(self, x: int) -> None:
+        self.move(x, 0)
+        self.left, self.right = self.left + x, self.right + x
+
+    def cover(self, rect: Rect) -> None:
+        self.left, self.right = min(self.left, rect.x), max(self.right, rect.right)
+        self.end = max(self.end, rect.bottom)
+
+    def absorb(self, other: "_Piece") -> None:
+        self.rects |= other.rects
+        self.captions |= other.captions
+        self.routes += other.routes
+        self.cover(Rect(other.left, other.end, other.right - other.left, 0))
+        self.last = other.last
+
+    def funnel(self, y: int) -> None:
+        """Feed all of its inlets from one point on the main line."""
+        for route in self.inlets:
+            route.points[:0] = [(0, y), (route.points[0][0], y)]
+
+
+def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> list[Layout]:
+    """If `aligned`, the parts that two panels have in the same order are made level."""
+    placers = [_Placer(panel, medium) for panel in panels]
+    shared = in_step(*panels) if aligned and len(panels) == 2 else []
+    floors: dict[str, int] = {}
+    while True:
+        pieces = [placer.place(floors) for placer in placers]
+        # A frame can share its path with the one tile in it, and then it is the frame that counts.
+        tops = [{part.path: rect.y for part, rect in reversed(piece.rects.items())} for piece in pieces]
+        levels = {path: max(top[path] for top in tops) for path in shared}
+        if levels == floors:
+            return [placer.finish(piece) for placer, piece in zip(placers, pieces, strict=True)]
+        floors = levels
+
+
+def in_step(first: Panel, second: Panel) -> list[str]:
+    """The most paths that both panels draw in one order. The others that both draw have moved."""
+    a, b = (dict.fromkeys(part.path for part in parts(panel.body) if part.path) for panel in (first, second))
+    places = {path: index for index, path in enumerate(b)}
+    runs: list[list[str]] = [[]]  # of each length, the run in order that ends earliest
+    for path in filter(places.__contains__, a):
+        length = bisect_left(runs, places[path], lo=1, key=lambda run: places[run[-1]])
+        runs[length : length + 1] = [[*runs[length - 1], path]]
+    return runs[-1]
+
+
+def _columns(series: Series) -> int:
+    """How many tiles stand abreast at its widest."""
+    widths = [0]
+    for item in series:
+        match item:
+            case Fork():
+                widths.append(sum(map(_columns, item.arms)))
+            case Frame():
+                widths.append(_columns(item.body))
+            case Tile():
+                widths.append(1)
+    return max(widths)
+
+
+def _strands(fork: Fork) -> list[Series]:
+    """Its arms, with each that forks at once replaced by the arms of that."""
+    return [
+        strand
+        for arm in fork.arms
+        for strand in (_strands(arm[0]) if arm and isinstance(arm[0], Fork) else [arm])
+    ]
+
+
+def _spreads(item: Item) -> bool:
+    """Whether its input comes in at several places, side by side."""
+    if isinstance(item, Frame):
+        return not item.path and _spreads(item.body[0])
+    return isinstance(item, Fork) and item.join.form != "junction"
+
+
+class _Placer:
+    def __init__(self, panel: Panel, medium: Medium) -> None:
+        self.panel, self.medium, self.spacing = panel, medium, medium.spacing
+        # With sublayers on one side of the main line, everything else keeps to that side too.
+        self.one_sided = any(isinstance(item, Fork) and not all(item.arms) for item in items(panel.body))
+        self.lettering: dict[Tile, Lettered] = {}
+        self.rooms: dict[Tile, int] = {}
+        self._letter(panel.body, self.spacing.room)
+        self.sizes = {tile: self._turn(text.width, text.height) for tile, text in self.lettering.items()}
+        self._even_out()
+        self.floors: Mapping[str, int] = {}
+
+    def _letter(self, series: Series, room: int) -> None:
+        for item in series:
+            if isinstance(item, Frame):
+                self._letter(item.body, room)
+            elif isinstance(item, Tile):
+                self.rooms[item] = room
+                self.lettering[item] = self.medium.letter(
+                    item, self.spacing.room if self.spacing.turned else room
+                )
+            else:
+                shared = room - self.spacing.gap * (len(item.arms) - 1)
+                for arm in item.arms:
+                    self._letter(arm, shared * _columns(arm) // max(1, _columns([item])))
+                self._letter([item.join], room)
+
+    def _turn(self, a: int, b: int) -> tuple[int, int]:
+        return (b, a) if self.spacing.turned else (a, b)
+
+    def _even_out(self) -> None:
+        """Give one width to a column (the boxes with the same room), and one height to a row."""
+        columns = defaultdict(list)
+        for tile, room in self.rooms.items():
+            if tile.form != "junction" and not is_origin(tile) and not self.spacing.turned:
+                columns[room].append(tile)
+        for column in columns.values():
+            width = max(self.sizes[tile][0] for tile in column)
+            self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
+        for fork in items(self.panel.body):
+            if not isinstance(fork, Fork) or fork.bridged:
+                continue
+            for abreast in zip_longest(*_strands(fork)):
+                row = [tile for tile in abreast if isinstance(tile, Tile)]
+                height = max((self.sizes[tile][1] for tile in row), default=0)
+                self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
+
+    def place(self, floors: Mapping[str, int]) -> _Piece:
+        self.floors = floors
+        return self._series(self.panel.body, 0)
+
+    def finish(self, piece: _Piece) -> Layout:
+        piece.move(-piece.left, 0)
+        for rect in (*piece.rects.values(), *piece.captions.values()):
+            rect.x, rect.y = self._turn(rect.x, rect.y)
+            rect.width, rect.height = self._turn(rect.width, rect.height)
+        routes = [route for route in piece.routes if route.source]
+        for route in routes:
+            route.points = [self._turn(*point) for point in _corners(route.points)]
+        size = self._turn(piece.right - piece.left, piece.end)
+        return Layout(piece.rects, piece.captions, routes, self.lettering, *size)
+
+    def _series(self, series: Series, y: int) -> _Piece:
+        whole = _Piece(end=y)
+        for before, item in pairwise([None, *series]):
+            assert item is not None
+            stretches = isinstance(before, Tile) and before.form == "box" and _spreads(item)
+            piece = self._item(item, y, funnelled=before is not None and not stretches)
+            if whole.last:
+                rect = whole.rects[whole.last]
+                if stretches:
+                    _stretch(rect, [piece.rects[route.target] for route in piece.inlets])
+                    whole.cover(rect)
+                for route in piece.inlets:
+                    route.source = whole.last
+                    route.points.insert(0, (route.points[0][0], rect.bottom))
+            whole.absorb(piece)
+            y = whole.end + self.spacing.step
+        return whole
+
+    def _item(self, item: Item, y: int, funnelled: bool) -> _Piece:
+        if funnelled and _spreads(item):
+            piece = self._item(item, y + self.spacing.turn, funnelled=False)
+            piece.funnel(y)
+            return piece
+        if isinstance(item, Fork):
+            return self._meet(item, y) if item.join.form == "junction" else self._span(item, y)
+        y = max(y, self.floors.get(item.path, 0))
+        return self._tile(item, y) if isinstance(item, Tile) else self._frame(item, y)
+
+    def _tile(self, tile: Tile, y: int) -> _Piece:
+        width, height = self.sizes[tile]
+        hang = self.spacing.hang if tile.trunk and self.one_sided else None
+        rect = Rect(-(hang or width // 2), y, width, height)
+        piece = _Piece({tile: rect}, routes=[] if is_origin(tile) else [Route(tile, [(0, y)])], last=tile)
+        piece.cover(rect)
+        return piece
+
+    def _frame(self, frame: Frame, y: int) -> _Piece:
+        (before, after), (near, far), margin = self.spacing.ends, self.spacing.sides, self.spacing.margin
+        if frame.path and _spreads(frame.body[0]):
+            piece = self._series(frame.body, y + before + self.spacing.turn)
+            piece.funnel(y + before)
+        else:
+            piece = self._series(frame.body, y + before)
+        rect = Rect(piece.left - near, y, piece.right - piece.left + near + far, piece.end - y + after)
+        title = Rect(rect.x, y, *self._turn(*self.medium.title_size(frame)))
+        if self.spacing.turned:
+            title.y += margin
+            rect.height = max(rect.height, title.height + 2 * margin)
+        else:  # the title takes the first stretch of the top edge that no line crosses
+            crossings = sorted(route.points[0][0] for route in piece.inlets)
+            lacking = title.right + 2 * margin - min(crossings, default=rect.right)
+            if 0 < lacking <= self.spacing.slack:
+                rect.x, rect.width = rect.x - lacking, rect.width + 2 * lacking
+            title.x = rect.x + margin
+            for crossing in crossings:
+                if title.x - margin <= crossing <= title.right + margin // 2:
+                    title.x = crossing + margin
+            rect.width = max(rect.width, title.right + margin - rect.x)
+        piece.rects, piece.captions = {frame: rect} | piece.rects, {frame: title} | piece.captions
+        piece.cover(rect)
+        return piece
+
+    def _abreast(self, fork: Fork, y: int) -> tuple[list[_Piece], list[int]]:
+        """The arms side by side, and the x of each one's own line."""
+        arms: list[_Piece] = []
+        lines: list[int] = []
+        for series in fork.arms:
+            bridge = arms[0].last if fork.bridged and arms else None
+            arm = self._series(series, arms[0].rects[bridge].y if bridge else y)
+            if not series:
+                arm.left, arm.right = -self.spacing.clearance, self.spacing.clearance
+            gap = self.spacing.gap + self.spacing.clearance * fork.bridged
+            lines.append(arms[-1].right + gap - arm.left if arms else 0)
+            arm.shift(lines[-1])
+            if bridge:
+                start, target = arms[0].rects[bridge], arm.inlets[0].target
+                end = arm.rects[target]
+                level = (end.y + min(start.bottom, end.bottom)) // 2
+                arm.routes.append(Route(target, [(start.right, level), (end.x, level)], bridge))
+            arms.append(arm)
+        return arms, lines
+
+    def _gather(self, fork: Fork, arms: list[_Piece], lines: list[int], y: int, rect: Rect) -> _Piece:
+        """Lead each arm into the join at `rect`: straight in if it is above it, or else into its side."""
+        whole = _Piece({fork.join: rect})
+        middle = rect.y + rect.height // 2
+        for arm, x in zip(arms, lines, strict=True):
+            side = rect.x if x < rect.x else rect.right
+            entry = [(x, rect.y)] if rect.x <= x < rect.right else [(x, middle), (side, middle)]
+            start = arm.rects[arm.last].bottom if arm.last else y
+            whole.absorb(arm)
+            whole.routes.append(Route(fork.join, [(x, start), *entry], arm.last))
+        whole.cover(rect)
+        whole.last = fork.join
+        return whole
+
+    def _span(self, fork: Fork, y: int) -> _Piece:
+        """Arms that end in a box as wide as all of them."""
+        arms, lines = self._abreast(fork, y)
+        natural, height = self.sizes[fork.join]
+        span = arms[-1].right - arms[0].left
+        width = max(natural, span)
+        top = max(max(arm.end for arm in arms) + self.spacing.step, self.floors.get(fork.join.path, 0))
+        rect = Rect(arms[0].left - (width - span) // 2, top, width, height)
+        whole = self._gather(fork, arms, lines, y, rect)
+        whole.shift(-(rect.x + width // 2))
+        return whole
+
+    def _meet(self, fork: Fork, y: int) -> _Piece:
+        """Arms that end in a junction."""
+        spacing, count = self.spacing, len(fork.arms)
+        fed = not all(
+            arm and is_origin(next(t for t in items(arm) if isinstance(t, Tile))) for arm in fork.arms
+        )
+        arms, lines = self._abreast(fork, y + spacing.turn * fed)
+        if [] in fork.arms:
+            main = lines[fork.arms.index([])]
+        elif self.one_sided and fork.join.trunk and not fed:
+            main = lines[0]
+        else:
+            main = (lines[(count - 1) // 2] + lines[count // 2]) // 2
+        width, height = self._turn(*spacing.junction)
+        ends = [
+            arm.end + (spacing.step if x == main else spacing.drop)
+            for arm, x in zip(arms, lines, strict=True)
+        ]
+        top = max(*ends, self.floors.get(fork.join.path, 0))
+        rect = Rect(main - width // 2, top, width, height)
+        whole = self._gather(fork, arms, lines, y, rect)
+        if self.lettering[fork.join].lines:
+            whole.captions[fork.join] = Rect(main + spacing.margin, rect.bottom, *self.sizes[fork.join])
+            whole.cover(whole.captions[fork.join])
+        whole.shift(-main)
+        whole.funnel(y)
+        return whole
+
+
+def _stretch(rect: Rect, others: list[Rect]) -> None:
+    left, right = min(each.x for each in (rect, *others)), max(each.right for each in (rect, *others))
+    rect.x, rect.width = left, right - left
+
+
+def _corners(points: list[Point]) -> list[Point]:
+    """Without the points that lie on a straight stretch."""
+    kept: list[Point] = []
+    for point in dict.fromkeys(points):
+        if len(kept) > 1 and any(kept[-2][axis] == kept[-1][axis] == point[axis] for axis in (0, 1)):
+            kept.pop()
+        kept.append(point)
+    return kept

@@ -1,0 +1,89 @@
+"""How far each box's weights moved between two checkpoints: ‖new − old‖ / ‖old‖, over all of its tensors."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from cutaway.architecture.leaves import Unembed
+from cutaway.checkpoints.checkpoint import open_checkpoint
+from cutaway.checkpoints.source import Source
+from cutaway.checkpoints.tensors import Array, widen
+from cutaway.errors import CutawayError
+from cutaway.views.diagrams.diagram import Bars, Line, Panel, tiles
+
+_CHUNK = 1 << 20  # numbers converted at a time
+
+Squares = tuple[float, float]  # the sums of (new − old)² and of old²
+
+
+def mark_movement(old: Source, new: Source, panels: list[Panel]) -> tuple[str, ...]:
+    """Write each tile's movement on it, and return the lines that explain and sum them."""
+    names = old.architecture.name, new.architecture.name
+    for source in (old, new):
+        if source.location is None:
+            raise CutawayError(f"{source.architecture.name} has no weights to compare. Name two checkpoints.")
+    squares = compare(*(open_checkpoint(source, complete=False).weights for source in (old, new)))
+    if old.architecture.head != new.architecture.head:  # a head that was replaced has not moved
+        squares = {name: pair for name, pair in squares.items() if not name.startswith("head.")}
+    if not squares:
+        raise CutawayError(
+            f"{names[0]} and {names[1]} have no weight of the same name and shape. "
+            "Compare them without weights."
+        )
+    under: dict[str, list[Squares]] = defaultdict(list)  # by each path that holds the tensor
+    for name, pair in squares.items():
+        steps = name.split(".")
+        for depth in range(1, len(steps)):
+            under[".".join(steps[:depth])].append(pair)
+    for box in new.architecture.graph.boxes.values():
+        if isinstance(box.leaf, Unembed):
+            under[box.path] += under[box.leaf.table]
+    for tile in (tile for panel in panels for tile in tiles(panel.body)):
+        each = [_ratio(under[path]) for path in tile.copies if under[path]]
+        if not each:
+            continue
+        moved = _ratio(pair for path in tile.copies for pair in under[path])
+        tile.lines.append(
+            Line(f"weights moved {_percent(moved)}", "change") if moved else Line("same weights")
+        )
+        tile.change = "changed" if moved else tile.change
+        if len(each) > 1 and 0 < max(each) < math.inf and not math.isnan(moved):
+            tile.lines.append(Line(f"by block: {_percent(min(each))} to {_percent(max(each))}"))
+            tile.figure = Bars(tuple(ratio / max(each) for ratio in each))
+    total = len(new.architecture.parameters)
+    return (
+        f"The weights moved {_percent(_ratio(squares.values()))} in all: "
+        "the L2 norm of new − old, over that of old.",
+        f"{len(squares):,} of the new model's {total:,} tensors have a counterpart in the old one.",
+    )
+
+
+def compare(old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Squares]:
+    """For each tensor of one name and shape in both. They are read one pair at a time."""
+    found = ((name, _squares(old[name], new[name])) for name in new if name in old)
+    return {name: squares for name, squares in found if squares}
+
+
+def _squares(old: Array, new: Array) -> Squares | None:
+    if old.shape != new.shape:
+        return None
+    moved = size = 0.0
+    rows = max(1, _CHUNK * len(old) // old.size)
+    for start in range(0, len(old), rows):
+        before, after = (widen(tensor[start : start + rows]).astype(np.float64) for tensor in (old, new))
+        moved += float(np.square(after - before).sum())
+        size += float(np.square(before).sum())
+    return moved, size
+
+
+def _ratio(squares: Iterable[Squares]) -> float:
+    moved, size = map(sum, zip(*squares, strict=True))
+    return math.sqrt(moved / size) if size else math.inf if moved else 0.0
+
+
+def _percent(ratio: float) -> str:
+    if not math.isfinite(ratio):
+        return "from zero" if ratio > 0 else "to NaN"
+    return f"{100 * ratio:.2g}%" if ratio < 0.1 else f"{ratio:.0%}"

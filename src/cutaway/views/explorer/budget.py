@@ -1,0 +1,104 @@
+"""Which boxes' values a page holds, so that it stays within its size."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from cutaway.architecture import leaves
+from cutaway.architecture.description import Architecture
+from cutaway.errors import CutawayError, check_count
+from cutaway.io.units import spell_bytes
+from cutaway.views.explorer.tensors import BYTES, stored_numbers
+
+Layers = Sequence[int] | str
+
+# Upper estimates, in bytes, of all that is not a tensor.
+_VIEWER, _PER_PATH, _PER_TOKEN, _PER_TOKEN_AND_LAYER, _PER_TOKEN_AND_HEAD = 250_000, 650, 2500, 220, 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    layers: list[int]  # those whose every box is kept
+    paths: list[str]  # the boxes whose tensors are stored, in running order
+    size: int  # of the page in bytes, at most
+
+
+def layer_of(layers: Sequence[str], path: str) -> int | None:
+    return next((index for index, layer in enumerate(layers) if f"{path}.".startswith(f"{layer}.")), None)
+
+
+def is_ranked(model: Architecture, path: str) -> bool:
+    """Whether it has a number for every token of the vocabulary, of which the page holds the highest."""
+    last = model.graph.box(path).shape[-1]
+    return (
+        model.head in ("next-token", "masked")
+        and last == model.graph.box("head").shape[-1]
+        and (last.name == "vocab" or path == model.graph.box("head").path)
+    )
+
+
+def plan(
+    model: Architecture, tokens: int, budget: float, layers: Layers | None = None, first: int = 0
+) -> Plan:
+    """Exactly the given `layers`, or else as many as fit, spread evenly from the layer `first` on.
+
+    Attention weights are the last to go: every layer keeps them while one whole layer fits beside them.
+    """
+    names = model.graph.blocks
+    homes = {path: layer_of(names, path) for path in model.graph.boxes if not is_ranked(model, path)}
+    sizes = {path: BYTES * stored_numbers(model, path, tokens) for path in homes}
+    heads = sum(model.graph.box(site.output).shape[0].size or 0 for site in model.graph.attention)
+    per_token = _PER_TOKEN + _PER_TOKEN_AND_LAYER * len(names) + _PER_TOKEN_AND_HEAD * heads
+    rest = _VIEWER + _PER_PATH * len(model.paths) + tokens * per_token
+
+    def keeping(whole: list[int], everywhere: tuple[type, ...]) -> Plan:
+        paths = [
+            path
+            for path, home in homes.items()
+            if home is None or home in whole or isinstance(model.graph.boxes[path].leaf, everywhere)
+        ]
+        return Plan(whole, paths, round(rest + sum(sizes[path] for path in paths)))
+
+    options: Iterable[Plan]
+    if layers is not None:
+        options = [keeping(_parsed(model, layers, len(names)), (leaves.Route,))]
+    else:
+        options = (
+            keeping(_spread(count, len(names), first), everywhere)
+            for everywhere in ((leaves.Route, leaves.Softmax), (leaves.Route,))
+            for count in range(len(names), 0, -1) or [0]
+        )
+    for option in options:
+        if option.size <= budget:
+            return option
+    many = len(option.layers) > 1
+    even = f" even with --layers {option.layers[0]}" if len(option.layers) == 1 else ""
+    raise CutawayError(
+        f"For {tokens:,} tokens the page would take {spell_bytes(option.size)}{even}, and its budget is "
+        f"{spell_bytes(budget)}. {'Choose fewer with --layers, shorten' if many else 'Shorten'} the text, "
+        "or raise --max-page-mb."
+    )
+
+
+def _spread(count: int, total: int, first: int) -> list[int]:
+    if count < 2 or first:
+        return sorted((first + index * total // count) % total for index in range(count))
+    return [round(index * (total - 1) / (count - 1)) for index in range(count)]
+
+
+def _parsed(model: Architecture, layers: Layers, total: int) -> list[int]:
+    runs = []
+    if isinstance(layers, str):
+        for part in layers.split(","):
+            ends = re.fullmatch(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", part)
+            if not ends or int(ends[2] or ends[1]) < int(ends[1]):
+                raise CutawayError(f"--layers takes numbers and rising ranges, as in 0,5-7, not {layers!r}.")
+            runs.append(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    else:
+        for layer in layers if isinstance(layers, Iterable) else [layers]:
+            check_count("Each of layers", layer, 0)
+            runs.append(range(layer, layer + 1))
+    if (highest := max((run[-1] for run in runs), default=-1)) >= total:
+        has = f"has layers 0 to {total - 1}" if total else "has no repeated layers"
+        raise CutawayError(f"There is no layer {highest}: {model.name} {has}.")
+    return sorted({layer for run in runs for layer in run})

@@ -1,0 +1,110 @@
+"""The model's own drawing, made narrow, with room in each box for a strip of its values."""
+
+from collections.abc import Container, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.leaves import Dropout
+from cutaway.views.diagrams.diagram import Fork, Frame, Item, Line, Panel, Series, Tile, parts, tiles
+from cutaway.views.diagrams.formats.svg_panel import Pixels, paint_panel
+from cutaway.views.diagrams.geometry import Lettered, Rect
+from cutaway.views.diagrams.labels import boxes_in, group_label
+from cutaway.views.diagrams.layout import lay_out
+from cutaway.views.diagrams.palette import PALETTES
+from cutaway.views.diagrams.view import View
+
+_ROOM = 330  # pixels for the boxes that stand abreast
+_SINGLE = 190  # the least width of a box that stands alone
+_CHEVRON = 16  # for the sign that a box opens
+
+
+class _Narrow(Pixels):
+    """A blank last line in each box keeps the place of its strip."""
+
+    def __init__(self, closed: Container[str], drop: int) -> None:
+        super().__init__("down", PALETTES["light"])
+        self._closed = closed
+        self.spacing = replace(
+            self.spacing,
+            step=14,
+            turn=12,
+            drop=drop,
+            ends=(30, 10),
+            sides=(10, 10),
+            gap=10,
+            room=_ROOM,
+            slack=0,
+        )
+
+    def letter(self, tile: Tile, room: int) -> Lettered:
+        text = super().letter(tile, room)
+        if tile.form != "box":
+            return text
+        width = max(text.width + _CHEVRON * (tile.path in self._closed), _SINGLE if room == _ROOM else 0)
+        return Lettered([*text.lines, Line("")], width, text.height + 10)
+
+
+def diagrams(model: Architecture) -> list[dict[str, Any]]:
+    """The whole model, then the inside of each box that is closed there."""
+    whole = list(_simplified(model, View(model).panel().body, closing=True))
+    drawn = [_drawn(model, whole, ())]
+    for closed in tiles(whole):
+        if closed.path in model.graph.groups:
+            inside = View(model, focus=closed.path).inset().body
+            for tile in tiles(inside):
+                own = tile.path.removeprefix(closed.path)
+                tile.copies = tuple(copy + own for copy in closed.copies if tile.path)
+            drawn.append(_drawn(model, list(_simplified(model, inside, closing=False)), closed.copies))
+    return drawn
+
+
+def _simplified(model: Architecture, series: Series, closing: bool) -> Iterator[Item]:
+    """Without dropout, which does nothing outside training. If `closing`, a mixture becomes one box."""
+
+    def inner(body: Series) -> Series:
+        return list(_simplified(model, body, closing)) or body
+
+    for item in series:
+        if isinstance(item, Fork):
+            yield replace(item, arms=[inner(arm) for arm in item.arms])
+        elif isinstance(item, Frame):
+            is_mixture = item.path and item.role == "feed-forward" and not item.count
+            yield _closed(model, item) if closing and is_mixture else replace(item, body=inner(item.body))
+        elif item.path not in model.graph.boxes or not isinstance(model.graph.box(item.path).leaf, Dropout):
+            yield item
+
+
+def _closed(model: Architecture, frame: Frame) -> Tile:
+    label, last = group_label(model, frame.path, boxes_in(model, frame.path)), tiles(frame.body)[-1]
+    copies = tuple(copy.removesuffix(last.path.removeprefix(frame.path)) for copy in last.copies)
+    return Tile(label.title, label.role, path=frame.path, copies=copies, trunk=last.trunk, stream=last.stream)
+
+
+def _drawn(model: Architecture, body: Series, opens: tuple[str, ...]) -> dict[str, Any]:
+    for part in parts(body):
+        _shorten(part)
+    panel = Panel(body)
+    (layout,) = lay_out([panel], _Narrow((), drop=8) if opens else _Narrow(model.graph.groups, drop=2))
+    return {
+        "opens": opens,
+        "width": layout.width,
+        "height": layout.height,
+        "markup": {theme: paint_panel(panel, layout, palette) for theme, palette in PALETTES.items()},
+        "parts": [_part(part, layout.rects[part]) for part in parts(body)],
+    }
+
+
+def _shorten(part: Tile | Frame) -> None:
+    """Shapes and settings are left to the inspector."""
+    part.tag = ""
+    if isinstance(part, Tile):
+        part.lines, part.figure = [], None
+        if part.title.startswith("from "):  # the path would be wrong in every other block
+            part.title = "input"
+
+
+def _part(part: Tile | Frame, rect: Rect) -> dict[str, Any]:
+    if isinstance(part, Frame):
+        return asdict(rect) | {"form": "frame", "role": part.role, "path": part.path, "count": part.count}
+    return asdict(rect) | {"form": part.form, "role": part.role, "title": part.title, "copies": part.copies}

@@ -1,0 +1,87 @@
+"""The saved explorer: from a model and a text to one HTML file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Unpack
+
+from cutaway.backends.protocol import Span
+from cutaway.backends.step import Step
+from cutaway.errors import CutawayError, check_number, check_options, warn
+from cutaway.io.saving import File, save_as
+from cutaway.io.units import spell_bytes
+from cutaway.tasks.generation.generate import Generation, Options
+from cutaway.tasks.generation.scheduler import complete
+from cutaway.tasks.runner import Input, Runner, TokenIds
+from cutaway.views.explorer.budget import Layers, plan
+from cutaway.views.explorer.bundle import document
+from cutaway.views.explorer.recording import record
+
+
+@dataclass(frozen=True, repr=False)
+class Page:
+    """An explorer that needs no network. It shows itself in a notebook."""
+
+    _name: str
+    _html: str
+
+    def html(self) -> str:
+        return self._html
+
+    def save(self, path: File) -> None:
+        save_as(path, {".html": self._html.encode})
+
+    def __repr__(self) -> str:
+        return f"<Page of {self._name}: {spell_bytes(len(self._html.encode()))}>"
+
+    def _repr_html_(self) -> str:
+        """In a frame of its own, which keeps its ids, styles and keys from the notebook and other pages."""
+        return (
+            f'<iframe title="Explorer of {escape(self._name)}" sandbox="allow-scripts allow-downloads" '
+            f'style="width:100%;height:820px;border:0" srcdoc="{escape(self._html)}"></iframe>'
+        )
+
+
+def explore(
+    runner: Runner,
+    text: Input,
+    pair: str | None = None,
+    *,
+    segments: TokenIds | None = None,
+    layers: Layers | None = None,
+    max_page_mb: float = 64,
+    **options: Unpack[Options],
+) -> Page:
+    """`max_page_mb` is in megabytes. `options` are generate's, but it is greedy, and needs `max_tokens`."""
+    check_number("max_page_mb", max_page_mb)
+    check_options(options, [*Options.__annotations__, "layers", "max_page_mb", "segments"])
+    if options.get("max_tokens") is None and (idle := sorted(options.keys() - {"edits", "max_tokens"})):
+        raise CutawayError(f"{idle[0]} is for generating. Pass max_tokens too, or leave it out.")
+    model, budget, edits = runner.architecture, max_page_mb * 1e6, options.get("edits")
+    span = runner.span(text, pair, segments, edits)
+    generated: Sequence[int] = ()
+    if options.get("max_tokens"):
+        if any(span.segments or ()):
+            raise CutawayError(
+                "Generating puts every token in segment 0. Leave out the segments, or max_tokens."
+            )
+        generation = Generation(runner, span.ids, {"temperature": 0, **options})
+        prompt = list(generation.window)
+        if generation.max_tokens > (room := model.context - len(prompt) + 1):  # the last is never read
+            raise CutawayError(
+                f"A page shows one context, and that of {model.name} holds {model.context:,} tokens. "
+                f"After a prompt of {len(prompt):,}, max_tokens can be at most {room:,}. Lower it."
+            )
+        plan(model, generation.longest - 1, budget, layers)  # refuse before the work
+        generated = next(complete(runner, [generation])).token_ids
+        span = Span([*prompt, *generated[:-1]], edits=generation.edits)
+    Step([span], model)  # a text that is too long for the model is told so, and not the page's size
+    kept = plan(model, len(span.ids), budget, layers)
+    if layers is None and len(kept.layers) < (total := len(model.graph.blocks)):
+        warn(
+            f"To stay within {spell_bytes(budget)}, the page holds every value of only {len(kept.layers)} of "
+            f"{total} layers: {','.join(map(str, kept.layers))}. Choose them with --layers, or raise "
+            "--max-page-mb."
+        )
+    recording = record(runner, span, kept, list(map(str, edits or ())), generated)
+    return Page(recording["name"], document(recording))

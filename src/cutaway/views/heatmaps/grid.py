@@ -1,0 +1,100 @@
+"""What a heat map shows, and the scale that every format gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cutaway.backends.protocol import Floats
+from cutaway.views.lettering import cells, printable
+
+_LONGEST_TOKEN = 18  # columns
+# A real dot must not pass for a space, and the selector that makes an emoji takes no room of its own.
+_SIGNS = str.maketrans({" ": "·", "·": "\\u00b7", "\xa0": "\\xa0", "\ufe0f": "\\ufe0f"})
+
+
+@dataclass(frozen=True)
+class Side:
+    """One axis. With no labels, its places are numbered."""
+
+    name: str
+    labels: Sequence[str] = ()
+
+    def label(self, index: int) -> str:
+        return printable(self.labels[index]) if self.labels else str(index)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Grid:
+    title: str
+    values: Floats  # panels × rows × columns; NaN is an empty cell, and −∞ a masked one
+    rows: Side
+    columns: Side
+    panels: Sequence[str] = ("",)
+    shares: bool = False  # the values run from 0 to 1
+    texts: Sequence[Sequence[str]] = ()  # by row and column, to write in place of the numbers
+    tabular: bool = False  # its cells are written out even if that takes several tables
+    notes: Sequence[str] = ()
+    scale: float = 0.0  # where the colours end, if not at the values' own limit
+
+    @cached_property
+    def largest(self) -> float:
+        return float(np.abs(self.values).max(where=np.isfinite(self.values), initial=0))
+
+    @cached_property
+    def limit(self) -> float:
+        """Where the scale ends. A stream's few huge channels would otherwise leave the rest blank."""
+        if self.scale or self.shares or not self.largest:
+            return self.scale or 1.0
+        sizes = np.abs(self.values[np.isfinite(self.values) & (self.values != 0)])
+        usual = float(np.quantile(sizes, 0.99))
+        return usual if len(sizes) > 500 and self.largest > 2 * usual else self.largest
+
+    @cached_property
+    def signed(self) -> bool:
+        return bool(((self.values < 0) & np.isfinite(self.values)).any())
+
+    def number(self, value: float) -> str:
+        """With the same decimals for every cell."""
+        if not np.isfinite(value):
+            return "" if np.isnan(value) else "−∞" if value < 0 else "∞"
+        if 0 < self.limit < 0.01 or self.limit >= 1e5:
+            return f"{value:.1e}"
+        decimals = sum(self.limit < bound for bound in (100, 10, 0.1))
+        return f"{value:z.{decimals}f}"
+
+    def strengths(self, values: Floats) -> Floats:
+        """From −1 to 1. What is not finite stays so."""
+        return np.where(np.isfinite(values), np.clip(values / self.limit, -1, 1), values)
+
+    def remarks(self, tall: int, wide: int) -> list[str]:
+        """The notes, and what was done to the values if a cell is `tall` rows by `wide` columns."""
+        remarks = list(self.notes)
+        if tall * wide > 1:
+            remarks.append(f"Each cell shows the largest in size of {tall} × {wide} values.")
+        if self.largest > self.limit * 1.001:
+            remarks.append(f"Colours are clipped at ±{self.limit:.3g}; values reach ±{self.largest:.4g}.")
+        return remarks
+
+
+def pooled(values: Floats, tall: int, wide: int) -> Floats:
+    """Each block of a panel's values as the finite one that is furthest from zero, if there is one."""
+    padded = np.pad(values, [(0, -len(values) % tall), (0, -values.shape[1] % wide)], mode="edge")
+    rows = len(padded) // tall
+    blocks = padded.reshape(rows, tall, -1, wide).swapaxes(1, 2).reshape(rows, -1, tall * wide)
+    furthest = np.where(np.isfinite(blocks), np.abs(blocks), -1).argmax(-1, keepdims=True)
+    return np.take_along_axis(blocks, furthest, -1)[..., 0]
+
+
+def visible(token: str) -> str:
+    """A token with its spaces and control characters spelt out."""
+    return clipped(printable(token.translate(_SIGNS)), _LONGEST_TOKEN) or "∅"
+
+
+def clipped(text: str, room: int) -> str:
+    if cells(text) <= room:
+        return text
+    while cells(text) >= room:
+        text = text[:-1]
+    return f"{text}…"

@@ -1,0 +1,89 @@
+"""Models to draw: random ones with a distinct size for every axis, and odd ones composed by hand."""
+
+import runpy
+from pathlib import Path
+
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from recipes import recipes
+
+from cutaway import Architecture
+from cutaway.architecture.transformer import build
+from cutaway.nodes import (
+    Activation,
+    Chain,
+    Dropout,
+    LayerNorm,
+    Linear,
+    Lookup,
+    Mixture,
+    Named,
+    Product,
+    Repeat,
+    Residual,
+    Route,
+    Scale,
+    Sum,
+)
+
+ROOT = Path(__file__).parents[1]
+BATCH, TOKENS = 7, 11
+DETAILS = ["overview", "block", "tensor"]
+
+_SIZES = {"width": 26, "heads": 12, "head_size": 10, "ffn_width": 34, "vocab": 41, "active_experts": 3}
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples,
+        phases=[Phase.generate],  # the examples are small already, and shrinking one takes minutes
+    )
+
+
+@st.composite
+def models(draw):
+    sizes = {"kv_heads": draw(st.sampled_from([4, 12])), "experts": draw(st.sampled_from([0, 5]))}
+    return build(draw(recipes(**_SIZES, **sizes)))
+
+
+@st.composite
+def looks(draw, model):
+    """Options for `draw`."""
+    return {
+        "detail": draw(st.sampled_from(DETAILS)),
+        "direction": draw(st.sampled_from(["down", "right"])),
+        "open": draw(st.none() | st.sampled_from(model.paths)),
+        "tokens": draw(st.sampled_from([None, None, 8])),
+    }
+
+
+def around(*steps, name="model"):
+    return Architecture(Chain(Lookup("tokens", "tokens", 19, 8), *steps), 16, "none", name)
+
+
+def named(text):
+    """The text is the name of the model, of a group and of a box."""
+    inner = Named(text, Chain(Linear(text, 8, 8), Activation("act", "relu")))
+    return around(Residual(inner), name=text)
+
+
+PARALLEL = runpy.run_path(str(ROOT / "examples/parallel_block.py"))["model"]
+
+ODD = {
+    "bare": around(),
+    "empty group": around(Named("nothing", Chain()), Repeat(2, Chain()), Scale("halve", 0.5)),
+    "two wires": around(Sum(Chain(), Chain())),
+    "wire last": around(Sum(Linear("a", 8, 8), Linear("b", 8, 8), Chain())),
+    "dropout alone": around(Residual(Named("noise", Dropout("drop", 0.5)))),
+    "nested residuals": around(Residual(Chain(Residual(Linear("a", 8, 8), "inner"), LayerNorm("n", 8)))),
+    "nested repeats": around(
+        Named("outer", Repeat(2, Named("inner", Repeat(3, Residual(Linear("a", 8, 8))))))
+    ),
+    "square": around(
+        Product(Chain(), Sum(Scale("a", 2.0), Scale("b", 3.0), Scale("c", 4.0), Scale("d", 5.0)))
+    ),
+    "bare mixture": around(Mixture(Route("route", 2), Linear("expert", 8, 8)), Scale("after", 2.0)),
+    "mixture on a branch": around(
+        Residual(Mixture(Named("gate", Chain(Linear("a", 8, 4), Route("r", 2))), Chain()))
+    ),
+}

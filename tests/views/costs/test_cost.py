@@ -1,0 +1,177 @@
+"""`cost` against PyTorch's own counts, transformers' models and the native engine's memory."""
+
+import pytest
+import torch
+import transformers
+from command import json_lines
+from hypothesis import given
+from specimens import BATCH, PARALLEL, TOKENS, models, named, seeded
+from torch.utils.flop_counter import FlopCounterMode
+
+import cutaway
+from cutaway import CutawayError
+from cutaway.backends.native.packing import Packing
+from cutaway.backends.torch.cache import TorchCache
+from cutaway.backends.torch.context import Context
+from cutaway.backends.torch.network import Network
+from cutaway.checkpoints.tensors import DTYPES
+from cutaway.io.units import spell_bytes, spell_count, spell_flops, spell_seconds
+
+SMALL = "tiny-gpt:width=32,vocab=50,layers=2"
+
+
+def counted_flops(network, batch, tokens, cache=None):
+    """With every box watched, attention runs unfused."""
+    ids = torch.zeros(batch, tokens, dtype=torch.long)
+    spans = [(slice(0, tokens), cache)] if cache else []
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        context = Context(ids, ids, ids, spans=spans, watched=set(network.architecture.paths))
+        network.flow(network.body, context, ())
+    return counter.get_total_flops()
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("gpt2", 124_439_808), ("gpt2-xl", 1_557_611_200)])
+def test_gpt2_has_its_published_size(name, parameters):
+    cost = cutaway.cost(name)
+    assert cost.parameters == cost.active_parameters == parameters
+    assert cost.weight_bytes == 4 * parameters
+    assert "FLOPs are twice the multiply-adds" in " ".join(str(cost).split())
+
+
+@seeded(30)
+@given(models())
+def test_parameters_and_flops_equal_those_of_the_module(model):
+    network, cost = Network(model).eval(), cutaway.cost(model, batch=BATCH, tokens=TOKENS)
+    assert cost.parameters == sum(parameter.numel() for parameter in network.parameters())
+    assert cost.parameters == sum(cost.parameters_by_part.values())
+    assert cost.prefill_flops == counted_flops(network, BATCH, TOKENS)
+    if model.causal:
+        cache = TorchCache(TOKENS + 1)
+        counted_flops(network, 1, TOKENS, cache)
+        cache.length = TOKENS
+        assert cost.decode_flops == BATCH * counted_flops(network, 1, 1, cache)
+    else:
+        assert cost.decode_flops == cost.kv_cache_bytes == 0
+
+
+def test_doubling_the_length_more_than_doubles_the_flops():
+    assert (
+        cutaway.cost("gpt2", tokens=1024).prefill_flops > 2 * cutaway.cost("gpt2", tokens=512).prefill_flops
+    )
+
+
+def test_a_mixture_from_a_config_counts_as_in_transformers(tmp_path):
+    config = transformers.MixtralConfig(
+        dtype="bfloat16", sliding_window=None
+    )  # the defaults are Mixtral 8x7B
+    config.architectures = ["MixtralForCausalLM"]
+    config.save_pretrained(tmp_path)
+    with torch.device("meta"):
+        theirs = dict(transformers.MixtralForCausalLM(config).named_parameters())
+    total = sum(parameter.numel() for parameter in theirs.values())
+    experts = sum(parameter.numel() for name, parameter in theirs.items() if ".experts." in name)
+    cost = cutaway.cost(tmp_path)
+    assert (cost.parameters, cost.parameters_by_part["ffn experts"]) == (total, experts)
+    assert cost.active_parameters == total - experts * 6 // 8
+    assert (cost.stored_as, cost.weight_bytes) == ("bfloat16", 2 * total)
+
+
+@pytest.mark.parametrize("changes", ["", ",kv_heads=2,head_size=6", ",attention.window=8"])
+@pytest.mark.parametrize("tokens", [1, 16, 50, 128])
+def test_kv_bytes_are_what_the_engine_holds(changes, tokens):
+    held = cutaway.create(SMALL + changes)._backend.new_cache(tokens).nbytes
+    assert cutaway.cost(SMALL + changes, tokens=tokens, batch=3).kv_cache_bytes == 3 * held
+
+
+@seeded(20)
+@given(models())
+def test_int8_bytes_are_the_engines_rounded_matrices_and_the_rest_as_stored(model):
+    packing = Packing(model, lambda name: DTYPES["F32"], "int8")
+    rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.rounded}
+    arrays = packing.views(bytearray(packing.size))
+    packed = sum(arrays[f"{path}/{part}"].nbytes for path in rounded for part in ("panels", "scales"))
+    rest = sum(4 * item.size for name, item in model.parameters.items() if name not in rounded.values())
+    assert cutaway.cost(model, precision="int8").weight_bytes == packed + rest
+
+
+def test_a_tree_composed_by_hand_is_costed_by_its_own_parts():
+    parts = cutaway.cost(PARALLEL).parameters_by_part
+    assert parts == {
+        "embed": 32000 * 512,
+        "norms": 7 * 2 * 512,
+        "attn": 6 * 4 * 513 * 512,
+        "ffn": 6 * (513 * 2048 + 2049 * 512),
+    }
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_measuring_times_the_boxes_of_both_steps(backend):
+    cost = cutaway.cost(SMALL, tokens=8, measure=True, backend=backend)
+    for step in (cost.timing.prefill, cost.timing.decode):
+        assert sum(name.startswith("blocks.*.attn") and name.endswith("qkv") for name in step) == 1
+        assert any(name.endswith("unembed") for name in step)
+        assert sum(step.values()) > 0
+    assert "on random float32 weights" in " ".join(str(cost).split())
+
+
+def test_measuring_uses_a_checkpoints_own_weights_and_an_encoder_has_no_decode_step(tmp_path):
+    cutaway.create("tiny-bert:width=32,vocab=50,layers=1").save(tmp_path)
+    timing = cutaway.cost(tmp_path, measure=True).timing
+    assert timing.trained and timing.prefill and not timing.decode
+
+
+def test_several_models_stand_side_by_side_and_save_in_each_form(tmp_path):
+    costs = cutaway.cost(["gpt2", named("<i>a|b</i>")])
+    assert [cost.parameters for cost in costs] == [124_439_808, 19 * 8 + 9 * 8]
+    assert any(line.split() == ["Parameters", "124,439,808", "224"] for line in str(costs).splitlines())
+    assert "&lt;i&gt;a|b&lt;/i&gt;" in costs._repr_html_() and "<i>" not in costs._repr_html_()
+    for name, part in {
+        "a.txt": "<i>a|b</i>",
+        "a.md": r"\<i\>a\|b",
+        "a.html": "<table>",
+        "a.jsonl": "224",
+    }.items():
+        costs.save(tmp_path / name)
+        assert part in (tmp_path / name).read_text(encoding="utf-8")
+    with pytest.raises(CutawayError, match=r"\.txt, \.md"):
+        costs.save(tmp_path / "a.doc")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tokens": 1025}, "context=1025"),
+        ({"tokens": 0}, "at least 1"),
+        ({"batch": 1.5}, "whole number"),
+        ({"precision": "int4"}, "exact, int8"),
+        ({"measure": True, "batch": 2}, "one sequence"),
+    ],
+)
+def test_bad_options_are_refused_with_the_fix(options, message):
+    with pytest.raises(CutawayError, match=message):
+        cutaway.cost("gpt2", **options)
+
+
+def test_the_command_prints_a_line_of_json_for_each_model():
+    gpt2, smol = json_lines("cost", "gpt2", "smollm2-135m-instruct", "--batch", 2, "--tokens", 32)
+    assert {"parameters", "active_parameters", "prefill_flops", "decode_flops"} <= set(gpt2)
+    assert gpt2["kv_cache_bytes"] == 2 * 32 * 12 * 2 * 768 * 4
+    assert smol["weight_bytes"] == 2 * 134_515_008
+
+
+def test_quantities_are_spelled_in_three_figures():
+    assert [spell_bytes(count) for count in (999, 999_499, 999_500)] == ["999 B", "999 kB", "1 MB"]
+    assert (spell_count(1_557_611_200), spell_flops(2.5e12), spell_seconds(0.0123)) == (
+        "1.56B",
+        "2.5 TFLOP",
+        "12.3 ms",
+    )
+
+
+def test_a_loaded_model_is_described_as_its_name_is():
+    model = cutaway.load("smollm2-135m-instruct")
+    loaded, named = cutaway.cost(model, "smollm2-135m-instruct")
+    assert loaded == named and loaded.stored_as == "bfloat16"
+    assert cutaway.draw(model).text() == cutaway.draw("smollm2-135m-instruct").text()
+    with pytest.raises(cutaway.CutawayError, match="Save the loaded model"):
+        cutaway.diff(model, model, weights=True)

@@ -1,0 +1,164 @@
+"""No label leaves its box, no boxes overlap and no edge crosses a box, in pixels or in character cells."""
+
+from collections import Counter
+from itertools import combinations, pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from specimens import DETAILS, ODD, PARALLEL, looks, models, seeded
+
+import cutaway
+from cutaway.views.diagrams.diagram import Frame, Tile, parts
+from cutaway.views.diagrams.formats.svg_panel import Pixels
+from cutaway.views.diagrams.formats.text import Cells
+from cutaway.views.diagrams.layout import lay_out
+from cutaway.views.diagrams.palette import PALETTES
+
+
+def overlap(a, b):
+    return a.x < b.right and b.x < a.right and a.y < b.bottom and b.y < a.bottom
+
+
+def contains(outer, inner):
+    return (
+        outer.x <= inner.x
+        and inner.right <= outer.right
+        and outer.y <= inner.y
+        and inner.bottom <= outer.bottom
+    )
+
+
+def crosses(start, end, rect):
+    """A line in a cell grid fills the cell at its coordinate, so it hits a box's first row or column too."""
+    (left, right), (top, bottom) = (sorted(pair) for pair in zip(start, end, strict=True))
+    return (
+        left < rect.right
+        and max(right, left + 1) > rect.x
+        and top < rect.bottom
+        and max(bottom, top + 1) > rect.y
+    )
+
+
+def touches(point, rect):
+    x, y = point
+    inside = rect.x <= x <= rect.right and rect.y <= y <= rect.bottom
+    return inside and (x in (rect.x, rect.right) or y in (rect.y, rect.bottom))
+
+
+def check_panel(panel, layout):
+    assert set(layout.rects) == set(parts(panel.body))
+    solid = [rect for part, rect in layout.rects.items() if isinstance(part, Tile)] + [
+        *layout.captions.values()
+    ]
+    assert not any(overlap(a, b) for a, b in combinations(solid, 2))
+    for part, rect in layout.rects.items():
+        assert 0 <= rect.x < rect.right <= layout.width and 0 <= rect.y < rect.bottom <= layout.height
+        if isinstance(part, Frame):
+            own = set(parts(part.body))
+            assert contains(rect, layout.captions[part])
+            for other, spot in layout.rects.items():
+                assert (
+                    contains(rect, spot) if other in own else contains(spot, rect) or not overlap(rect, spot)
+                )
+        elif part.form != "junction":
+            assert layout.lettering[part].width <= rect.width and layout.lettering[part].height <= rect.height
+    routed = Counter((route.source, route.target) for route in layout.routes)
+    assert routed == Counter((link.source, link.target) for link in panel.links)
+    for route in layout.routes:
+        assert touches(route.points[0], layout.rects[route.source])
+        assert touches(route.points[-1], layout.rects[route.target])
+        for start, end in pairwise(route.points):
+            assert start[0] == end[0] or start[1] == end[1]
+            assert not any(crosses(start, end, rect) for rect in solid), (
+                route.source.path,
+                route.target.path,
+            )
+
+
+def check(picture):
+    diagram = picture.diagram
+    media = [
+        Pixels(diagram.direction, PALETTES["light"]),
+        Cells(diagram.direction),
+        Cells(diagram.direction, 30),
+    ]
+    for band in diagram.bands:
+        for medium in media:
+            for panel, layout in zip(band, lay_out(band, medium, diagram.aligned), strict=True):
+                check_panel(panel, layout)
+    assert picture.ascii().isascii()
+    check_borders(picture.text())
+
+
+def check_borders(text):
+    """Each corner of a box is joined to the next by an unbroken side, in one row or one column."""
+    grid = {(x, y): character for y, row in enumerate(text.splitlines()) for x, character in enumerate(row)}
+    corners = [point for point, character in grid.items() if character in "╭┏"]
+    for x, y in corners:
+        right = next(at for at in range(x + 1, 9999) if grid[at, y] in "╮┓")
+        bottom = next(at for at in range(y + 1, 9999) if grid[x, at] in "╰┗")
+        assert grid[right, bottom] in "╯┛"
+        assert all("│" <= grid[right, at] <= "╎" or grid[right, at] == "━" for at in range(y + 1, bottom))
+
+
+@seeded(50)
+@given(st.data())
+def test_a_random_recipe_is_laid_out_cleanly(data):
+    model = data.draw(models())
+    check(cutaway.draw(model, **data.draw(looks(model))))
+
+
+@seeded(25)
+@given(st.data())
+def test_any_group_is_laid_out_cleanly_alone(data):
+    model = data.draw(models())
+    group, detail = (data.draw(st.sampled_from(choices)) for choices in (list(model.graph.groups), DETAILS))
+    check(cutaway.draw(model, only=group, detail=detail))
+
+
+@seeded(12)
+@given(st.data())
+def test_a_diff_of_random_recipes_is_laid_out_cleanly(data):
+    old, new = data.draw(models()), data.draw(models())
+    check(cutaway.diff(old, new, **data.draw(looks(new))))
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_a_tree_composed_by_hand_is_laid_out_cleanly(name):
+    for direction in ("down", "right"):
+        for detail in DETAILS:
+            check(cutaway.draw(ODD[name], detail=detail, direction=direction))
+        for path in ODD[name].paths:
+            check(cutaway.draw(ODD[name], open=path, direction=direction))
+        check(cutaway.diff(PARALLEL, ODD[name], direction=direction))
+
+
+@seeded(20)
+@given(models(), st.sampled_from(["block", "tensor"]))
+def test_the_residual_stream_is_one_straight_line(model, detail):
+    (panel,) = cutaway.draw(model, detail=detail).diagram.panels
+    (layout,) = lay_out([panel], Pixels("down", PALETTES["light"]))
+    stream = {(link.source, link.target) for link in panel.links if link.stream}
+    assert {target.path for _, target in stream} >= {"blocks.0.attn_add", "blocks.0.ffn_add"}
+    points = [
+        point for route in layout.routes if (route.source, route.target) in stream for point in route.points
+    ]
+    assert len({x for x, _ in points}) == 1
+
+
+def widest(picture):
+    return max(len(line) for text in (picture.text(), picture.ascii()) for line in text.splitlines())
+
+
+@seeded(20)
+@given(models(), models())
+def test_text_fits_80_columns_by_default(model, other):
+    assert widest(cutaway.draw(model)) <= 80
+    assert widest(cutaway.diff(model, other)) <= 80
+
+
+@pytest.mark.parametrize("name", ["gpt2-xl", "bert-large-uncased", "smollm2-135m-instruct"])
+def test_text_fits_80_columns_at_every_detail_and_with_a_panel(name):
+    for detail in DETAILS:
+        assert widest(cutaway.draw(name, detail=detail, open="blocks.0.attn")) <= 80
