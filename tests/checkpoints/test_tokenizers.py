@@ -9,6 +9,7 @@ from oracle import edit_json
 
 import cutaway
 from cutaway.checkpoints.source import resolve
+from cutaway.checkpoints.tokenizers.long_text import stream_ids
 from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 
 PROSE = (Path(__file__).parents[1] / "prose.txt").read_text()
@@ -97,7 +98,7 @@ def test_padding_and_truncation_in_the_file_are_cleared():
 def test_a_text_read_in_pieces_has_the_tokens_of_the_whole(name):
     tokenizer, text = read_tokenizer(folder_of(name)), "\n\n ".join(TEXTS) * 30
     pieces = (text[start : start + 777] for start in range(0, len(text), 777))
-    assert list(tokenizer.encode_stream(pieces)) == tokenizer.encode(text, special=False).ids
+    assert list(stream_ids(tokenizer, pieces)) == tokenizer.encode(text, special=False).ids
 
 
 def test_text_that_is_not_unicode_is_refused():

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from cutaway.backends.protocol import STEP_TOKENS
+from cutaway.checkpoints.tokenizers.long_text import stream_ids
 from cutaway.errors import CutawayError, check_count
 from cutaway.io.decoding import open_text
 from cutaway.io.files import names_a_file
@@ -33,7 +34,7 @@ def tokens_of(
     """Its tokens, and what share of it has been read once so many are scored."""
     if isinstance(text, os.PathLike):
         with open_text(Path(text), encoding, reread=False) as file:
-            yield runner.tokenizer.encode_stream(file.blocks()), lambda scored: file.share_read()
+            yield stream_ids(runner.tokenizer, file.blocks()), lambda scored: file.share_read()
         return
     if isinstance(text, str) and names_a_file(text):
         raise CutawayError(f"{text} is a file, but a string is scored as text. Pass Path({text!r}).")

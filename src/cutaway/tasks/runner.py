@@ -13,6 +13,7 @@ from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.sentence import Embedder, read_embedder
+from cutaway.checkpoints.tokenizers.long_text import has_over
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
 from cutaway.tasks.edits import Edits, prepare
@@ -124,7 +125,7 @@ class Runner:
         """For texts that must fit whole. To count all of a huge one's tokens would take many seconds."""
         context = self.architecture.context
         for text in texts:
-            if isinstance(text, str) and len(text) > _HUGE and self.tokenizer.has_over(text, context + 1):
+            if isinstance(text, str) and len(text) > _HUGE and has_over(self.tokenizer, text, context + 1):
                 raise CutawayError(
                     f"The text has {len(text):,} characters, and more tokens than the {context:,} that "
                     f"{self.name} holds. Shorten it."

@@ -9,6 +9,7 @@ import tokenizers
 
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
+from cutaway.checkpoints.tokenizers.long_text import stream_ids
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, warn
 from cutaway.io.row import Row
@@ -65,7 +66,7 @@ class Encoder:
             for token in (self._model.start_token(), self._tokenizer.special_id("eos_token"))
         )
         for blocks in documents(path, self._reading.column, self._reading.encoding):
-            ids = self._tokenizer.encode_stream(blocks)
+            ids = stream_ids(self._tokenizer, blocks)
             if (first := next(ids, None)) is not None:
                 yield Document(chain(start, [first], ids, end))
 

@@ -1,20 +1,19 @@
 """A checkpoint's tokenizer. Its settings never change after loading, so threads can share it."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 from tokenizers import AddedToken, Encoding, decoders, models, normalizers, pre_tokenizers, processors
 
+from cutaway.checkpoints.tokenizers.long_text import check_room_to_tokenise
 from cutaway.errors import CutawayError
 from cutaway.io.files import read_json, read_text, replacing
 from cutaway.io.limits import MAX_HAND_WRITTEN
-from cutaway.io.machine import check_memory
 
 # What each special token is usually called, for the files that do not say.
 _USUAL = {
@@ -31,8 +30,7 @@ _BERT_FLAGS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
-_PART, _OVERLAP, _LONG = 16_384, 1024, 32_768  # characters
-_BYTES_A_CHARACTER = 64  # the least that the library takes; English prose takes nearly three times as much
+_LONG = 32_768  # characters
 
 
 class Tokenizer:
@@ -52,39 +50,11 @@ class Tokenizer:
             check_text(part)
         with _blaming("The tokenizer cannot encode this text"):
             if (length := len(text) + len(pair or "")) > _LONG:
-                check_memory(
-                    _BYTES_A_CHARACTER * length, f"Tokenising {length:,} characters", "Split the text."
-                )
+                check_room_to_tokenise(length)
                 # Only the batch form lets other threads run meanwhile.
                 whole = text if pair is None else (text, pair)
                 return self.core.encode_batch([whole], add_special_tokens=special)[0]
             return self.core.encode(text, pair, add_special_tokens=special)
-
-    def encode_stream(self, blocks: Iterable[str]) -> Iterator[int]:
-        """The tokens of a text of any size, with no special ones added.
-
-        It is encoded in overlapping parts, and tokens are taken only from well inside each, where
-        they are the ones that encoding the whole would give.
-        """
-        text, done = "", 0  # the tokens that start before `done` have been given
-        for block in blocks:
-            text += block
-            if len(text) >= done + _PART + _OVERLAP:
-                end = len(text) - _OVERLAP
-                yield from self._tokens_between(text, done, end)
-                text, done = text[end - _OVERLAP :], _OVERLAP
-        yield from self._tokens_between(text, done, len(text) + 1)
-
-    def has_over(self, text: str, count: int) -> bool:
-        """Whether a text has more tokens than that, from only as much of it as it takes to tell."""
-        blocks = (text[start : start + _PART] for start in range(0, len(text), _PART))
-        return next(islice(self.encode_stream(blocks), count, None), None) is not None
-
-    def _tokens_between(self, text: str, start: int, end: int) -> list[int]:
-        encoding = self.encode(text, special=False)
-        return [
-            token for token, (at, _) in zip(encoding.ids, encoding.offsets, strict=True) if start <= at < end
-        ]
 
     def decode(self, ids: list[int]) -> str:
         return str(self.core.decode(ids, skip_special_tokens=False))
