@@ -15,34 +15,22 @@ import click
 from cutaway.cli.flags import with_flags
 from cutaway.errors import CutawayError, CutawayWarning
 
-# Each command's module, in the order of the help. Only the one that is run is imported.
-_MODULES = {
-    "generate": "generating",
-    "chat": "generating",
-    "fill": "scoring",
-    "score": "scoring",
-    "perplexity": "scoring",
-    "embed": "labelling",
-    "classify": "labelling",
-    "draw": "drawing",
-    "diff": "drawing",
-    "cost": "costing",
-    "inspect": "inspecting",
-    "train": "commands.train",
-    "compare": "commands.compare",
-    "serve": "commands.serve",
-    "completion": "completing",
-}
+# In the order of the help. Each has a module of its name in cli/commands, which is imported only to run it.
+_COMMANDS = (
+    *("generate", "chat", "fill", "score", "perplexity", "embed", "classify"),
+    *("draw", "diff", "cost", "inspect"),
+    *("train", "compare", "serve", "completion"),
+)
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For a misspelling, click suggests one of those that have been added.
-        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-            self.add_command(getattr(import_module(f"cutaway.cli.{_MODULES[name]}"), name))
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(import_module(f"cutaway.cli.commands.{name}"), name))
         return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import cutaway
-from cutaway.cli import completing
+from cutaway.cli import suggestions
 from cutaway.cli.texts import Texts
 
 Command = Callable[..., None]
@@ -31,7 +31,7 @@ def option(*names: str, **settings: Any) -> Decorator:
     """Its metavar tells the shell what to offer."""
     metavar = settings.get("metavar", "")
     offers = (
-        completing.paths if metavar == "PATH" else completing.choices(metavar) if "|" in metavar else None
+        suggestions.paths if metavar == "PATH" else suggestions.choices(metavar) if "|" in metavar else None
     )
     settings.setdefault("show_default", True)
     return click.option(*names, shell_complete=offers, **settings)
@@ -83,7 +83,7 @@ running = gathered(
     option("--device", default="cpu", metavar="NAME", help="A PyTorch device, such as cuda."),
     count("--threads", help="By default, as many as this process may use."),
 )
-model_named = partial(click.argument, shell_complete=completing.models)
+model_named = partial(click.argument, shell_complete=suggestions.models)
 model = model_named("model")
 models = model_named("models", metavar="MODEL...", nargs=-1, required=True)
 as_json = switch("--json", "as_json", help="Print one JSON object a line.")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,3 +55,9 @@ def progress(unit: str, shown: bool = True) -> Iterator[Callable[[int, float | N
         yield lambda count, share: bar.update(
             task, description=f"{count:,} {unit}", completed=share, total=share and 1
         )
+
+
+def print_pieces(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        print(piece, end="", flush=True)
+    print(flush=True)

@@ -20,7 +20,7 @@ from cutaway.tasks.trace import Trace, trace
 from cutaway.views.heatmaps.display import HeatMap, Shown, save_arrays
 
 if TYPE_CHECKING:
-    from cutaway.cli.inspecting import Request
+    from cutaway.cli.commands.inspect import Request
 
 
 class Inspection:

@@ -1,4 +1,4 @@
-"""The command `completion`, and what the shell offers for models, paths and choices."""
+"""What Tab completion suggests for models, paths and choices."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -12,24 +12,6 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem"]]
-
-
-@click.command
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print the script that gives a shell its Tab completion.
-
-    Put the example in ~/.bashrc, or with zsh in ~/.zshrc. In fish, it is: cutaway completion fish | source
-
-    \b
-    Example: eval "$(cutaway completion bash)"
-    """
-    from click.shell_completion import BashComplete, FishComplete, ZshComplete
-
-    script = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
-    print(
-        script(click.get_current_context().find_root().command, {}, "cutaway", "_CUTAWAY_COMPLETE").source()
-    )
 
 
 def choices(metavar: str) -> Completer:

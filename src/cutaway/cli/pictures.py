@@ -1,12 +1,11 @@
-"""The commands `draw` and `diff`."""
+"""The flags and the output that `draw` and `diff` share."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-import cutaway
 from cutaway.cli import options
 from cutaway.cli.options import count, option, switch, together
 from cutaway.errors import CutawayError
@@ -22,7 +21,7 @@ def _once(context: click.Context, flag: click.Parameter, paths: tuple[str, ...])
     return paths[0] if paths else None
 
 
-_picture = together(
+picture_options = together(
     options.output(".txt, .mmd, .md, .svg, .png or .pdf"),
     option(
         "--format", metavar="text|ascii|mermaid|svg|png|pdf", help="By default, that of -o, or else text."
@@ -48,35 +47,7 @@ _picture = together(
 )
 
 
-@click.command
-@options.model
-@_picture
-def draw(model: str, output: Path | None, format: str | None, **looks: Any) -> None:
-    """Draw a model, from its description alone.
-
-    \b
-    Example: cutaway draw gpt2 --open blocks.0.attn -o gpt2.svg
-    """
-    format = _chosen(output, format)
-    _show(cutaway.draw(model, **looks), output, format)
-
-
-@click.command
-@options.model_named("old")
-@options.model_named("new")
-@_picture
-@switch("--weights", help="Also show how far each box's weights moved.")
-def diff(old: str, new: str, output: Path | None, format: str | None, **looks: Any) -> None:
-    """Draw what differs between two models, and the change in cost.
-
-    \b
-    Example: cutaway diff gpt2 gpt2:norm_placement=post
-    """
-    format = _chosen(output, format)
-    _show(cutaway.diff(old, new, **looks), output, format)
-
-
-def _chosen(output: Path | None, format: str | None) -> str:
+def choose_format(output: Path | None, format: str | None) -> str:
     from cutaway.views.diagrams.picture import BINARY, format_for
 
     if format in BINARY and output is None and sys.stdout.isatty():
@@ -84,7 +55,7 @@ def _chosen(output: Path | None, format: str | None) -> str:
     return format_for(destination(output), format) if output else format_for(Path(), format or "text")
 
 
-def _show(picture: "Picture", output: Path | None, format: str) -> None:
+def write_picture(picture: "Picture", output: Path | None, format: str) -> None:
     if output:
         picture.save(output, format)
     else:

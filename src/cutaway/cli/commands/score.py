@@ -1,4 +1,4 @@
-"""The commands that ask how likely words are: `fill`, `score` and `perplexity`."""
+"""The command `score`."""
 
 from bisect import bisect_right
 from pathlib import Path
@@ -7,65 +7,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cutaway.cli import options
-from cutaway.cli.options import Running, count, option, switch
-from cutaway.cli.results import Form, check_output, json_line, report
-from cutaway.cli.terminal import colourful, one_line, probability, progress, sentences, styled
+from cutaway.cli.options import Running, option, switch
+from cutaway.cli.results import Form, check_output, report
+from cutaway.cli.terminal import colourful, one_line, styled
 from cutaway.cli.texts import Texts
 from cutaway.errors import check_choice
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
-    from cutaway.tasks.fill import Filled
     from cutaway.tasks.score import Score
 
 # Backgrounds from the 256-colour palette, from pale to red, and the bits at which each next one begins.
 _HEAT, _HEAT_BITS = (231, 230, 229, 222, 215, 209, 203), (1, 3, 6, 9, 13, 17)
-
-
-def _fills(row: "Row", filled: "Filled") -> str:
-    lines = [f"{probability(one.probability)}  {sentences(one.text, one.pair)}" for one in filled.fills]
-    return "\n".join(lines) + ("\n" if row.line else "")
-
-
-def _best(filled: "Filled") -> dict[str, object]:
-    best = filled.fills[0]
-    pair = {} if best.pair is None else {"filled_pair": best.pair}
-    return {"filled": best.text, **pair, "probability": best.probability}
-
-
-@click.command
-@options.model
-@count("--top-k", help="How many answers: 5, or one for each candidate.")
-@option("--candidates", multiple=True, metavar="WORD,WORD", help="Choose among these whole words.")
-@options.texts(pairs=True)
-@options.output()
-@options.as_json
-@options.running
-def fill(
-    model: str,
-    top_k: int | None,
-    candidates: tuple[str, ...],
-    texts: Texts,
-    output: Path | None,
-    as_json: bool,
-    running: Running,
-) -> None:
-    """Fill each [MASK] in a text.
-
-    \b
-    Example: cutaway fill bert-base-uncased "The capital of France is [MASK]."
-    """
-    check_output(output, texts.file)
-    rows = texts.rows()
-    # A comma alone is a candidate, not a separator.
-    words = [word for given in candidates for word in [*filter(str.strip, given.split(","))] or [given]]
-    loaded = running.load(model)
-
-    def run(batch: list["Row"]) -> list["Filled"]:
-        given = ["[MASK]" if row.blank else row.text for row in batch]  # its answer is not shown
-        return loaded.fill(given, [row.pair for row in batch], top_k=top_k, candidates=words or None)
-
-    report(texts.results(rows, run, size=1), Form(_fills, _best), output, as_json)
 
 
 def _heated(text: str, bits: float | None) -> str:
@@ -127,33 +80,3 @@ def score(
         lambda one: {"log_prob": one.log_prob, "surprisal": one.surprisal, "token_count": len(one.tokens)},
     )
     report(texts.results(rows, run, size=64), form, output, as_json)
-
-
-@click.command
-@options.model
-@click.argument("file", type=options.FILE)
-@count("--window", help="Tokens in each pass. By default, the whole context.")
-@count("--stride", help="New tokens in each pass. By default, half the window.")
-@options.bos
-@options.encoding
-@options.as_json
-@options.running
-def perplexity(model: str, file: Path, as_json: bool, running: Running, **how: Any) -> None:
-    """Measure a model's perplexity on a text file of any size.
-
-    \b
-    Example: cutaway perplexity gpt2 book.txt --stride 1024
-    """
-    loaded = running.load(model)
-    with progress("tokens") as update:
-        result = loaded.perplexity(file, progress=update, **how)
-    start = (
-        "each window from the start token"
-        if result.bos
-        else "no start token, so the first token is not scored"
-    )
-    summary = (
-        f"Perplexity {result.perplexity:,.3f} over {result.scored_tokens:,} tokens "
-        f"(window {result.window:,}, stride {result.stride:,}, {start})"
-    )
-    print(json_line(result) if as_json else summary)

@@ -14,7 +14,7 @@ from cutaway.cli.texts import Texts
 from cutaway.errors import CutawayError
 
 if TYPE_CHECKING:
-    from cutaway.cli.inspection import Inspection
+    from cutaway.cli.inspect_views import Inspection
     from cutaway.io.row import Row
 
 _SUFFIXES = (".html", ".svg", ".png", ".pdf", ".txt", ".npz")
@@ -117,7 +117,7 @@ def inspect(
     \b
     Example: cutaway inspect gpt2 "The capital of France is" --show blocks.5.attn.weights[1]
     """
-    from cutaway.cli.inspection import Inspection
+    from cutaway.cli.inspect_views import Inspection
 
     check_output(output, texts.file, _SUFFIXES)
     request.check(output.suffix.lower() if output else "")

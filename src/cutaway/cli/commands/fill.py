@@ -1,0 +1,62 @@
+"""The command `fill`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cutaway.cli import options
+from cutaway.cli.options import Running, count, option
+from cutaway.cli.results import Form, check_output, report
+from cutaway.cli.terminal import probability, sentences
+from cutaway.cli.texts import Texts
+
+if TYPE_CHECKING:
+    from cutaway.io.row import Row
+    from cutaway.tasks.fill import Filled
+
+
+def _fills(row: "Row", filled: "Filled") -> str:
+    lines = [f"{probability(one.probability)}  {sentences(one.text, one.pair)}" for one in filled.fills]
+    return "\n".join(lines) + ("\n" if row.line else "")
+
+
+def _best(filled: "Filled") -> dict[str, object]:
+    best = filled.fills[0]
+    pair = {} if best.pair is None else {"filled_pair": best.pair}
+    return {"filled": best.text, **pair, "probability": best.probability}
+
+
+@click.command
+@options.model
+@count("--top-k", help="How many answers: 5, or one for each candidate.")
+@option("--candidates", multiple=True, metavar="WORD,WORD", help="Choose among these whole words.")
+@options.texts(pairs=True)
+@options.output()
+@options.as_json
+@options.running
+def fill(
+    model: str,
+    top_k: int | None,
+    candidates: tuple[str, ...],
+    texts: Texts,
+    output: Path | None,
+    as_json: bool,
+    running: Running,
+) -> None:
+    """Fill each [MASK] in a text.
+
+    \b
+    Example: cutaway fill bert-base-uncased "The capital of France is [MASK]."
+    """
+    check_output(output, texts.file)
+    rows = texts.rows()
+    # A comma alone is a candidate, not a separator.
+    words = [word for given in candidates for word in [*filter(str.strip, given.split(","))] or [given]]
+    loaded = running.load(model)
+
+    def run(batch: list["Row"]) -> list["Filled"]:
+        given = ["[MASK]" if row.blank else row.text for row in batch]  # its answer is not shown
+        return loaded.fill(given, [row.pair for row in batch], top_k=top_k, candidates=words or None)
+
+    report(texts.results(rows, run, size=1), Form(_fills, _best), output, as_json)
