@@ -45,9 +45,8 @@ def _rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
         except CutawayError as error:
             raise CutawayError(f"{file.name}, line {line:,}: {error}") from None
         text, *pair = ("" if record[key] is None else str(record[key]) for key in keys)
-        yield Row(
-            text, pair[0] if pair else None, line, [(key, _cell(value)) for key, value in record.items()]
-        )
+        cells = [(key, _cell(value)) for key, value in record.items()]
+        yield Row(text, pair[0] if pair else None, line, cells, columns=tuple(keys))
 
 
 def json_items(file: TextFile) -> Iterator[tuple[int, Any]]:

@@ -19,6 +19,7 @@ class Row:
     number: int | None = None  # its row in a spreadsheet, where a cell of several lines takes one
     gap: int = 0  # how many rows of empty cells stand before it
     share: float | None = None  # of its file that has been read
+    columns: tuple[str, ...] = ()  # the names of the cells that `text` and `pair` were read from
 
     @property
     def blank(self) -> bool:

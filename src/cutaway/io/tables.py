@@ -43,6 +43,7 @@ def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterato
     places = [_place(file, layout, column) for column in columns]
     layout, widths = _checked(file, layout, places, tabs or layout.separator == "\t")
     usual = max([len(layout.names), *widths], key=widths.__getitem__)
+    chosen = tuple(layout.names[place] for place in places)
     gap = wrapped = 0  # rows of empty cells since the last row, and line ends inside cells so far
     for line, cells in _body(file, layout, places):
         if not cells:
@@ -51,7 +52,7 @@ def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterato
         text, *pair = (cells[place].strip() for place in places)
         named = list(zip(layout.names, chain(cells, repeat("")), strict=False))
         doubt = "the look of a header" if line == layout.odd_line else _doubt(cells, len(layout.names), usual)
-        yield Row(text, pair[0] if pair else None, line, named, doubt, line - wrapped, gap)
+        yield Row(text, pair[0] if pair else None, line, named, doubt, line - wrapped, gap, columns=chosen)
         gap, wrapped = 0, wrapped + "".join(cells).count("\n")
 
 
