@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tokenizers
 from tokenizers import AddedToken, Encoding, decoders, models, normalizers, pre_tokenizers, processors
 
 from cutaway.checkpoints.tokenizers.long_text import check_room_to_tokenise
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, check_choice
 from cutaway.io.files import read_json, read_text, replacing
 from cutaway.io.limits import MAX_HAND_WRITTEN
 
@@ -36,6 +36,9 @@ _LONG = 32_768  # characters
 class Tokenizer:
     def __init__(self, core: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
         """`settings` is as in tokenizer_config.json."""
+        side = settings.get("truncation_side") or (core.truncation or {}).get("direction", "right")
+        check_choice("truncation_side", side, ("left", "right"))
+        self.truncation_side: Literal["left", "right"] = side  # the end of a text that truncation removes
         # Some files pad or cut every text. The tasks decide on both, and say so.
         core.no_padding()
         core.no_truncation()
@@ -91,6 +94,7 @@ class Tokenizer:
     def save(self, folder: Path) -> None:
         # Under any other class, transformers rebuilds the tokenizer instead of reading the file.
         settings = self.settings | {"tokenizer_class": "PreTrainedTokenizerFast"}
+        settings["truncation_side"] = self.truncation_side
         settings |= {role: token for role in _USUAL if (token := self.special(role))}
         if (start := self.special("cls_token")) and any(self.encode(start, start).type_ids):
             settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
