@@ -27,7 +27,7 @@ TRAIN = f"train tiny-gpt:{SHAPE} FILE --steps 5 --batch-size 4 --quiet --overwri
 MODELS = f"""
 import cutaway
 from pathlib import Path
-from cutaway.training import vocabulary
+from cutaway.training.data import vocabulary
 text = Path("prose.txt").read_text()
 for name, model in [("gpt", "tiny-gpt:"), ("bert", "tiny-bert:"), ("labeller", "tiny-bert:head=classify,")]:
     cutaway.create(model + "{SHAPE},vocab=512").save(name)

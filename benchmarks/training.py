@@ -24,11 +24,11 @@ def ours(dropout: float):
     import torch
 
     from cutaway.checkpoints.source import resolve
-    from cutaway.training.corpus import Corpus, Document, append_documents
-    from cutaway.training.examples import Windows
+    from cutaway.training.data.corpus import Corpus, Document, append_documents
+    from cutaway.training.data.examples import Windows
+    from cutaway.training.distributed.process_group import ProcessGroup
+    from cutaway.training.model.initialization import InitialWeights, open_base
     from cutaway.training.settings import Hardware, Plan
-    from cutaway.training.start import Start, open_base
-    from cutaway.training.team import Team
     from cutaway.training.trainer import Trainer
 
     base = open_base(resolve(f"gpt2:dropout={dropout}"), from_scratch=False)
@@ -37,8 +37,8 @@ def ours(dropout: float):
         ids = np.random.default_rng(0).integers(model.vocab, size=1_000_000).tolist()
         append_documents(Path(folder), [Document(ids)], model.vocab)
         data = Windows(Corpus(Path(folder), model.vocab), 0, len(ids), TOKENS, base.tokenizer)
-    start = Start.of(base, model, base.tokenizer, 0)
-    trainer = Trainer(model, start.weight, [], plan, Hardware(), Team(torch.device("cpu")))
+    start = InitialWeights.of(base, model, base.tokenizer, 0)
+    trainer = Trainer(model, start.weight, [], plan, Hardware(), ProcessGroup(torch.device("cpu")))
     return lambda number: trainer.step(number, data)
 
 
@@ -94,7 +94,7 @@ def time_steps(dropout: float, rounds: int) -> None:
 _PREPARE = """
 import sys, pathlib
 from cutaway.checkpoints.source import resolve
-from cutaway.training.preparation import Request, prepare
+from cutaway.training.data.preparation import Request, prepare
 file, folder = map(pathlib.Path, sys.argv[1:3])
 prepare(Request(resolve("tiny-gpt"), [file], [], {"tokenizer": sys.argv[3]}), folder)
 """

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from cutaway.architecture.description import Architecture
     from cutaway.checkpoints.source import describe
     from cutaway.model import Model, create, load
-    from cutaway.training.command import train
-    from cutaway.training.comparison import compare
+    from cutaway.training.api import train
+    from cutaway.training.reports.comparison import compare
     from cutaway.views.costs.report import cost
     from cutaway.views.diagrams.drawings import diff, draw
 
@@ -41,8 +41,8 @@ _HOMES = {
     "Model": "model",
     "create": "model",
     "load": "model",
-    "train": "training.command",
-    "compare": "training.comparison",
+    "train": "training.api",
+    "compare": "training.reports.comparison",
 }
 
 

@@ -9,7 +9,7 @@ from recipes import lively_weights
 from serving import serving
 
 import cutaway
-from cutaway.training.vocabulary import characters
+from cutaway.training.data.vocabulary import characters
 
 _DECODER, _ENCODER = "tiny-gpt:layers=2,width=32,heads=2", "tiny-bert:layers=1,width=32,heads=2,context=64"
 _MODELS = {

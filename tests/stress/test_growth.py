@@ -10,7 +10,7 @@ from corpora import GPT, PROSE, talks, train
 
 import cutaway
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
-from cutaway.training import vocabulary
+from cutaway.training.data import vocabulary
 
 
 @pytest.fixture

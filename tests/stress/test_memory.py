@@ -17,10 +17,10 @@ from cutaway.backends.protocol import Span
 from cutaway.backends.torch.devices import check_room
 from cutaway.checkpoints.source import resolve
 from cutaway.io.machine import installed_memory
-from cutaway.training.needs import check_request
-from cutaway.training.preparation import Request
+from cutaway.training.data.preparation import Request
+from cutaway.training.distributed.process_group import ProcessGroup
+from cutaway.training.memory import check_request
 from cutaway.training.settings import Hardware
-from cutaway.training.team import Team
 
 HUGE = "gpt2:width=1200000"  # 2 · 10¹⁴ parameters
 # Its cache takes 256 bytes a token.
@@ -150,9 +150,9 @@ def test_training_counts_what_learns_and_how_it_is_shared(
     monkeypatch, allow, changes, given, ranks, neighbours, parallel, bytes_each
 ):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(neighbours))
-    monkeypatch.setattr(Team, "by_leader", lambda team, work: work())
+    monkeypatch.setattr(ProcessGroup, "on_rank_zero", lambda group, work: work())
     request = Request(resolve(f"gpt2-xl{changes}"), [], [], given)
-    arguments = request, Hardware(parallel=parallel), Team(torch.device("cpu"), size=ranks)
+    arguments = request, Hardware(parallel=parallel), ProcessGroup(torch.device("cpu"), size=ranks)
     needed = bytes_each * 48 * 12 * 1600**2
     allow(1.02 * needed)
     check_request(*arguments)

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 import cutaway
 from cutaway.checkpoints.source import resolve
 from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
-from cutaway.training import vocabulary
-from cutaway.training.corpus import Corpus, Document, append_documents
-from cutaway.training.examples import NO_TARGET, MaskedWindows, Windows
-from cutaway.training.order import shuffled
-from cutaway.training.preparation import Request, prepare, splits
+from cutaway.training.data import vocabulary
+from cutaway.training.data.corpus import Corpus, Document, append_documents
+from cutaway.training.data.examples import NO_TARGET, MaskedWindows, Windows
+from cutaway.training.data.preparation import Request, prepare, splits
+from cutaway.training.data.shuffling import shuffled
 
 
 def prepared(folder, model, *files, **given):
@@ -112,7 +112,7 @@ def test_the_last_tenth_is_held_out_up_to_a_cap(tmp_path, monkeypatch):
     assert (record.trained_on, record.held_out) == (900, 100)
     assert "b" not in "".join(tokenizer.decode(data.drawn(number, 0).ids.tolist()) for number in range(200))
     assert set(tokenizer.decode(held_out.fixed(0).ids.tolist())) == {"b"}
-    monkeypatch.setattr("cutaway.training.preparation.MOST_HELD_OUT_TOKENS", 30)
+    monkeypatch.setattr("cutaway.training.data.preparation.MOST_HELD_OUT_TOKENS", 30)
     (tmp_path / "again").mkdir()
     assert prepared(tmp_path / "again", corpora.GPT, file, tokenizer="char")[0].held_out == 30
 
@@ -181,7 +181,11 @@ def test_a_conversation_whose_reply_is_cut_off_is_counted_and_left_out(tmp_path)
 
 
 def test_a_larger_corpus_takes_no_more_memory_to_prepare(tmp_path, monkeypatch):
-    for size in ("inputs.decoding._BLOCK", "training.corpus._PART", "checkpoints.tokenizer._PART"):
+    for size in (
+        "io.decoding._BLOCK",
+        "training.data.corpus._PART",
+        "checkpoints.tokenizers.tokenizer._PART",
+    ):
         monkeypatch.setattr(f"cutaway.{size}", 4096)
     peaks, line = [], "a line of some text\n"
     for lines in (1000, 5000):

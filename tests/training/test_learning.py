@@ -15,22 +15,22 @@ from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_fun
 
 import cutaway
 from cutaway.architecture.transformer import build
-from cutaway.training import losses
-from cutaway.training.batches import packed
-from cutaway.training.examples import NO_TARGET, Example
-from cutaway.training.learner import Learner
+from cutaway.training.data.batches import packed
+from cutaway.training.data.examples import NO_TARGET, Example
+from cutaway.training.distributed.process_group import ProcessGroup
+from cutaway.training.model import losses
+from cutaway.training.model.network import TrainingNetwork
 from cutaway.training.optimizer import Optimizer, learning_rate, orthogonalised
 from cutaway.training.settings import Hardware, Plan
-from cutaway.training.team import Team
 from cutaway.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 
 
 def learner_for(architecture, weights):
-    learner = Learner(architecture)
-    learner.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
-    return learner.eval()
+    network = TrainingNetwork(architecture)
+    network.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
+    return network.eval()
 
 
 def example(random, length, vocab, answers, whole_text=False):
@@ -50,15 +50,15 @@ def test_packed_examples_give_the_loss_and_gradients_that_each_gives_alone(data,
     weights, random = lively_weights(model), np.random.default_rng(0)
     answers = 2 if head == "classify" else model.vocab
     examples = [example(random, length, model.vocab, answers, head == "classify") for length in lengths]
-    learner, alone = learner_for(model, weights), cutaway.create(model, weights, backend="torch").module
-    ours, expected = learner(packed(examples, CPU)).loss, 0
+    network, alone = learner_for(model, weights), cutaway.create(model, weights, backend="torch").module
+    ours, expected = network(packed(examples, CPU)).loss, 0
     for one in examples:
         logits, targets = alone(torch.tensor(one.ids)[None]), torch.tensor(one.targets)
         scored = (logits, targets[:1]) if head == "classify" else (logits[0], targets)
         expected = expected + functional.cross_entropy(*scored, reduction="sum")
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)
     (ours + expected).backward()
-    for name, parameter in learner.named_parameters():
+    for name, parameter in network.named_parameters():
         wanted = alone.get_parameter(name).grad
         torch.testing.assert_close(parameter.grad, wanted, rtol=0, atol=1e-3 * max(1, wanted.abs().max()))
 
@@ -68,15 +68,15 @@ def test_the_loss_in_chunks_and_its_gradient_are_those_of_transformers(tmp_path,
     monkeypatch.setattr(losses, "_CPU_CHUNK", 5 * oracle.VOCAB)
     monkeypatch.setattr(losses, "_CPU_STRIP", oracle.VOCAB // 3 + 1)
     theirs, model = oracle.tiny(tmp_path, family), cutaway.load(tmp_path)
-    learner = learner_for(model.architecture, model._backend.weights())
+    network = learner_for(model.architecture, model._backend.weights())
     ids = np.array(oracle.some_ids(33))
     targets = ids if family == "bert" else np.append(ids[1:], NO_TARGET)
     batch = packed([Example(ids, targets, np.arange(33), np.zeros(33, int))], CPU)
-    ours = learner(batch).loss / len(batch.targets)
+    ours = network(batch).loss / len(batch.targets)
     expected = theirs(batch.ids, labels=batch.ids).loss
     (ours + expected).backward()
     torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(learner.embed.tokens.weight.grad, theirs.get_input_embeddings().weight.grad)
+    torch.testing.assert_close(network.embed.tokens.weight.grad, theirs.get_input_embeddings().weight.grad)
 
 
 def test_a_step_in_parts_has_the_mean_over_all_its_targets_and_is_clipped_as_a_whole(tmp_path, monkeypatch):
@@ -90,7 +90,7 @@ def test_a_step_in_parts_has_the_mean_over_all_its_targets_and_is_clipped_as_a_w
     examples = [Example(row[:-1], row[1:], np.arange(len(row) - 1), 0 * row[1:]) for row in rows]
     plan = Plan("causal", False, None, 1, 2, 30, "adamw", 0.01, 0, 0)
     weight = model._backend.weights().__getitem__
-    trainer = Trainer(model.architecture, weight, (), plan, Hardware(micro_batch=1), Team(CPU))
+    trainer = Trainer(model.architecture, weight, (), plan, Hardware(micro_batch=1), ProcessGroup(CPU))
     monkeypatch.setattr(trainer.optimizer, "forget_gradients", lambda: None)
     line = trainer.step(1, SimpleNamespace(drawn=lambda number, seed: examples[number]))
     assert (line["targets"], line["loss"], line["grad_norm"]) == pytest.approx(
@@ -98,7 +98,7 @@ def test_a_step_in_parts_has_the_mean_over_all_its_targets_and_is_clipped_as_a_w
     )
     assert norm > 1.1
     torch.testing.assert_close(
-        trainer.learner.embed.tokens.weight.grad, theirs.model.embed_tokens.weight.grad
+        trainer.network.embed.tokens.weight.grad, theirs.model.embed_tokens.weight.grad
     )
 
 
@@ -106,8 +106,8 @@ def test_the_balance_term_is_that_of_transformers_and_ignores_padding():
     model = cutaway.describe(f"{corpora.MOE},layers=1".replace("layers=2,", ""))
     weights, random = lively_weights(model), np.random.default_rng(0)
     examples = [example(random, length, 50, 50) for length in (20, 13, 11)]
-    learner = learner_for(model, weights)
-    outcome = learner(packed(examples, CPU))
+    network = learner_for(model, weights)
+    outcome = network(packed(examples, CPU))
     traced = cutaway.create(model, weights)
     logits = np.concatenate([traced.trace(one.ids)["blocks.0.ffn.router"] for one in examples])
     torch.testing.assert_close(outcome.balance / 44, load_balancing_loss_func((torch.tensor(logits),), 8, 1))
@@ -174,8 +174,8 @@ def test_the_rate_rises_to_its_peak_and_then_falls():
 
 def test_a_batch_with_no_targets_has_no_loss_and_finite_gradients():
     model = cutaway.describe(f"{corpora.MOE},vocab=50")
-    learner = learner_for(model, lively_weights(model))
-    outcome = learner(packed([], CPU))
+    network = learner_for(model, lively_weights(model))
+    outcome = network(packed([], CPU))
     (outcome.loss + outcome.balance).backward()
     assert outcome.loss == 0
-    assert not any(parameter.grad.any() for parameter in learner.parameters())
+    assert not any(parameter.grad.any() for parameter in network.parameters())

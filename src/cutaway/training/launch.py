@@ -11,55 +11,57 @@ from cutaway.backends.threads import available_threads
 from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 from cutaway.errors import CutawayError
 from cutaway.io.units import spell_bytes, spell_count
-from cutaway.training import folder as files
-from cutaway.training.card import write_card
+from cutaway.training.data.preparation import Request, splits
+from cutaway.training.distributed.process_group import ProcessGroup, join_process_group
 from cutaway.training.loop import Loop
-from cutaway.training.metrics import logged
-from cutaway.training.needs import check_request, check_run
-from cutaway.training.preparation import Request, splits
-from cutaway.training.record import Record
-from cutaway.training.report import Report
-from cutaway.training.run import METRICS, RECORD, Run
+from cutaway.training.memory import check_request, check_run
+from cutaway.training.model.initialization import InitialWeights, open_base, with_tokenizer
+from cutaway.training.reports.model_card import write_card
+from cutaway.training.reports.progress import Report
+from cutaway.training.reports.summary import folded_names, summary
+from cutaway.training.run import folder as files
+from cutaway.training.run.checkpoints import prune
+from cutaway.training.run.metrics import logged
+from cutaway.training.run.record import Record
+from cutaway.training.run.result import METRICS, RECORD, Run
 from cutaway.training.settings import Hardware, picked
-from cutaway.training.snapshots import prune
-from cutaway.training.start import Start, open_base, with_tokenizer
-from cutaway.training.stopping import held_signals
-from cutaway.training.summary import folded_names, summary
-from cutaway.training.team import Team, join_team
+from cutaway.training.signals import held_signals
 from cutaway.training.trainer import Trainer
 
 
-def carry_out(request: Request, folder: Path, resume: bool, overwrite: bool, quiet: bool) -> None:
+def launch(request: Request, folder: Path, resume: bool, overwrite: bool, quiet: bool) -> None:
     hardware = picked(Hardware, request.given)
     with ExitStack() as stack:
-        team = stack.enter_context(join_team(hardware.device))
-        stack.enter_context(_own_torch_settings(hardware.threads or available_threads(), team))
-        report = stack.enter_context(Report(quiet, team.leads))
-        if not team.by_leader(lambda: resume and (folder / RECORD).exists()):  # whose settings then decide
-            check_request(request, hardware, team)
-        team.by_leader(lambda: stack.enter_context(files.claimed(folder)))
-        record = team.by_leader(lambda: files.open_run(folder, request, resume, overwrite))
-        if team.by_leader(lambda: Run(folder).finished):
+        ranks = stack.enter_context(join_process_group(hardware.device))
+        stack.enter_context(_own_torch_settings(hardware.threads or available_threads(), ranks))
+        report = stack.enter_context(Report(quiet, ranks.is_main))
+        if not ranks.on_rank_zero(
+            lambda: resume and (folder / RECORD).exists()
+        ):  # whose settings then decide
+            check_request(request, hardware, ranks)
+        ranks.on_rank_zero(lambda: stack.enter_context(files.claimed(folder)))
+        record = ranks.on_rank_zero(lambda: files.open_run(folder, request, resume, overwrite))
+        if ranks.on_rank_zero(lambda: Run(folder).finished):
             report.say(f"The run in {folder} has already taken all of its {record.plan.steps:,} steps.")
         else:
             with _enough_memory(record):
-                _train(request, folder, record, hardware, team, report)
-        team.by_leader(lambda: _finish(folder, record))
+                _train(request, folder, record, hardware, ranks, report)
+        ranks.on_rank_zero(lambda: _finish(folder, record))
 
 
 def _train(
-    request: Request, folder: Path, record: Record, hardware: Hardware, team: Team, report: Report
+    request: Request, folder: Path, record: Record, hardware: Hardware, ranks: ProcessGroup, report: Report
 ) -> None:
     if (tokenizer := read_tokenizer(folder)) is None:
         raise CutawayError(f"There is no tokenizer in {folder}, which every rank must be able to read.")
     base = open_base(request.source, record.plan.from_scratch)
     model, start = (
         with_tokenizer(base, record.model, tokenizer),
-        Start.of(base, record.model, tokenizer, record.plan.seed),
+        InitialWeights.of(base, record.model, tokenizer, record.plan.seed),
     )
-    check_run(record, start.frozen, hardware, team)
-    team.by_leader(lambda: files.restore_corpus(folder, request, record, model))
-    trainer = Trainer(record.model, start.weight, start.frozen, record.plan, hardware, team)
+    check_run(record, start.frozen, hardware, ranks)
+    ranks.on_rank_zero(lambda: files.restore_corpus(folder, request, record, model))
+    trainer = Trainer(record.model, start.weight, start.frozen, record.plan, hardware, ranks)
     report.begin(
         summary(record) | _weights(record, start) | {"Hardware": _hardware(trainer)}, record.plan.steps
     )
@@ -76,7 +78,7 @@ def _finish(folder: Path, record: Record) -> None:
         files.remove_corpus(folder)
 
 
-def _weights(record: Record, start: Start) -> dict[str, str]:
+def _weights(record: Record, start: InitialWeights) -> dict[str, str]:
     def size(names: list[str]) -> str:
         return spell_count(sum(record.model.parameters[name].size for name in names))
 
@@ -91,12 +93,12 @@ def _weights(record: Record, start: Start) -> dict[str, str]:
 
 
 def _hardware(trainer: Trainer) -> str:
-    team, threads = trainer.team, torch.get_num_threads()
+    ranks, threads = trainer.ranks, torch.get_num_threads()
     device = (
-        f"cpu with {threads} thread{'s' * (threads > 1)}" if team.device.type == "cpu" else team.device.type
+        f"cpu with {threads} thread{'s' * (threads > 1)}" if ranks.device.type == "cpu" else ranks.device.type
     )
-    ranks = f"{team.size} ranks under {trainer.hardware.parallel.upper()}, each " if team.size > 1 else ""
-    return f"{ranks}{device}, in {'float32' if trainer.precision == 'exact' else trainer.precision}"
+    each = f"{ranks.size} ranks under {trainer.hardware.parallel.upper()}, each " if ranks.size > 1 else ""
+    return f"{each}{device}, in {'float32' if trainer.precision == 'exact' else trainer.precision}"
 
 
 @contextmanager
@@ -117,12 +119,15 @@ def _enough_memory(record: Record) -> Iterator[None]:
 
 
 @contextmanager
-def _own_torch_settings(threads: int, team: Team) -> Iterator[None]:
+def _own_torch_settings(threads: int, ranks: ProcessGroup) -> Iterator[None]:
     """The caller gets its own threads, random state and gradient mode back."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with torch.random.fork_rng([team.device] if team.device.type == "cuda" else []), torch.enable_grad():
+        with (
+            torch.random.fork_rng([ranks.device] if ranks.device.type == "cuda" else []),
+            torch.enable_grad(),
+        ):
             yield
     finally:
         torch.set_num_threads(before)

@@ -9,14 +9,14 @@ import torch
 
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.errors import CutawayError
-from cutaway.training import folder as files
-from cutaway.training.card import write_card
-from cutaway.training.examples import Split
-from cutaway.training.record import Record
-from cutaway.training.report import Report
-from cutaway.training.samples import sample
-from cutaway.training.snapshots import load_snapshot, save_snapshot, snapshots
-from cutaway.training.stopping import Signals, Stopped
+from cutaway.training.data.examples import Split
+from cutaway.training.reports.model_card import write_card
+from cutaway.training.reports.progress import Report
+from cutaway.training.reports.samples import sample
+from cutaway.training.run import folder as files
+from cutaway.training.run.checkpoints import list_checkpoints, load_training_state, save_training_state
+from cutaway.training.run.record import Record
+from cutaway.training.signals import Signals, Stopped
 from cutaway.training.trainer import Line, NotFiniteError, Trainer
 
 VALIDATIONS = 10
@@ -67,12 +67,12 @@ class Loop:
             raise CutawayError(f"{error}{kept} Once that is put right, pass --resume.") from None
 
     def _first_line(self) -> Line:
-        team = self.trainer.team
-        if not (found := team.by_leader(lambda: snapshots(self.folder))):
-            team.by_leader(lambda: files.cut_log(self.folder, 0))
+        ranks = self.trainer.ranks
+        if not (found := ranks.on_rank_zero(lambda: list_checkpoints(self.folder))):
+            ranks.on_rank_zero(lambda: files.cut_log(self.folder, 0))
             return {"step": 0, "loss": self._training_loss(self.record.plan.batch_size), "seconds": 0.0}
-        state = load_snapshot(found[-1], self.trainer)
-        team.by_leader(lambda: files.cut_log(self.folder, state["logged_bytes"]))
+        state = load_training_state(found[-1], self.trainer)
+        ranks.on_rank_zero(lambda: files.cut_log(self.folder, state["logged_bytes"]))
         line: Line = state["line"]
         self.saved, self._began = line["step"], time.monotonic() - line["seconds"]
         self.report.say(f"Resuming after step {self.saved:,}.")
@@ -106,7 +106,7 @@ class Loop:
         return measures
 
     def _log(self, line: Line, measures: Line) -> None:
-        self.trainer.team.by_leader(lambda: files.log(self.folder, line | measures))
+        self.trainer.ranks.on_rank_zero(lambda: files.log(self.folder, line | measures))
         if measures:
             self.report.validated(line | measures, self._sample() if line["step"] else None)
 
@@ -119,7 +119,7 @@ class Loop:
         ):
             return None
         model = replace(self.model, weights=self.trainer.weights())
-        if not self.trainer.team.leads:
+        if not self.trainer.ranks.is_main:
             return None
         try:
             return sample(model, objective, self.held_out, torch.get_num_threads())
@@ -128,13 +128,13 @@ class Loop:
 
     def _save_if_due(self, line: Line) -> None:
         step, every = line["step"], self.trainer.hardware.save_every
-        late = not every and self.trainer.team.gathered(time.monotonic() > self._next_save).any()
+        late = not every and self.trainer.ranks.all_gather(time.monotonic() > self._next_save).any()
         if late or step == self.record.plan.steps or (every and step % every == 0):
             self._save(line)
         self._stop_if_told(line)
 
     def _stop_if_told(self, line: Line) -> None:
-        if number := int(self.trainer.team.gathered(self.signals.received).max()):
+        if number := int(self.trainer.ranks.all_gather(self.signals.received).max()):
             if line["step"] > self.saved:
                 self.report.say("Saving before stopping.")
                 self._save(line)
@@ -146,10 +146,12 @@ class Loop:
     def _save(self, line: Line) -> None:
         start = time.monotonic()
         # No pass has used these weights yet, and bad ones must not replace the last good model.
-        if not math.isfinite(loss := self._training_loss(self.trainer.team.size)):
+        if not math.isfinite(loss := self._training_loss(self.trainer.ranks.size)):
             raise NotFiniteError(f"After step {line['step']:,} the loss is {loss}")
-        logged = self.trainer.team.by_leader(lambda: files.settle_log(self.folder))
-        save_snapshot(self.folder, self.trainer, {"step": line["step"], "line": line, "logged_bytes": logged})
+        logged = self.trainer.ranks.on_rank_zero(lambda: files.settle_log(self.folder))
+        save_training_state(
+            self.folder, self.trainer, {"step": line["step"], "line": line, "logged_bytes": logged}
+        )
         self.saved = line["step"]
         self._export(line)
         wait = (time.monotonic() - start) / _SAVING_SHARE
@@ -162,4 +164,4 @@ class Loop:
             files.export(self.folder, model)
             write_card(self.folder, self.record, line)
 
-        self.trainer.team.by_leader(write)
+        self.trainer.ranks.on_rank_zero(write)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Linear
+from cutaway.training.distributed.sharding import own_part, whole
 from cutaway.training.settings import Plan
-from cutaway.training.sharding import own_part, whole
 
 _BETAS = 0.9, 0.99
 _MOMENTUM = 0.95

@@ -14,14 +14,14 @@ from cutaway.architecture.description import Architecture
 from cutaway.architecture.shapes import volume
 from cutaway.checkpoints.tensors import Array
 from cutaway.errors import CutawayError
-from cutaway.training.batches import Batch, grouped, packed
-from cutaway.training.examples import Example, Split
-from cutaway.training.learner import Outcome
+from cutaway.training.data.batches import Batch, grouped, packed
+from cutaway.training.data.examples import Example, Split
+from cutaway.training.data.shuffling import stable_hash
+from cutaway.training.distributed.process_group import ProcessGroup
+from cutaway.training.distributed.sharding import build_network, replicated, whole
+from cutaway.training.model.network import Losses
 from cutaway.training.optimizer import Optimizer, learning_rate
-from cutaway.training.order import scrambled
 from cutaway.training.settings import Hardware, Plan
-from cutaway.training.sharding import build_learner, replicated, whole
-from cutaway.training.team import Team
 
 Line = dict[str, Any]  # of metrics.jsonl
 
@@ -40,15 +40,15 @@ class Trainer:
         frozen: Collection[str],
         plan: Plan,
         hardware: Hardware,
-        team: Team,
+        ranks: ProcessGroup,
     ) -> None:
-        self.plan, self.hardware, self.team = plan, hardware, team
-        self.learner = build_learner(model, weight, frozen, hardware, team)
-        self._parameters = dict(self.learner.named_parameters())
-        self._replicas = replicated(self.learner, team)
+        self.plan, self.hardware, self.ranks = plan, hardware, ranks
+        self.network = build_network(model, weight, frozen, hardware, ranks)
+        self._parameters = dict(self.network.named_parameters())
+        self._replicas = replicated(self.network, ranks)
         self.optimizer = Optimizer(model, self._parameters, plan)
-        self._budget = _tokens_in_a_pass(model, plan.tokens, hardware, team.device)
-        on_gpu = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._budget = _tokens_in_a_pass(model, plan.tokens, hardware, ranks.device)
+        on_gpu = ranks.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.precision = hardware.precision or ("bfloat16" if on_gpu else "exact")
 
     def state(self) -> dict[str, Tensor]:
@@ -60,33 +60,33 @@ class Trainer:
     def weights(self) -> dict[str, Array]:
         """Whole, on the leader. Every rank must ask."""
         gathered = ((name, whole(one.detach())) for name, one in self._parameters.items())
-        return {name: one.cpu().numpy() for name, one in gathered if self.team.leads}
+        return {name: one.cpu().numpy() for name, one in gathered if self.ranks.is_main}
 
     def step(self, number: int, data: Split) -> Line:
-        plan, team = self.plan, self.team
-        numbers = range((number - 1) * plan.batch_size, number * plan.batch_size)[team.rank :: team.size]
+        plan, ranks = self.plan, self.ranks
+        numbers = range((number - 1) * plan.batch_size, number * plan.batch_size)[ranks.rank :: ranks.size]
         batches = [
-            packed(group, team.device) for group in self._groups(data.drawn(n, plan.seed) for n in numbers)
+            packed(group, ranks.device) for group in self._groups(data.drawn(n, plan.seed) for n in numbers)
         ]
-        counts = team.gathered(
+        counts = ranks.all_gather(
             len(batches),
             sum(len(batch.targets) for batch in batches),
             sum(len(batch.real) for batch in batches),
         )
         passes, (_, targets, tokens) = int(counts[:, 0].max()), counts.sum(0).tolist()
-        batches += [packed([], team.device) for _ in range(passes - len(batches))]
-        sums = torch.zeros(2, device=team.device)
-        self.learner.train()
+        batches += [packed([], ranks.device) for _ in range(passes - len(batches))]
+        sums = torch.zeros(2, device=ranks.device)
+        self.network.train()
         for index, batch in enumerate(batches):
-            torch.manual_seed(scrambled(plan.seed, number, team.rank, index))  # for dropout
+            torch.manual_seed(stable_hash(plan.seed, number, ranks.rank, index))  # for dropout
             with self._averaging(index == passes - 1):
                 with self._casting():
-                    outcome: Outcome = self._replicas(batch)
+                    outcome: Losses = self._replicas(batch)
                 # Sums over the counts of the whole step. The ranks' gradients are averaged, hence the size.
                 terms = torch.stack([outcome.loss / max(1, targets), outcome.balance / tokens])
-                ((terms[0] + plan.balance * terms[1]) * team.size).backward()  # type: ignore[no-untyped-call]
+                ((terms[0] + plan.balance * terms[1]) * ranks.size).backward()  # type: ignore[no-untyped-call]
             sums += terms.detach()
-        loss, balance = team.gathered(*sums.tolist()).sum(0).tolist()
+        loss, balance = ranks.all_gather(*sums.tolist()).sum(0).tolist()
         norm, rate = self.optimizer.clip(), learning_rate(plan, number)
         if not math.isfinite(loss + balance + norm):
             fault = f"gradient's norm is {norm}" if math.isfinite(loss) else f"loss is {loss}"
@@ -104,39 +104,39 @@ class Trainer:
     @torch.no_grad()
     def validate(self, data: Split, indices: Sequence[int], between: Callable[[float], None]) -> Line:
         """`between` is called after each pass, on every rank, with the share that is done."""
-        self.learner.eval()
+        self.network.eval()
         loss = correct = targets = 0.0
         loads: list[Any] = []
         for share, batch in self._in_step(data, indices):
             with self._casting():
-                outcome: Outcome = self.learner(batch)
+                outcome: Losses = self.network(batch)
             loss, correct = loss + float(outcome.loss), correct + float(outcome.correct)
             targets += len(batch.targets)
             counts = [load.cpu().numpy() for load in outcome.load]
             loads = [old + new for old, new in zip(loads, counts, strict=True)] if loads else counts
             between(share)
-        loss, correct, targets = self.team.gathered(loss, correct, targets).sum(0).tolist()
+        loss, correct, targets = self.ranks.all_gather(loss, correct, targets).sum(0).tolist()
         line: Line = {"val_loss": loss / max(1, targets), "val_targets": int(targets)}
         if self.plan.objective == "classify":
             line["val_accuracy"] = correct / targets
         if loads:
-            totals = (self.team.gathered(*load).sum(0) for load in loads)
+            totals = (self.ranks.all_gather(*load).sum(0) for load in loads)
             line["expert_load"] = [np.round(total / total.sum(), 4).tolist() for total in totals]
         return line
 
     def _in_step(self, data: Split, indices: Sequence[int]) -> Iterator[tuple[float, Batch]]:
         """This rank's batches, and empty ones until the others have run out too."""
-        groups, done = self._groups(map(data.fixed, indices[self.team.rank :: self.team.size])), 0.0
-        while count := self.team.gathered(len(group := next(groups, []))).sum():
+        groups, done = self._groups(map(data.fixed, indices[self.ranks.rank :: self.ranks.size])), 0.0
+        while count := self.ranks.all_gather(len(group := next(groups, []))).sum():
             done += count
-            yield done / len(indices), packed(group, self.team.device)
+            yield done / len(indices), packed(group, self.ranks.device)
 
     def _groups(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
         return grouped(examples, self.hardware.micro_batch or self.plan.batch_size, self._budget)
 
     def _casting(self) -> AbstractContextManager[Any]:
         lower = self.precision == "bfloat16"
-        return torch.autocast(self.team.device.type, torch.bfloat16) if lower else nullcontext()
+        return torch.autocast(self.ranks.device.type, torch.bfloat16) if lower else nullcontext()
 
     def _averaging(self, now: bool) -> AbstractContextManager[Any]:
         waits = not now and isinstance(self._replicas, DistributedDataParallel)

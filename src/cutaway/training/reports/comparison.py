@@ -11,11 +11,11 @@ from cutaway.errors import CutawayError, listing
 from cutaway.io.files import paths_of
 from cutaway.io.saving import File, save_as, web_page
 from cutaway.io.units import spell_bytes, spell_count, spell_flops
-from cutaway.training.curves import Curve, as_text
-from cutaway.training.metrics import Progress
-from cutaway.training.record import Record
-from cutaway.training.run import METRICS, Run, read_record
-from cutaway.training.summary import spell_duration
+from cutaway.training.reports.curves import Curve, as_text
+from cutaway.training.reports.summary import spell_duration
+from cutaway.training.run.metrics import Progress
+from cutaway.training.run.record import Record
+from cutaway.training.run.result import METRICS, Run, read_record
 from cutaway.views.costs import counting
 from cutaway.views.costs.table import Table
 from cutaway.views.diagrams.drawings import diff
@@ -74,7 +74,7 @@ class Comparison:
         return "\n".join(json.dumps(facts, ensure_ascii=False) for facts in self._facts())
 
     def _plot(self, format: str) -> bytes:
-        from cutaway.training.plot import plot
+        from cutaway.training.reports.plot import plot
 
         return plot(self._curves(), format)
 

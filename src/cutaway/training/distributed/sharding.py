@@ -13,9 +13,9 @@ from torch.utils.checkpoint import checkpoint
 
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.tensors import Array, widen
-from cutaway.training.learner import Learner
+from cutaway.training.distributed.process_group import ProcessGroup
+from cutaway.training.model.network import TrainingNetwork
 from cutaway.training.settings import Hardware
-from cutaway.training.team import Team
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -30,38 +30,38 @@ def own_part(tensor: Tensor, like: Tensor) -> Tensor:
     return distribute_tensor(tensor.contiguous(), like.device_mesh, like.placements, src_data_rank=None)
 
 
-def build_learner(
+def build_network(
     model: Architecture,
     weight: Callable[[str], Array],
     frozen: Collection[str],
     hardware: Hardware,
-    team: Team,
-) -> Learner:
+    ranks: ProcessGroup,
+) -> TrainingNetwork:
     """No rank ever holds more than its share of the parameters, and one whole tensor."""
     with torch.device("meta"):
-        learner = Learner(model)
+        network = TrainingNetwork(model)
     for name in frozen:
-        learner.get_parameter(name).requires_grad_(False)
-    blocks = [learner.get_submodule(path) for path in model.graph.blocks]
+        network.get_parameter(name).requires_grad_(False)
+    blocks = [network.get_submodule(path) for path in model.graph.blocks]
     for block in blocks:
         if hardware.recompute:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         if hardware.compile:
             block.compile()
-    if hardware.parallel == "fsdp" and team.size > 1:
-        mesh = init_device_mesh(team.device.type, (team.size,))
-        for module in (*blocks, learner):  # the last takes what is left, so tied weights share a group
+    if hardware.parallel == "fsdp" and ranks.size > 1:
+        mesh = init_device_mesh(ranks.device.type, (ranks.size,))
+        for module in (*blocks, network):  # the last takes what is left, so tied weights share a group
             sharded = fully_shard(module, mesh=mesh)
-            sharded.set_force_sum_reduction_for_comms(team.device.type == "cpu")  # gloo cannot average
-    learner.to_empty(device=team.device)
+            sharded.set_force_sum_reduction_for_comms(ranks.device.type == "cpu")  # gloo cannot average
+    network.to_empty(device=ranks.device)
     with torch.no_grad():
-        for name, parameter in learner.named_parameters():
-            parameter.copy_(own_part(torch.from_numpy(widen(weight(name))).to(team.device), parameter))
-    return learner
+        for name, parameter in network.named_parameters():
+            parameter.copy_(own_part(torch.from_numpy(widen(weight(name))).to(ranks.device), parameter))
+    return network
 
 
-def replicated(learner: Learner, team: Team) -> nn.Module:
+def replicated(network: TrainingNetwork, ranks: ProcessGroup) -> nn.Module:
     """What to call in training, so that the ranks' gradients are averaged."""
-    if team.size == 1 or isinstance(learner, FSDPModule):
-        return learner
-    return DistributedDataParallel(learner, gradient_as_bucket_view=True)
+    if ranks.size == 1 or isinstance(network, FSDPModule):
+        return network
+    return DistributedDataParallel(network, gradient_as_bucket_view=True)

@@ -12,16 +12,17 @@ from cutaway.checkpoints.checkpoint import Checkpoint, tokenizer_of
 from cutaway.checkpoints.source import Source, resolve
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError, listing, warn
-from cutaway.training import defaults, vocabulary
-from cutaway.training.corpus import Corpus, append_documents
+from cutaway.training import defaults
+from cutaway.training.data import vocabulary
 from cutaway.training.data.conversations import has_conversations
+from cutaway.training.data.corpus import Corpus, append_documents
 from cutaway.training.data.documents import has_labels
-from cutaway.training.encoding import Encoder, plain_text, rows
-from cutaway.training.examples import SPLITS, Split
-from cutaway.training.labels import find_labels
-from cutaway.training.record import DataFile, Record
+from cutaway.training.data.examples import SPLITS, Split
+from cutaway.training.data.labels import find_labels
+from cutaway.training.data.tokenizing import Encoder, plain_text, rows
+from cutaway.training.model.initialization import adapted, check_objective, open_base, with_tokenizer
+from cutaway.training.run.record import DataFile, Record
 from cutaway.training.settings import UNITS, Objective, Reading, picked
-from cutaway.training.start import adapted, check_objective, open_base, with_tokenizer
 
 MOST_HELD_OUT_TOKENS, MOST_HELD_OUT_ROWS = 500_000, 10_000
 _MOST_UNKNOWN = 0.002

@@ -14,10 +14,10 @@ from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, warn
 from cutaway.io.row import Row
 from cutaway.tasks.generation.prefixes import shared_length
-from cutaway.training.corpus import Document
 from cutaway.training.data.conversations import UNSCORED, Conversation, conversations
+from cutaway.training.data.corpus import Document
 from cutaway.training.data.documents import documents, labelled_rows
-from cutaway.training.labels import label_key, label_numbers
+from cutaway.training.data.labels import label_key, label_numbers
 from cutaway.training.settings import Objective, Reading
 
 

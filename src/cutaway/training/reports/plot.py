@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 
 from cutaway.errors import needs_extra
-from cutaway.training.curves import Curve, loss_range
+from cutaway.training.reports.curves import Curve, loss_range
 from cutaway.views.lettering import printable
 
 with needs_extra("train", "matplotlib", "A plot"):

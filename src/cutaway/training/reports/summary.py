@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from cutaway.architecture.graph import starred
 from cutaway.errors import listing
 from cutaway.io.units import spell_count
-from cutaway.training.record import Record
+from cutaway.training.run.record import Record
 from cutaway.training.settings import UNITS
 from cutaway.views.lettering import short_names
 

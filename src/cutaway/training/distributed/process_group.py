@@ -1,4 +1,4 @@
-"""The processes that train together, as torchrun starts them. One alone is a team too."""
+"""The torch.distributed process group. Without torchrun it has one rank."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -21,17 +21,17 @@ _PATIENCE = timedelta(days=1)  # for the leader, which may be preparing a large 
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
     group: Any = None  # for small messages, on the CPU
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def gathered(self, *numbers: float) -> NDArray[np.float64]:
+    def all_gather(self, *numbers: float) -> NDArray[np.float64]:
         """Every rank's numbers: ranks × numbers."""
         if self.size == 1:
             return np.array([numbers], np.float64)
@@ -40,12 +40,12 @@ class Team:
         distributed.all_reduce(table, group=self.group)
         return table.numpy()
 
-    def by_leader(self, work: Callable[[], Result]) -> Result:
+    def on_rank_zero(self, work: Callable[[], Result]) -> Result:
         """Rank 0 does the work. Every rank gets its result, or its error."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
-        if self.leads:
+        if self.is_main:
             try:
                 outcome = [work()]
             except CutawayError as error:
@@ -57,7 +57,7 @@ class Team:
 
 
 @contextmanager
-def join_team(device_name: str | None) -> Iterator[Team]:
+def join_process_group(device_name: str | None) -> Iterator[ProcessGroup]:
     name = device_name or ("cuda" if torch.cuda.is_available() else "cpu")
     launched = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     if name.startswith("cuda:") and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
@@ -67,7 +67,7 @@ def join_team(device_name: str | None) -> Iterator[Team]:
         torch.cuda.set_device(device)
     joined = distributed.is_available() and distributed.is_initialized()
     if not joined and not launched:
-        yield Team(device)
+        yield ProcessGroup(device)
         return
     if not joined:
         try:
@@ -78,7 +78,7 @@ def join_team(device_name: str | None) -> Iterator[Team]:
             ) from None
     try:
         group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-        yield Team(device, distributed.get_rank(), distributed.get_world_size(), group)
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size(), group)
     finally:
         if not joined:
             distributed.destroy_process_group()

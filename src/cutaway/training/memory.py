@@ -9,18 +9,18 @@ from cutaway.architecture.lora import is_lora
 from cutaway.architecture.shapes import volume
 from cutaway.backends.torch.devices import check_room
 from cutaway.io.machine import check_memory
+from cutaway.training.data.preparation import Request
+from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.optimizer import hidden_matrices
-from cutaway.training.preparation import Request
-from cutaway.training.record import Record
+from cutaway.training.run.record import Record
 from cutaway.training.settings import UNITS, Hardware
-from cutaway.training.team import Team
 
 _FLOAT = 4  # bytes
 _BATCHED = 32  # bytes for each token of a step: its id, position, segment and place
 _ADVICE = "Try a smaller model, lora_rank=8, or --parallel fsdp on more devices."
 
 
-def check_request(request: Request, hardware: Hardware, team: Team) -> None:
+def check_request(request: Request, hardware: Hardware, ranks: ProcessGroup) -> None:
     """Before any weights or data are read. It leaves out what the tokenizer and the objective may change."""
     source, given = request.source, request.given
     model, new = source.architecture, given.get("from_scratch", False)
@@ -28,19 +28,19 @@ def check_request(request: Request, hardware: Hardware, team: Team) -> None:
     names = [name for name in model.parameters if not name.startswith(changing)]
     adapted = not new and any(map(is_lora, names))
     learnt = list(filter(is_lora, names)) if adapted else names
-    _check(model, names, learnt, given.get("optimizer", "muon" if new else "adamw"), hardware, team)
+    _check(model, names, learnt, given.get("optimizer", "muon" if new else "adamw"), hardware, ranks)
 
 
-def check_run(record: Record, frozen: Collection[str], hardware: Hardware, team: Team) -> None:
+def check_run(record: Record, frozen: Collection[str], hardware: Hardware, ranks: ProcessGroup) -> None:
     model, plan = record.model, record.plan
     learnt = model.parameters.keys() - frozen
-    _check(model, model.parameters, learnt, plan.optimizer, hardware, team)
+    _check(model, model.parameters, learnt, plan.optimizer, hardware, ranks)
     length = plan.tokens if UNITS[plan.objective] == "tokens" else 1  # a row may be of any length
-    examples = -(-plan.batch_size // team.size)
+    examples = -(-plan.batch_size // ranks.size)
     tokens = length * min(examples, hardware.micro_batch or 1)
     check_room(
-        team.device,
-        _BATCHED * length * examples + tokens * _kept_for_a_token(model, learnt, hardware, team),
+        ranks.device,
+        _BATCHED * length * examples + tokens * _kept_for_a_token(model, learnt, hardware, ranks),
         f"A step of {plan.batch_size:,} examples",
         "Lower --batch-size, --micro-batch or --tokens, or pass --recompute.",
     )
@@ -52,7 +52,7 @@ def _check(
     learnt: Collection[str],
     optimizer: str,
     hardware: Hardware,
-    team: Team,
+    ranks: ProcessGroup,
 ) -> None:
     def size(some: Collection[str]) -> int:
         return _FLOAT * sum(model.parameters[name].size for name in some)
@@ -60,23 +60,25 @@ def _check(
     # A gradient and two moments for each weight that learns, of which Muon keeps only one.
     single = hidden_matrices(model).intersection(learnt) if optimizer == "muon" else ()
     needed = (size(names) + 3 * size(learnt) - size(single)) / (
-        team.size if hardware.parallel == "fsdp" else 1
+        ranks.size if hardware.parallel == "fsdp" else 1
     )
     neighbours = os.environ.get("LOCAL_WORLD_SIZE", "")
-    if team.device.type == "cpu" and team.size > 1 and neighbours.isdecimal():
+    if ranks.device.type == "cpu" and ranks.size > 1 and neighbours.isdecimal():
         needed *= int(neighbours)
-    check_room(team.device, needed, f"Training {model.name}, with its gradients and optimiser,", _ADVICE)
+    check_room(ranks.device, needed, f"Training {model.name}, with its gradients and optimiser,", _ADVICE)
     # The leader holds the whole model twice as it saves: as it is trained, and as it is stored.
-    team.by_leader(lambda: check_memory(2 * size(names), f"Saving {model.name}", "Try a smaller model."))
+    ranks.on_rank_zero(lambda: check_memory(2 * size(names), f"Saving {model.name}", "Try a smaller model."))
 
 
-def _kept_for_a_token(model: Architecture, learnt: Collection[str], hardware: Hardware, team: Team) -> float:
+def _kept_for_a_token(
+    model: Architecture, learnt: Collection[str], hardware: Hardware, ranks: ProcessGroup
+) -> float:
     """Bytes that wait for the backward pass: at least the input of each matrix that learns."""
     inputs = {
         box.inputs[0]
         for box in model.graph.boxes.values()
         if isinstance(box.leaf, Linear) and f"{box.path}.weight" in learnt and not box.path.startswith("head")
     }
-    halved = hardware.precision == "bfloat16" or team.device.type != "cpu"
+    halved = hardware.precision == "bfloat16" or ranks.device.type != "cpu"
     blocks = max(1, len(model.graph.blocks)) if hardware.recompute else 1
     return _FLOAT / (1 + halved) * sum(volume(model.graph.boxes[path].shape, 1) for path in inputs) / blocks

@@ -6,7 +6,7 @@ from cutaway.backends.choice import check_settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.model import Model
 from cutaway.tasks.runner import Runner
-from cutaway.training.examples import NO_TARGET, Split
+from cutaway.training.data.examples import NO_TARGET, Split
 from cutaway.training.settings import Objective
 
 _CHARACTERS = 68

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
-from cutaway.training.corpus import Corpus
-from cutaway.training.order import scrambled, shuffled
+from cutaway.training.data.corpus import Corpus
+from cutaway.training.data.shuffling import shuffled, stable_hash
 from cutaway.training.settings import Objective
 
 Ints = NDArray[np.int64]
@@ -51,7 +51,7 @@ class Split:
     def drawn(self, number: int, seed: int) -> Example:
         """The example with this number in an endless run, which goes through all of them in each epoch."""
         epoch, index = divmod(number, len(self))
-        key = scrambled(seed, epoch)
+        key = stable_hash(seed, epoch)
         return self._example(shuffled(index, len(self), key), key)
 
     def fixed(self, index: int) -> Example:

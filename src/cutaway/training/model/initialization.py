@@ -16,7 +16,7 @@ from cutaway.checkpoints.tensors import Array, widen
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.checkpoints.weights import StoredWeights, fresh_weight
 from cutaway.errors import CutawayError
-from cutaway.training.neighbours import needs_neighbours, with_neighbours
+from cutaway.training.model.local_attention import needs_neighbours, with_neighbours
 from cutaway.training.settings import Objective
 
 HEADS: dict[Objective, Head] = {
@@ -100,7 +100,7 @@ def with_tokenizer(base: Checkpoint, model: Architecture, tokenizer: Tokenizer) 
 
 
 @dataclass
-class Start:
+class InitialWeights:
     """Each parameter's first value is made when it is asked for, so that they are never all held twice."""
 
     model: Architecture
@@ -112,7 +112,7 @@ class Start:
     new: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, base: Checkpoint, model: Architecture, tokenizer: Tokenizer, seed: int) -> "Start":
+    def of(cls, base: Checkpoint, model: Architecture, tokenizer: Tokenizer, seed: int) -> "InitialWeights":
         if not isinstance(base.weights, StoredWeights):
             return cls(model, seed, new=list(model.parameters))
         before = read_config(base.config, model.name)

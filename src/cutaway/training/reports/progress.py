@@ -10,7 +10,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from cutaway.training.summary import spell_duration
+from cutaway.training.reports.summary import spell_duration
 from cutaway.training.trainer import Line
 from cutaway.views.lettering import printable
 
@@ -21,9 +21,9 @@ _SETTLING = 3.0  # seconds of steps that the first estimate waits for
 class Report:
     """The bar appears only on a terminal. `quiet` is the same on every rank, of which the leader speaks."""
 
-    def __init__(self, quiet: bool, leads: bool) -> None:
+    def __init__(self, quiet: bool, is_main: bool) -> None:
         self.quiet = quiet
-        self._speaks = leads and not quiet
+        self._speaks = is_main and not quiet
         self._console = Console(stderr=True, force_jupyter=False, highlight=False, soft_wrap=True)
         self._bar = Progress(
             BarColumn(30),

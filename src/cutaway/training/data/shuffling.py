@@ -3,7 +3,7 @@
 from hashlib import blake2b
 
 
-def scrambled(*numbers: int) -> int:
+def stable_hash(*numbers: int) -> int:
     """63 bits that depend on all of the numbers, and are the same on every machine."""
     return int.from_bytes(blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
 
@@ -18,7 +18,7 @@ def shuffled(index: int, count: int, key: int) -> int:
     while True:
         left, right = index >> bits, index & mask
         for turn in range(4):
-            left, right = right, left ^ (scrambled(key, turn, right) & mask)
+            left, right = right, left ^ (stable_hash(key, turn, right) & mask)
         index = left << bits | right
         if index < count:
             return index

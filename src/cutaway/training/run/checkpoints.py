@@ -28,15 +28,15 @@ _NAME = re.compile(r"step-(\d+)")
 _FILE_BYTES = 1 << 27  # each file is put together in memory
 
 
-def snapshots(folder: Path) -> list[Path]:
+def list_checkpoints(folder: Path) -> list[Path]:
     """The complete ones, oldest first."""
     named = ((_NAME.fullmatch(path.name), path) for path in (folder / CHECKPOINTS).glob("step-*"))
     return [path for _, path in sorted((int(name[1]), path) for name, path in named if name)]
 
 
-def save_snapshot(folder: Path, trainer: Trainer, progress: dict[str, Any]) -> None:
+def save_training_state(folder: Path, trainer: Trainer, progress: dict[str, Any]) -> None:
     """`progress` has the step. The one before is kept too."""
-    team, draft, tensors = trainer.team, folder / CHECKPOINTS / _DRAFT, trainer.state()
+    ranks, draft, tensors = trainer.ranks, folder / CHECKPOINTS / _DRAFT, trainer.state()
     file_of, size = {}, 0
     for name, tensor in tensors.items():
         file_of[name], size = 1 + size // _FILE_BYTES, size + tensor.numel() * tensor.element_size()
@@ -51,18 +51,18 @@ def save_snapshot(folder: Path, trainer: Trainer, progress: dict[str, Any]) -> N
             _sync(draft.parent)
         prune(folder, keep=2)
 
-    team.by_leader(lambda: shutil.rmtree(draft, ignore_errors=True))
+    ranks.on_rank_zero(lambda: shutil.rmtree(draft, ignore_errors=True))
     try:
         with _reporting(f"Cannot write the checkpoint of step {progress['step']:,} in {folder}"):
             writer = HuggingFaceStorageWriter(str(draft), file_of, save_distributed=True)
-            save(tensors, storage_writer=writer, no_dist=team.size == 1)
-        team.by_leader(finish)
+            save(tensors, storage_writer=writer, no_dist=ranks.size == 1)
+        ranks.on_rank_zero(finish)
     finally:
-        if team.leads:
+        if ranks.is_main:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def load_snapshot(path: Path, trainer: Trainer) -> dict[str, Any]:
+def load_training_state(path: Path, trainer: Trainer) -> dict[str, Any]:
     """Returns the progress that was saved. The number of ranks may have changed."""
     advice = "Delete that folder to resume from the checkpoint before it."
     state: dict[str, Any] = read_json(path / _STATE)
@@ -78,14 +78,14 @@ def load_snapshot(path: Path, trainer: Trainer) -> dict[str, Any]:
             raise CutawayError(f"The checkpoint {path} is damaged: its {_STATE} is incomplete. {advice}")
     with _reporting(f"The checkpoint {path} is damaged", advice):
         reader = HuggingFaceStorageReader(str(path))
-        load(trainer.state(), storage_reader=reader, no_dist=trainer.team.size == 1)
+        load(trainer.state(), storage_reader=reader, no_dist=trainer.ranks.size == 1)
     trainer.optimizer.continue_from(state["updates"])
     return state
 
 
 def prune(folder: Path, keep: int) -> None:
     doomed = folder / CHECKPOINTS / ".old"
-    for path in snapshots(folder)[:-keep]:
+    for path in list_checkpoints(folder)[:-keep]:
         shutil.rmtree(doomed, ignore_errors=True)
         with writing(path):
             path.rename(doomed)  # so that half of one is never taken for whole

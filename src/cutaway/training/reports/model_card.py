@@ -8,8 +8,8 @@ from cutaway.checkpoints.checkpoint import without_lora
 from cutaway.checkpoints.config import family_of, write_config
 from cutaway.errors import CutawayError
 from cutaway.io.saving import write
-from cutaway.training.record import Record
-from cutaway.training.summary import spell_duration, summary
+from cutaway.training.reports.summary import spell_duration, summary
+from cutaway.training.run.record import Record
 from cutaway.training.trainer import Line
 from cutaway.views.costs.table import Table, escape_markdown
 from cutaway.views.diagrams.drawings import draw

@@ -14,11 +14,11 @@ from cutaway.checkpoints import folder as model_files
 from cutaway.checkpoints.checkpoint import Checkpoint, save_checkpoint
 from cutaway.errors import CutawayError, listing
 from cutaway.io.files import remove_drafts, writing
-from cutaway.training.card import CARD, DIAGRAM
-from cutaway.training.preparation import Request, prepare, write_corpus
-from cutaway.training.record import Record
-from cutaway.training.run import METRICS, RECORD, Run, check_unused, read_record
-from cutaway.training.snapshots import CHECKPOINTS, snapshots
+from cutaway.training.data.preparation import Request, prepare, write_corpus
+from cutaway.training.reports.model_card import CARD, DIAGRAM
+from cutaway.training.run.checkpoints import CHECKPOINTS, list_checkpoints
+from cutaway.training.run.record import Record
+from cutaway.training.run.result import METRICS, RECORD, Run, check_unused, read_record
 from cutaway.training.trainer import Line
 
 CORPUS, _DRAFT, _LOCK = ".corpus", ".draft", ".lock"
@@ -76,7 +76,7 @@ def open_run(folder: Path, request: Request, resume: bool, overwrite: bool) -> R
                 f"The run in {folder} cannot be resumed with this command: {difference}. Repeat its command, "
                 f"or start a new run from its model, with: cutaway train {folder} FILE -o NEW"
             )
-        if snapshots(folder) or Run(folder).finished:
+        if list_checkpoints(folder) or Run(folder).finished:
             return record
         if (folder / model_files.WEIGHTS).exists():
             raise CutawayError(

@@ -9,11 +9,11 @@ from cutaway.checkpoints.source import ModelName, resolve
 from cutaway.errors import CutawayError, needs_extra
 from cutaway.io.files import paths_of
 from cutaway.io.saving import File
-from cutaway.training.preparation import Request
-from cutaway.training.record import check_readable
-from cutaway.training.run import Run, check_unused
+from cutaway.training.data.preparation import Request
+from cutaway.training.run.record import check_readable
+from cutaway.training.run.result import Run, check_unused
 from cutaway.training.settings import Options, checked
-from cutaway.training.stopping import passing_on_signals
+from cutaway.training.signals import passing_on_signals
 
 
 def train(
@@ -58,7 +58,7 @@ def train(
     if not resume and not overwrite and "RANK" not in os.environ:
         check_unused(folder)
     with needs_extra("train", "torch", "Training"):
-        from cutaway.training.launch import carry_out
+        from cutaway.training.launch import launch
     with passing_on_signals():
-        carry_out(request, folder, resume, overwrite, quiet)
+        launch(request, folder, resume, overwrite, quiet)
     return Run(folder)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cutaway.training.examples import NO_TARGET, Example, joined
+from cutaway.training.data.examples import NO_TARGET, Example, joined
 
 
 class Batch(NamedTuple):

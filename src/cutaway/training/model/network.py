@@ -12,18 +12,18 @@ from cutaway.architecture.leaves import Leaf, Linear, Node, Route, Scale, Softma
 from cutaway.backends.torch import boxes
 from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Group, Network
-from cutaway.training import losses
-from cutaway.training.batches import Batch
+from cutaway.training.data.batches import Batch
+from cutaway.training.model import losses
 
 
-class Outcome(NamedTuple):
+class Losses(NamedTuple):
     loss: Tensor  # summed over the targets
     balance: Tensor  # the mean over the mixtures, times the number of real tokens
     correct: Tensor  # how many of a classifier's answers were right
     load: list[Tensor]  # for each mixture, the tokens that each expert got
 
 
-class Learner(Network):
+class TrainingNetwork(Network):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self._parts = _language_model_parts(architecture)
@@ -35,14 +35,14 @@ class Learner(Network):
     def _note_route(self, module: nn.Module, inputs: tuple[Context, Tensor], route: Tensor) -> None:
         self._routed.append((inputs[1], route))
 
-    def forward(self, batch: Batch) -> Outcome:  # type: ignore[override]
+    def forward(self, batch: Batch) -> Losses:  # type: ignore[override]
         self._routed.clear()
         context = Context(batch.ids, batch.positions, batch.segments, batch.documents)
         context.picks = {"first": batch.scored, "last": batch.ends}
         loss, correct = self._fused(context, batch) if self._parts else self._plain(context, batch)
         terms = [losses.balance(*(one.flatten(0, 1)[batch.real] for one in pair)) for pair in self._routed]
         mean = torch.stack([term for term, _ in terms]).mean() if terms else loss.new_zeros(())
-        return Outcome(loss, mean * len(batch.real), correct, [load for _, load in terms])
+        return Losses(loss, mean * len(batch.real), correct, [load for _, load in terms])
 
     def _plain(self, context: Context, batch: Batch) -> tuple[Tensor, Tensor]:
         (logits,) = self.flow(self.body, context, ())

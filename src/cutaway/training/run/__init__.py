@@ -1,0 +1,1 @@
+"""The folder of a run: its record, its metrics and its checkpoints."""
