@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from ml_dtypes import bfloat16
 
 import cutaway
 from cutaway import nodes as n
 from cutaway.backends.native import _core, quantising
-from cutaway.checkpoints.tensors import BFLOAT16
 
 
 @pytest.fixture(params=_core.instruction_sets(), autouse=True)
@@ -41,7 +41,7 @@ def test_activations_are_accurate_from_tiny_to_huge(function, expected):
     )
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(np.float16, torch.float16), (BFLOAT16, torch.bfloat16)])
+@pytest.mark.parametrize(("ours", "theirs"), [(np.float16, torch.float16), (bfloat16, torch.bfloat16)])
 def test_every_finite_16_bit_weight_is_widened_exactly(ours, theirs):
     bits = np.arange(1 << 16, dtype=np.uint16)
     values = torch.from_numpy(bits).view(theirs).float().numpy()

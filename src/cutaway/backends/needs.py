@@ -1,10 +1,11 @@
 """The memory that a model's weights will need, checked before any are downloaded or made."""
 
+import numpy as np
+
 from cutaway.architecture.description import Architecture
 from cutaway.backends.choice import Settings
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.source import Source, stated_type
-from cutaway.checkpoints.tensors import DTYPES
 from cutaway.io.machine import check_memory
 
 
@@ -31,5 +32,5 @@ def _check(architecture: Architecture, settings: Settings, width: int, originals
         from cutaway.backends.native.backend import smaller
         from cutaway.backends.native.packing import Packing
 
-        packing = Packing(architecture, lambda name: DTYPES[f"F{8 * width}"], settings.precision)
+        packing = Packing(architecture, lambda name: np.dtype(f"float{8 * width}"), settings.precision)
         check_memory(held + packing.size, architecture.name, smaller(settings.precision))

@@ -18,7 +18,7 @@ from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.layout import layout
 from cutaway.checkpoints.source import Source
-from cutaway.checkpoints.tensors import Array, type_name, widen, write_tensors
+from cutaway.checkpoints.tensors import Array, widen, write_tensors
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import CutawayError, listing, warn
@@ -147,7 +147,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = Fals
         checkpoint.architecture, family_of(checkpoint.config) if checkpoint.config else None
     )
     tensors = _tensors(checkpoint, config)
-    config = _token_config(checkpoint) | config | {"dtype": type_name(next(iter(tensors.values())).dtype)}
+    config = _token_config(checkpoint) | config | {"dtype": next(iter(tensors.values())).dtype.name}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_tensors(folder / files.WEIGHTS, tensors)

@@ -14,30 +14,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from cutaway.errors import CutawayError
 from cutaway.io.files import replacing
 
 Array = NDArray[Any]
 
-# NumPy has no bfloat16. As two opaque bytes it can be moved about, and only `widen` makes numbers of it.
-BFLOAT16 = np.dtype("V2")
-DTYPES: dict[str, np.dtype[Any]] = {
-    "F32": np.dtype(np.float32),
-    "F16": np.dtype(np.float16),
-    "BF16": BFLOAT16,
-}
+TYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}  # by their codes in a file's header
 _CHUNK = 1 << 20
 
 
-def type_name(dtype: np.dtype[Any]) -> str:
-    return "bfloat16" if dtype == BFLOAT16 else dtype.name
-
-
 def widen(array: Array) -> NDArray[np.float32]:
-    """A copy in float32, whatever the stored type."""
-    if array.dtype == BFLOAT16:  # the upper half of a float32
-        return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32, order="C").view(np.float32)
+    """A contiguous copy in float32, whatever the stored type."""
     return array.astype(np.float32, order="C")
 
 
@@ -80,12 +69,16 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if self.type not in DTYPES:
+        if self.type not in TYPE_NAMES:
             raise CutawayError(
                 f"{self.name} in {self.file.path} is stored as {self.type}. "
                 "Cutaway reads float32, float16 and bfloat16."
             )
-        return DTYPES[self.type]
+        if self.type == "BF16":
+            from ml_dtypes import bfloat16  # imported late, so that other models start without it
+
+            return np.dtype(bfloat16)
+        return np.dtype(TYPE_NAMES[self.type])
 
     def array(self) -> Array:
         """A read-only view, which may not be aligned."""
@@ -136,19 +129,16 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
-    """Written here, since the library's NumPy writer has no bfloat16."""
-    names = sorted(tensors, key=lambda name: -tensors[name].itemsize)  # which keeps each one aligned
-    codes, end = {dtype: code for code, dtype in DTYPES.items()}, 0
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    for name in names:
-        array, start, end = tensors[name], end, end + tensors[name].nbytes
-        header[name] = {"dtype": codes[array.dtype], "shape": array.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with replacing(path) as draft, draft.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for name in names:
-            file.write(np.ascontiguousarray(tensors[name]).view(np.uint8).data)
+    # The library writes an array's memory as it lies, whatever its strides.
+    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    with replacing(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode  # what the user's umask gives; the library always uses 600
+        try:
+            save_file(contiguous, draft, metadata={"format": "pt"})
+        except SafetensorError as error:
+            raise CutawayError(f"Cannot write {path}: {error}.") from None
+        draft.chmod(mode)
 
 
 def _damage(path: Path, error: object) -> str:

@@ -12,7 +12,7 @@ from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Parameter
 from cutaway.checkpoints.families.family import Family
 from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names
-from cutaway.checkpoints.tensors import BFLOAT16, DTYPES, Array, Tensor, open_tensors, widen
+from cutaway.checkpoints.tensors import TYPE_NAMES, Array, Tensor, open_tensors, widen
 from cutaway.errors import CutawayError, listing
 
 _SMALL_TABLE = 8 << 20  # bytes
@@ -99,7 +99,7 @@ class StoredWeights(Mapping[str, Array]):
 
     def dtype(self, name: str) -> np.dtype[Any]:
         stored = {tensor.dtype for _, tensor in self._pieces[name]}
-        return stored.pop() if len(stored) == 1 else DTYPES["F32"]
+        return stored.pop() if len(stored) == 1 else np.dtype(np.float32)
 
     def table(self, name: str) -> Callable[[Array], Array]:
         """A function from indices to those rows of a lookup table. A large one stays on disk."""
@@ -152,9 +152,8 @@ def checked_weights(architecture: Architecture, given: Mapping[str, Any]) -> dic
     for name, parameter in wanted.items():
         value = given[name]
         array = np.asarray(value.detach().float().cpu() if hasattr(value, "detach") else value)
-        if array.dtype.name == "bfloat16":  # as JAX has it
-            array = array.view(BFLOAT16)
         if array.shape != parameter.shape:
             raise CutawayError(f"{name} is {_spell(array.shape)} but should be {_spell(parameter.shape)}.")
-        weights[name] = array.astype(array.dtype if array.dtype in DTYPES.values() else np.float32)
+        stored_as = array.dtype.name
+        weights[name] = array.astype(stored_as if stored_as in TYPE_NAMES.values() else np.float32)
     return weights

@@ -1,5 +1,6 @@
 """`cost` against PyTorch's own counts, transformers' models and the native engine's memory."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -14,7 +15,6 @@ from cutaway.backends.native.packing import Packing
 from cutaway.backends.torch.cache import TorchCache
 from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Network
-from cutaway.checkpoints.tensors import DTYPES
 from cutaway.io.units import spell_bytes, spell_count, spell_flops, spell_seconds
 
 SMALL = "tiny-gpt:width=32,vocab=50,layers=2"
@@ -86,7 +86,7 @@ def test_kv_bytes_are_what_the_engine_holds(changes, tokens):
 @seeded(20)
 @given(models())
 def test_int8_bytes_are_the_engines_rounded_matrices_and_the_rest_as_stored(model):
-    packing = Packing(model, lambda name: DTYPES["F32"], "int8")
+    packing = Packing(model, lambda name: np.dtype(np.float32), "int8")
     rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.rounded}
     arrays = packing.views(bytearray(packing.size))
     packed = sum(arrays[f"{path}/{part}"].nbytes for path in rounded for part in ("panels", "scales"))

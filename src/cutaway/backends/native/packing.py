@@ -16,7 +16,7 @@ from cutaway.backends.native import _core, quantising
 from cutaway.backends.native._core import PANEL
 from cutaway.backends.native.matrices import Matrix, matrices, round_up
 from cutaway.backends.native.quantising import MOST_OUTLIERS
-from cutaway.checkpoints.tensors import Array, type_name, widen
+from cutaway.checkpoints.tensors import Array, widen
 
 FORMAT_VERSION = 3  # of the block; a change to its layout or to the rounding needs a new one
 
@@ -107,7 +107,7 @@ class Packing:
         valid = takewhile(lambda channel: 0 <= channel < matrix.inputs, outliers.tolist())
         return _core.Weights(
             arrays[f"{path}/panels"].view(np.uint8),
-            _core.Format["int8" if matrix.rounded else type_name(self.parts[f"{path}/panels"].dtype)],
+            _core.Format["int8" if matrix.rounded else self.parts[f"{path}/panels"].dtype.name],
             matrix.depth,
             matrix.outputs,
             matrix.experts,
