@@ -14,6 +14,16 @@ class CutawayError(Exception):
     """Bad input. The message says what is wrong, then what to do."""
 
 
+class TooLongError(CutawayError):
+    """An input has more tokens than the model takes.
+
+    Its two arguments are the facts and the advice, so that the server can give advice of its own.
+    """
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class CutawayWarning(UserWarning):
     """The work went ahead, but perhaps not as the user meant it."""
 

@@ -384,7 +384,7 @@ class Model:
         *,
         pooling: str | None = None,
         normalize: bool | None = None,
-        too_long: TooLong = "truncate",
+        too_long: TooLong = "chunk",
     ) -> "Embeddings":
         """An array of texts × width, or one vector for one text, with `.truncated` and `.token_counts`.
 
@@ -410,7 +410,7 @@ class Model:
         pair: Texts | None = None,
         *,
         problem: str | None = None,
-        too_long: TooLong = "truncate",
+        too_long: TooLong = "chunk",
     ) -> "Labelled | list[Labelled]":
         """A Classified for each text, or from a token classifier a Tagged. A list in gives a list out.
 

@@ -91,8 +91,8 @@ encoding = option("--encoding", metavar="NAME", help="The input's encoding, if i
 bos = option("--bos/--no-bos", default=True, help="Start a causal model from its start token.")
 too_long = option(
     "--too-long",
-    default="truncate",
-    metavar="truncate|chunk|error",
+    default="chunk",
+    metavar="chunk|truncate|error",
     help="For a text longer than the model takes.",
 )
 

@@ -10,11 +10,11 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 from pydantic import Field
 from starlette.responses import Response
 
+from cutaway.errors import TooLongError
 from cutaway.server.bodies import Body, Hidden, Text, Unsupported, one_of, only
 from cutaway.server.problems import as_problem, too_long
 from cutaway.server.replies import EventStream, Json, event
 from cutaway.server.served import HEARTBEAT, Served
-from cutaway.tasks.chunks import TooLongError
 from cutaway.tasks.generation.generate import Generation, Options
 
 Choice = dict[str, Any]

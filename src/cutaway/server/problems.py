@@ -8,9 +8,8 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, TooLongError
 from cutaway.server.replies import Json
-from cutaway.tasks.chunks import TooLongError
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 # The official client sends a request again after a 429 or a 5xx, unless it is told not to.

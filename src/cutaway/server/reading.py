@@ -10,13 +10,13 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from cutaway.backends.step import check_ids
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, TooLongError
 from cutaway.model import Model
 from cutaway.server.bodies import Body, Inputs, Some, Text, as_batch, one_of
 from cutaway.server.problems import Problem, too_long
 from cutaway.server.replies import Json
 from cutaway.server.served import Models, Served
-from cutaway.tasks.chunks import TooLong, TooLongError
+from cutaway.tasks.chunks import TooLong
 from cutaway.tasks.embed import Embeddings, embed, embed_ids, of_unit_length
 from cutaway.tasks.runner import Runner
 

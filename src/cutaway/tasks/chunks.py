@@ -7,17 +7,10 @@ from typing import Literal, get_args
 from tokenizers import Encoding
 
 from cutaway.backends.protocol import Floats, Span
-from cutaway.errors import CutawayError, TruncationWarning, check_choice, warn
+from cutaway.errors import CutawayError, TooLongError, TruncationWarning, check_choice, warn
 from cutaway.tasks.runner import Runner
 
 TooLong = Literal["truncate", "chunk", "error"]
-
-
-class TooLongError(CutawayError):
-    """Made from the facts, then the advice, which the server replaces with its own."""
-
-    def __str__(self) -> str:
-        return " ".join(self.args)
 
 
 @dataclass(frozen=True)

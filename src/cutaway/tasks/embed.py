@@ -9,8 +9,8 @@ import numpy as np
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.sentence import POOLINGS, Embedder
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import CutawayError, check_choice
-from cutaway.tasks.chunks import TooLong, TooLongError, fit, run_chunks
+from cutaway.errors import CutawayError, TooLongError, check_choice
+from cutaway.tasks.chunks import TooLong, fit, run_chunks
 from cutaway.tasks.runner import Runner, TokenIds
 
 _AT_ONCE = 1024  # texts that are held as tokens

@@ -11,8 +11,7 @@ import numpy as np
 
 from cutaway.backends.protocol import Floats, Span
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import CutawayError, check_count
-from cutaway.tasks.chunks import TooLongError
+from cutaway.errors import CutawayError, TooLongError, check_count
 from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner, log_softmax
 

@@ -6,8 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from cutaway.backends.protocol import Cache, Floats, Span
 from cutaway.backends.step import check_ids
-from cutaway.errors import CutawayError, check_count, check_options
-from cutaway.tasks.chunks import TooLongError
+from cutaway.errors import CutawayError, TooLongError, check_count, check_options
 from cutaway.tasks.edits import Edits, prepare
 from cutaway.tasks.generation.sampling import Sampler, Sampling
 from cutaway.tasks.generation.streaming import TextStream
