@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from cutaway.server.turns import Account, Turns
+from cutaway.server.scheduling import FairLock, TimeAccount
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.generation.scheduler import Scheduler
 from cutaway.tasks.runner import Runner
@@ -19,7 +19,7 @@ _KEPT_CACHES = 8
 _STREAM_INTERVAL = 0.03
 
 
-class Order:
+class Submission:
     """The generations of one request."""
 
     def __init__(
@@ -34,24 +34,24 @@ class Order:
 
 
 class Batcher:
-    def __init__(self, runner: Runner, turns: Turns, cache_bytes: int) -> None:
+    def __init__(self, runner: Runner, lock: FairLock, cache_bytes: int) -> None:
         self.scheduler = Scheduler(runner, cache_bytes, _STEP_TOKENS, _KEPT_CACHES)
         self.steps = 0
         self.cache_bytes = 0  # as of the latest step, for other threads to read
-        self._turns, self._account = turns, Account()
+        self._lock, self._account = lock, TimeAccount()
         self._changed = threading.Condition()  # guards the two below
-        self._waiting = deque[tuple[Generation, Order]]()
+        self._waiting = deque[tuple[Generation, Submission]]()
         self._closed = False
-        self._running: dict[Generation, Order] = {}
+        self._running: dict[Generation, Submission] = {}
         self._thread = threading.Thread(target=self._work, name="batcher", daemon=True)
         self._thread.start()
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: Submission) -> None:
         with self._changed:
             self._waiting.extend((one, order) for one in order.generations if not one.over)
             self._changed.notify()
 
-    def cancel(self, order: Order) -> None:
+    def cancel(self, order: Submission) -> None:
         """No step that starts after this has any of its generations."""
         with self._changed:
             order.cancelled = True
@@ -65,7 +65,7 @@ class Batcher:
 
     def _work(self) -> None:
         while self._wait_for_work():
-            with self._turns.take(self._account):
+            with self._lock.take(self._account):
                 self._admit()
                 if self._running:
                     self._step()

@@ -13,8 +13,8 @@ import uvicorn
 from cutaway.errors import CutawayError, TruncationWarning, warn
 from cutaway.model import Model
 from cutaway.server.app import make_app
-from cutaway.server.guard import is_loopback
-from cutaway.server.served import Catalogue
+from cutaway.server.registry import Registry
+from cutaway.server.security import is_loopback
 from cutaway.server.settings import Access, Limits
 
 _LAST_WORDS = 2  # seconds for the answers to abandoned requests to go out
@@ -40,29 +40,29 @@ def run(listener: socket.socket, models: Mapping[str, Model], access: Access, li
     if not on_loopback and not access.api_key:
         warn(f"Anyone who can reach {access.host} can run these models. Set --api-key or CUTAWAY_API_KEY.")
     warnings.simplefilter("ignore", TruncationWarning)  # the client asked for it, and is told
-    catalogue = Catalogue(models, limits)
+    registry = Registry(models, limits)
     config = uvicorn.Config(
-        make_app(catalogue, access, limits, on_loopback),
+        make_app(registry, access, limits, on_loopback),
         lifespan="off",
         ws="none",
         log_level="warning",
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
     )
-    _Server(config, catalogue, limits.drain_seconds).run([listener])
+    _Server(config, registry, limits.drain_seconds).run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, catalogue: Catalogue, drain_seconds: float) -> None:
+    def __init__(self, config: uvicorn.Config, registry: Registry, drain_seconds: float) -> None:
         super().__init__(config)
-        self._catalogue = catalogue
+        self._registry = registry
         self._drain_seconds = drain_seconds
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         for listener in sockets or ():
             host, port = listener.getsockname()[:2]
-            names = ", ".join(served.name for served in self._catalogue)
+            names = ", ".join(served.name for served in self._registry)
             address = f"[{host}]" if ":" in host else host
             print(f"Serving {names} at http://{address}:{port}", file=sys.stderr, flush=True)
 
@@ -77,11 +77,11 @@ class _Server(uvicorn.Server):
         drained, start = asyncio.create_task(super().shutdown(sockets)), clock()
         while not drained.done() and clock() < start + self._drain_seconds:
             await asyncio.wait([drained], timeout=0.1)
-        for served in self._catalogue:
+        for served in self._registry:
             served.abandon()
         await asyncio.wait([drained], timeout=_LAST_WORDS)
         for connection in [*self.server_state.connections]:  # clients that neither send nor read
             connection.transport.abort()
         await drained
-        for served in self._catalogue:
+        for served in self._registry:
             served.close()

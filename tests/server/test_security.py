@@ -11,8 +11,8 @@ import pytest
 from command import cutaway
 from serving import serving
 
-from cutaway.server.guard import Guard
-from cutaway.server.replies import Json
+from cutaway.server.responses import Json
+from cutaway.server.security import SecurityMiddleware
 from cutaway.server.settings import Access
 
 ASK = {"model": "gpt", "prompt": "a", "max_tokens": 1}
@@ -59,7 +59,7 @@ def test_a_proxys_name_can_be_allowed(locked):
 def test_a_balancers_health_check_may_call_it_by_its_own_address(host, status):
     """With no socket: the scope is that of a request that arrived at 192.0.2.7."""
     scope = {"type": "http", "path": "/health", "headers": [(b"host", host.encode())]}
-    guard, sent = Guard(Json({}), Access("0.0.0.0", hosts=("models.example",)), False, 100), []
+    guard, sent = SecurityMiddleware(Json({}), Access("0.0.0.0", hosts=("models.example",)), False, 100), []
 
     async def call():
         messages = asyncio.Queue()

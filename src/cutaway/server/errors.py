@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from cutaway.errors import CutawayError, TooLongError
-from cutaway.server.replies import Json
+from cutaway.server.responses import Json
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 # The official client sends a request again after a 429 or a 5xx, unless it is told not to.
@@ -20,7 +20,7 @@ _HEADERS = {
 }
 
 
-class Problem(Exception):  # noqa: N818
+class ApiError(Exception):
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -31,51 +31,51 @@ class Problem(Exception):  # noqa: N818
         return Json(self.body, self.status, _HEADERS.get(self.status))
 
 
-EXPECTED = (Problem, CutawayError, RequestValidationError, HTTPException)
+EXPECTED = (ApiError, CutawayError, RequestValidationError, HTTPException)
 
 
-def as_problem(error: Exception) -> Problem:
+def as_api_error(error: Exception) -> ApiError:
     match error:
-        case Problem():
+        case ApiError():
             return error
         case TooLongError():
             return too_long(error, "Shorten it.")
         case CutawayError():
-            return Problem(400, str(error))
+            return ApiError(400, str(error))
         case RequestValidationError():
             return _invalid(error.errors())
         case HTTPException(status_code=404):
             advice = (
                 "An OpenAI client's base URL ends in /v1, and it must use completions or chat completions."
             )
-            return Problem(404, f"There is no such route; /openapi.json lists them. {advice}")
+            return ApiError(404, f"There is no such route; /openapi.json lists them. {advice}")
         case HTTPException(status_code=405):
-            return Problem(405, "This route takes another method; /openapi.json lists them.")
+            return ApiError(405, "This route takes another method; /openapi.json lists them.")
         case HTTPException():
-            return Problem(error.status_code, f"{error.detail}. Send a JSON object, in UTF-8.")
+            return ApiError(error.status_code, f"{error.detail}. Send a JSON object, in UTF-8.")
     logging.getLogger("cutaway").error("A request failed.", exc_info=error)
-    return Problem(500, f"The server failed, with {type(error).__name__}. Its log has the details.")
+    return ApiError(500, f"The server failed, with {type(error).__name__}. Its log has the details.")
 
 
-def too_long(error: TooLongError, advice: str, param: str | None = None) -> Problem:
-    return Problem(400, f"{error.args[0]} {advice}", "context_length_exceeded", param)
+def too_long(error: TooLongError, advice: str, param: str | None = None) -> ApiError:
+    return ApiError(400, f"{error.args[0]} {advice}", "context_length_exceeded", param)
 
 
-async def explain(request: Request, error: Exception) -> Json:
-    response = as_problem(error).response()
+async def error_response(request: Request, error: Exception) -> Json:
+    response = as_api_error(error).response()
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response
 
 
-def _invalid(errors: Sequence[Mapping[str, Any]]) -> Problem:
+def _invalid(errors: Sequence[Mapping[str, Any]]) -> ApiError:
     first = errors[0]
     _, *place = first["loc"]
     if first["type"] == "json_invalid":
-        return Problem(400, f"The body is not valid JSON at character {place[0]}: {first['ctx']['error']}.")
+        return ApiError(400, f"The body is not valid JSON at character {place[0]}: {first['ctx']['error']}.")
     if not place:
-        return Problem(400, "The body must be a JSON object, sent with Content-Type: application/json.")
+        return ApiError(400, "The body must be a JSON object, sent with Content-Type: application/json.")
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.40}" for part in place)[1:]
     param = param.removesuffix(".[key]")
     fault = str(first.get("ctx", {}).get("error") or first["msg"]).removesuffix(".")
-    return Problem(400, f"{param}: {fault}.", param=param)
+    return ApiError(400, f"{param}: {fault}.", param=param)

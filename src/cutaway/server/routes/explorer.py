@@ -9,10 +9,10 @@ from starlette.responses import HTMLResponse
 
 from cutaway.errors import CutawayError
 from cutaway.model import Model
-from cutaway.server.bodies import Body, Text
-from cutaway.server.problems import Problem
-from cutaway.server.replies import Json
-from cutaway.server.served import Models
+from cutaway.server.errors import ApiError
+from cutaway.server.registry import Models
+from cutaway.server.responses import Json
+from cutaway.server.schemas import Body, Text
 from cutaway.views.explorer.budget import plan
 from cutaway.views.explorer.bundle import document
 from cutaway.views.explorer.recording import record
@@ -53,7 +53,7 @@ async def explore(body: Exploration, models: Models) -> Json:
         span = runner.span(body.prompt, edits=dict.fromkeys(body.off, 0))
         count, most = len(span.ids), min(MOST_TOKENS, runner.architecture.context)
         if not count:
-            raise Problem(400, "The prompt has no tokens. Type some text.", param="prompt")
+            raise ApiError(400, "The prompt has no tokens. Type some text.", param="prompt")
         if count > most:
             raise _too_large(f"The prompt has {count:,} tokens, but the live page takes {most}.")
         try:
@@ -67,7 +67,7 @@ async def explore(body: Exploration, models: Models) -> Json:
     return await served.run(job)
 
 
-def _too_large(facts: str) -> Problem:
-    return Problem(
+def _too_large(facts: str) -> ApiError:
+    return ApiError(
         413, f"{facts} Shorten it, or save a page with cutaway inspect.", "request_too_large", "prompt"
     )

@@ -11,10 +11,10 @@ from pydantic import Field
 from starlette.responses import Response
 
 from cutaway.errors import TooLongError
-from cutaway.server.bodies import Body, Hidden, Text, Unsupported, one_of, only
-from cutaway.server.problems import as_problem, too_long
-from cutaway.server.replies import EventStream, Json, event
-from cutaway.server.served import HEARTBEAT, Served
+from cutaway.server.errors import as_api_error, too_long
+from cutaway.server.registry import HEARTBEAT, ServedModel
+from cutaway.server.responses import EventStream, Json, event
+from cutaway.server.schemas import Body, Hidden, Text, Unsupported, one_of, only
 from cutaway.tasks.generation.generate import Generation, Options
 
 Choice = dict[str, Any]
@@ -34,7 +34,7 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class Generating(Body):
+class GenerationRequest(Body):
     model: Text
     n: Samples = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 1
@@ -75,10 +75,10 @@ class Generating(Body):
         }
 
 
-Asked = TypeVar("Asked", bound=Generating)
+Request = TypeVar("Request", bound=GenerationRequest)
 
 
-class Reply(ABC, Generic[Asked]):
+class Reply(ABC, Generic[Request]):
     """To one request. A route says how its generations are made, and what a choice looks like."""
 
     id_prefix: ClassVar[str]
@@ -86,7 +86,7 @@ class Reply(ABC, Generic[Asked]):
     chunk_object: ClassVar[str]
     prompt_param: ClassVar[str]
 
-    def __init__(self, served: Served, body: Asked, prompts: int, samples: int) -> None:
+    def __init__(self, served: ServedModel, body: Request, prompts: int, samples: int) -> None:
         self.served = served
         self.samples = samples  # for each prompt
         self.generations: Sequence[Generation] = ()
@@ -149,7 +149,7 @@ class Reply(ABC, Generic[Asked]):
                             last = time.monotonic()
                             yield news or b": waiting\n\n"  # a comment, or a proxy would hang up
                 except Exception as error:  # a stream that merely ended would pass for a whole one
-                    yield event(as_problem(error).body)
+                    yield event(as_api_error(error).body)
                     return
             if self.body.stream_options.include_usage:
                 yield self._chunk([], self._usage())

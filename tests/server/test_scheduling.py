@@ -8,22 +8,22 @@ import numpy as np
 import pytest
 from serving import PATIENCE, eventually
 
-from cutaway.server import turns
-from cutaway.server.served import Served
+from cutaway.server import scheduling
+from cutaway.server.registry import ServedModel
 from cutaway.server.settings import Limits
 
 
 def test_one_long_step_buys_another_account_many_short_ones(monkeypatch):
     steps = []  # their lengths, on a clock that only they move
-    monkeypatch.setattr(turns, "time", SimpleNamespace(monotonic=lambda: sum(steps)))
-    shared, slow, fast = turns.Turns(), turns.Account(), turns.Account()
+    monkeypatch.setattr(scheduling, "time", SimpleNamespace(monotonic=lambda: sum(steps)))
+    shared, slow, fast = scheduling.FairLock(), scheduling.TimeAccount(), scheduling.TimeAccount()
 
     def step(account, seconds):
         with shared.take(account):
             steps.append(seconds)
 
     threads = [threading.Thread(target=step, args=one) for one in [(slow, 4)] * 3 + [(fast, 1)] * 8]
-    with shared.take(turns.Account()):
+    with shared.take(scheduling.TimeAccount()):
         for count, thread in enumerate(threads, 1):
             thread.start()
             eventually(lambda count=count: len(shared._waiting) == count)
@@ -34,7 +34,7 @@ def test_one_long_step_buys_another_account_many_short_ones(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["run", "resume"])
 def test_a_job_that_is_dropped_takes_no_further_step_of_any_kind(local, kind):
-    served, reached = Served("gpt", local["lab/gpt"], Limits(), turns.Turns()), []
+    served, reached = ServedModel("gpt", local["lab/gpt"], Limits(), scheduling.FairLock()), []
     started, dropped = threading.Event(), threading.Event()
 
     def job(model):

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 
 
 @dataclass(eq=False)
-class Account:
+class TimeAccount:
     seconds: float = 0.0
 
 
-class Turns:
+class FairLock:
     """Whoever has had the least time goes next, so one long step buys the others many short ones."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._waiting: list[tuple[Account, int]] = []  # with the thread, in order of arrival
+        self._waiting: list[tuple[TimeAccount, int]] = []  # with the thread, in order of arrival
         self._taken = False
         self._clock = 0.0  # what the latest to start a turn had had
 
     @contextmanager
-    def take(self, account: Account) -> Iterator[None]:
+    def take(self, account: TimeAccount) -> Iterator[None]:
         ticket = account, threading.get_ident()
         with self._changed:
             account.seconds = max(account.seconds, self._clock)  # idling earns nothing

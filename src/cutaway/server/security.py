@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cutaway.server.problems import Problem, as_problem
+from cutaway.server.errors import ApiError, as_api_error
 from cutaway.server.settings import Access
 
 _NEED_NO_KEY = ("/", "/health", "/openapi.json")
@@ -21,7 +21,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-class Guard:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, access: Access, on_loopback: bool, body_bytes: int) -> None:
         self._app = app
         self._access = access
@@ -40,7 +40,7 @@ class Guard:
             if (body := await self._read(receive)) is not None:
                 await self._serve(scope, body, receive, send)
         except Exception as error:
-            await as_problem(error).response()(scope, receive, send)
+            await as_api_error(error).response()(scope, receive, send)
 
     def _check_host(self, header: str, own_address: str) -> None:
         """A web page can point its own name at 127.0.0.1, but the browser still sends that name.
@@ -52,7 +52,7 @@ class Guard:
             name = urlsplit(f"//{header}").hostname or ""
         if self._checks_host and not is_loopback(name) and name not in {*self._hosts, own_address}:
             advice = "Call it as localhost, or start it with --allow-host."
-            raise Problem(
+            raise ApiError(
                 403, f"This server does not answer to {header!r:.100}. {advice}", "host_not_allowed"
             )
 
@@ -61,7 +61,7 @@ class Guard:
         allowed = (None, f"http://{host}", f"https://{host}", *self._access.origins)
         if origin not in allowed and "*" not in self._access.origins:
             advice = "Start it with --allow-origin to let them."
-            raise Problem(
+            raise ApiError(
                 403, f"Pages from {origin!r:.100} may not call this server. {advice}", "origin_not_allowed"
             )
 
@@ -72,12 +72,12 @@ class Guard:
             scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), key.encode())
         ):
             message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
-            raise Problem(401, message, "invalid_api_key")
+            raise ApiError(401, message, "invalid_api_key")
 
     def _check_size(self, size: int) -> None:
         if size > self._body_bytes:
             advice = "Split the request, or raise the server's --max-body-mb."
-            raise Problem(413, f"The body is over {self._body_bytes:,} bytes. {advice}", "request_too_large")
+            raise ApiError(413, f"The body is over {self._body_bytes:,} bytes. {advice}", "request_too_large")
 
     async def _read(self, receive: Receive) -> bytes | None:
         """None if the client goes first."""

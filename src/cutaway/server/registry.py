@@ -15,10 +15,10 @@ from cutaway.backends.protocol import Backend
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.errors import CutawayError, listing
 from cutaway.model import Model
-from cutaway.server.batcher import Batcher, Order
-from cutaway.server.problems import Problem
+from cutaway.server.batcher import Batcher, Submission
+from cutaway.server.errors import ApiError
+from cutaway.server.scheduling import FairLock, TimeAccount
 from cutaway.server.settings import Limits
-from cutaway.server.turns import Account, Turns
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.runner import Runner
 from cutaway.tasks.token_names import Spelling
@@ -34,34 +34,34 @@ _TEXT_THREADS = 2
 class _JobBackend:
     """A backend whose steps wait their turn, and are refused once the calling thread's job is dropped."""
 
-    def __init__(self, backend: Backend, turns: Turns) -> None:
+    def __init__(self, backend: Backend, lock: FairLock) -> None:
         self.job = threading.local()
         self._backend = backend
-        self._turns, self._account = turns, Account()
+        self._lock, self._account = lock, TimeAccount()
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._backend, name)
         return partial(self._in_turn, found) if name in ("run", "resume", "profile") else found
 
     def _in_turn(self, step: Callable[..., Result], *arguments: Any) -> Result:
-        with self._turns.take(self._account):
+        with self._lock.take(self._account):
             if self.job.dropped.is_set():
                 raise CancelledError
             return step(*arguments)
 
 
-class Served:
+class ServedModel:
     """Used from the event loop, which does none of the work itself."""
 
-    def __init__(self, name: str, model: Model, limits: Limits, turns: Turns) -> None:
+    def __init__(self, name: str, model: Model, limits: Limits, lock: FairLock) -> None:
         self.name = name
         self.runner = model._runner
         if self.runner.checkpoint.tokenizer is None:
             raise CutawayError(f"{name} has no tokenizer, and clients send text. Add a tokenizer.json to it.")
         self.spelling = Spelling(self.runner.tokenizer)
-        self._backend = _JobBackend(model._backend, turns)
+        self._backend = _JobBackend(model._backend, lock)
         self.model = Model(Runner(self.runner.checkpoint, cast(Backend, self._backend)))
-        self.batcher = Batcher(self.runner, turns, int(limits.cache_mb * 1e6))
+        self.batcher = Batcher(self.runner, lock, int(limits.cache_mb * 1e6))
         self.queued = 0
         self.jobs = set[threading.Event]()  # those that have a thread
         self.limits = limits
@@ -80,10 +80,10 @@ class Served:
         limit = self.limits.queue
         if count > limit:
             facts = f"The request is for {count:,} sequences, but the queue of {self.name} takes {limit:,}."
-            raise Problem(413, f"{facts} Split it, or raise the server's --max-queue.", "request_too_large")
+            raise ApiError(413, f"{facts} Split it, or raise the server's --max-queue.", "request_too_large")
         if self.queued + count > limit:
             facts = f"The queue of {self.name} has {self.queued:,} of its {limit:,} places taken."
-            raise Problem(429, f"{facts} Try again in a moment.", "queue_full")
+            raise ApiError(429, f"{facts} Try again in a moment.", "queue_full")
         self.queued += count
         try:
             yield
@@ -116,21 +116,23 @@ class Served:
         """Yields once they are accepted, on any news or heartbeat, and last when they have all ended."""
         scheduler = self.batcher.scheduler
         if (longest := max(one.longest for one in generations)) > scheduler.room:
-            raise Problem(
+            raise ApiError(
                 413,
                 f"A sequence may reach {longest:,} tokens, but the KV cache of {self.name} takes "
                 f"{scheduler.room:,}. Lower max_tokens, or raise the server's --max-cache-mb.",
                 "request_too_large",
             )
         news = asyncio.Event()
-        order = Order(generations, partial(asyncio.get_running_loop().call_soon_threadsafe, news.set), follow)
+        order = Submission(
+            generations, partial(asyncio.get_running_loop().call_soon_threadsafe, news.set), follow
+        )
         self.batcher.submit(order)
         try:
             while True:
                 news.clear()
                 over = all(one.over for one in generations)
                 if failure := next((one.failure for one in generations if one.failure), None):
-                    raise Problem(500, str(failure)) if isinstance(failure, CutawayError) else failure
+                    raise ApiError(500, str(failure)) if isinstance(failure, CutawayError) else failure
                 yield
                 if over:
                     return
@@ -149,7 +151,7 @@ class Served:
             return await future
         except asyncio.CancelledError:
             if self._abandoned:
-                raise Problem(503, "The server is shutting down. Try again.", "shutting_down") from None
+                raise ApiError(503, "The server is shutting down. Try again.", "shutting_down") from None
             raise
         finally:
             self._waits.remove(future)
@@ -166,27 +168,27 @@ class Served:
             threads.shutdown(cancel_futures=True)
 
 
-class Catalogue:
+class Registry:
     def __init__(self, models: Mapping[str, Model], limits: Limits) -> None:
         self.created = int(time.time())
-        turns = Turns()  # one for all, as they share the cores
-        self._served = {name: Served(name, model, limits, turns) for name, model in models.items()}
+        lock = FairLock()  # one for all, as they share the cores
+        self._served = {name: ServedModel(name, model, limits, lock) for name, model in models.items()}
 
-    def __iter__(self) -> Iterator[Served]:
+    def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._served.values())
 
-    def find(self, name: str | None) -> Served:
+    def find(self, name: str | None) -> ServedModel:
         """With no name, the first."""
         if name is None:
             return next(iter(self))
         if name not in self._served:
             message = f"There is no model {name!r:.100} here. Choose from {listing(self._served, 10)}."
-            raise Problem(404, message, "model_not_found", "model")
+            raise ApiError(404, message, "model_not_found", "model")
         return self._served[name]
 
 
-async def _catalogue(request: Request) -> Catalogue:
-    return cast(Catalogue, request.app.state.models)
+async def _registry(request: Request) -> Registry:
+    return cast(Registry, request.app.state.models)
 
 
-Models = Annotated[Catalogue, Depends(_catalogue)]
+Models = Annotated[Registry, Depends(_registry)]

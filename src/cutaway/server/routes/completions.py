@@ -8,17 +8,17 @@ from fastapi import APIRouter
 from pydantic import Field
 from starlette.responses import Response
 
-from cutaway.server.bodies import Inputs, Unsupported, as_batch
-from cutaway.server.generating import Choice, Generating, Reply, Samples, TokenCount
+from cutaway.server.errors import ApiError
+from cutaway.server.generation import Choice, GenerationRequest, Reply, Samples, TokenCount
 from cutaway.server.logprobs import Offsets, in_columns, offsets_in_text
-from cutaway.server.problems import Problem
-from cutaway.server.served import Models, Served
+from cutaway.server.registry import Models, ServedModel
+from cutaway.server.schemas import Inputs, Unsupported, as_batch
 from cutaway.tasks.generation.generate import Generation
 
 router = APIRouter()
 
 
-class CompletionRequest(Generating):
+class CompletionRequest(GenerationRequest):
     prompt: Inputs | None  # None is the start of a document
     max_tokens: TokenCount = 16
     echo: bool = False
@@ -32,11 +32,11 @@ async def complete(body: CompletionRequest, models: Models) -> Response:
     """Continue one prompt or several."""
     served, samples = models.find(body.model), body.best_of or body.n
     if samples < body.n:
-        raise Problem(
+        raise ApiError(
             400, f"best_of is {samples}, but must be at least n, which is {body.n}.", param="best_of"
         )
     if samples > body.n and body.stream:
-        raise Problem(
+        raise ApiError(
             400,
             "best_of cannot stream, as the best is known only at the end. Leave one out.",
             param="best_of",
@@ -49,7 +49,7 @@ class _Completion(Reply[CompletionRequest]):
     whole_object = chunk_object = "text_completion"
     prompt_param = "prompt"
 
-    def __init__(self, served: Served, body: CompletionRequest, samples: int) -> None:
+    def __init__(self, served: ServedModel, body: CompletionRequest, samples: int) -> None:
         self._prompts = as_batch(body.prompt or "")
         super().__init__(served, body, len(self._prompts), samples)
         self._texts: list[str] = []  # of the prompts

@@ -7,11 +7,11 @@ from fastapi import APIRouter
 from pydantic import Field
 from starlette.responses import Response
 
-from cutaway.server.bodies import Body, Hidden, Many, Some, Text, Unsupported, one_of, only
-from cutaway.server.generating import Choice, Generating, Reply, TokenCount
+from cutaway.server.errors import ApiError
+from cutaway.server.generation import Choice, GenerationRequest, Reply, TokenCount
 from cutaway.server.logprobs import in_rows
-from cutaway.server.problems import Problem
-from cutaway.server.served import Models
+from cutaway.server.registry import Models
+from cutaway.server.schemas import Body, Hidden, Many, Some, Text, Unsupported, one_of, only
 from cutaway.tasks.generation.chat import REPLY_TOKENS
 from cutaway.tasks.generation.generate import Generation
 
@@ -43,7 +43,7 @@ class ChatMessage(Body):
         }
 
 
-class ChatRequest(Generating):
+class ChatRequest(GenerationRequest):
     messages: Some[ChatMessage]
     max_completion_tokens: TokenCount | None = None
     max_tokens: TokenCount | None = None
@@ -67,9 +67,9 @@ async def chat(body: ChatRequest, models: Models) -> Response:
     served = models.find(body.model)
     served.runner.require_causal("chat")
     if not served.runner.tokenizer.settings.get("chat_template"):
-        raise Problem(400, f"{served.name} has no chat template. Use /v1/completions.", param="model")
+        raise ApiError(400, f"{served.name} has no chat template. Use /v1/completions.", param="model")
     if body.top_logprobs and not body.logprobs:
-        raise Problem(400, "top_logprobs needs logprobs. Set that to true.", param="top_logprobs")
+        raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", param="top_logprobs")
     return await _Chat(served, body, 1, body.n).response()
 
 

@@ -1,0 +1,1 @@
+"""One file for each route, or for a few that belong together."""

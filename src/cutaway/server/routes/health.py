@@ -1,0 +1,23 @@
+"""The route /health."""
+
+from fastapi import APIRouter
+
+from cutaway.server.registry import Models
+from cutaway.server.responses import Json
+
+router = APIRouter()
+
+
+@router.head("/health", include_in_schema=False)
+@router.get("/health")
+async def health(models: Models) -> Json:
+    """Totals over the models. It needs no key, so it names none of them."""
+    return Json(
+        {
+            "status": "ok",
+            "queued": sum(served.queued for served in models),
+            "running": sum(len(served.batcher.scheduler.running) + len(served.jobs) for served in models),
+            "cache_bytes": sum(served.batcher.cache_bytes for served in models),
+            "steps": sum(served.batcher.steps for served in models),
+        }
+    )
