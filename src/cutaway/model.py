@@ -13,6 +13,7 @@ from cutaway.backends.needs import check_creation, check_download
 from cutaway.backends.protocol import Floats, Span
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, save_checkpoint, tokenizer_of
 from cutaway.checkpoints.source import ModelName, Source, resolve
+from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.chunks import TooLong
@@ -136,7 +137,7 @@ class Model:
 
     def tokenize(self, text: str, pair: str | None = None) -> list[int]:
         """Token ids, with the special tokens that the model expects around them."""
-        return list(self._runner.tokenizer.encode(text, pair).ids)
+        return encode_input(self._runner.tokenizer, text, pair).ids
 
     def detokenize(self, ids: TokenIds) -> str:
         return self._runner.tokenizer.decode(list(self._runner.span(whole_numbers(ids, "token ids")).ids))

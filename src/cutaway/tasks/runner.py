@@ -14,15 +14,16 @@ from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.sentence import Embedder, read_embedder
 from cutaway.checkpoints.tokenizers.long_text import has_over
-from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
-from cutaway.errors import CutawayError
+from cutaway.checkpoints.tokenizers.special_tokens import encode_input
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
+from cutaway.errors import CutawayError, TooLongError
 from cutaway.tasks.edits import Edits, prepare
 from cutaway.tasks.token_names import Spelling
 
 TokenIds = Sequence[int] | NDArray[np.integer[Any]]
 Input = str | TokenIds
 
-_HUGE = 1 << 21  # characters
+_HUGE = 1 << 15  # characters; an error gives the exact number of tokens only for a shorter text
 _USES: dict[Head, str] = {
     "next-token": "a next-token head, for generate, chat, score and perplexity",
     "masked": "a masked-LM head, for fill and score",
@@ -111,7 +112,7 @@ class Runner:
         """Text or ids as one whole sequence."""
         if isinstance(given, str):
             self.refuse_huge(given, pair)
-            encoding = self.tokenizer.encode(given, pair)
+            encoding = encode_input(self.tokenizer, given, pair)
             ids, own = encoding.ids, self.segments(encoding.type_ids)
         elif pair is not None:
             raise CutawayError("pair goes with text. With token ids, pass segments instead.")
@@ -121,15 +122,18 @@ class Runner:
         own = own if segments is None else whole_numbers(segments, "segment ids")
         return Span(ids, own, edits=prepare(self.architecture, edits, len(ids)))
 
-    def refuse_huge(self, *texts: str | None) -> None:
-        """For texts that must fit whole. To count all of a huge one's tokens would take many seconds."""
-        context = self.architecture.context
+    def refuse_huge(self, *texts: str | None, limit: int | None = None, advice: str = "Shorten it.") -> None:
+        """Refuses a very long text as soon as it is known not to fit, without tokenising the rest of it.
+
+        `limit` is the context, unless it is given. The caller still checks the exact length of what passes.
+        """
+        limit = self.architecture.context if limit is None else limit
         for text in texts:
-            if isinstance(text, str) and len(text) > _HUGE and has_over(self.tokenizer, text, context + 1):
-                raise CutawayError(
-                    f"The text has {len(text):,} characters, and more tokens than the {context:,} that "
-                    f"{self.name} holds. Shorten it."
-                )
+            if isinstance(text, str) and len(text) > _HUGE:
+                check_text(text)
+                if has_over(self.tokenizer, text, limit + 1):
+                    facts = f"{len(text):,} characters, and more tokens than the {limit:,}"
+                    raise TooLongError(f"The text has {facts} that {self.name} holds.", advice)
 
     def segments(self, type_ids: list[int]) -> list[int] | None:
         """A tokenizer's segment ids, if the model tells segments apart."""

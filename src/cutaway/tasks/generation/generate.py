@@ -6,6 +6,9 @@ from typing import Any, Literal, TypedDict
 
 from cutaway.backends.protocol import Cache, Floats, Span
 from cutaway.backends.step import check_ids
+from cutaway.checkpoints.tokenizers.long_text import last_ids
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, TooLongError, check_count, check_options
 from cutaway.tasks.edits import Edits, prepare
 from cutaway.tasks.generation.sampling import Sampler, Sampling
@@ -61,7 +64,13 @@ class Generation:
         check_options(options, Options.__annotations__)
         self.context = runner.architecture.context
         if isinstance(prompt, str) and options.get("truncate"):  # so it may be of any length
-            prompt = runner.tokenizer.encode(prompt).ids
+            check_text(prompt)
+            ending = last_ids(runner.tokenizer, prompt, self.context)
+            prompt = with_special_tokens(runner.tokenizer, ending).ids
+        elif isinstance(prompt, str):
+            runner.refuse_huge(
+                prompt, advice="Shorten it, or pass `truncate=True` to drop the oldest tokens."
+            )
         ids = list(runner.span(prompt).ids) or [runner.start_token()]
         self.max_tokens = _room(runner, len(ids), options, default_tokens)
         self.window = ids[-self.context :]  # the tokens that the model sees
