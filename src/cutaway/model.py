@@ -1,4 +1,4 @@
-"""A model that is ready to run: the public face of the tasks."""
+"""`load`, `create`, and the Model that they return, which has a method for each task."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -43,18 +43,18 @@ if TYPE_CHECKING:
 Texts = str | Iterable[str | None]  # a list of pairs may have gaps
 
 
-class _Filling(TypedDict, total=False):
+class _FillOptions(TypedDict, total=False):
     top_k: int | None
     candidates: Sequence[str] | None
 
 
-class _Scoring(TypedDict, total=False):
+class _ScoreOptions(TypedDict, total=False):
     context: str
     bos: bool
     within_word: bool
 
 
-class _Classifying(TypedDict, total=False):
+class _ClassifyOptions(TypedDict, total=False):
     problem: str | None
     too_long: TooLong
 
@@ -107,7 +107,13 @@ def create(
 
 
 class Model:
-    """Made by `load` or `create`. Threads may share one."""
+    """A transformer with its weights and tokenizer, ready to run. `load` and `create` make one.
+
+    Several threads may share a model.
+
+    Attributes:
+        architecture: The description of the model: its tree of boxes, its sizes and its head.
+    """
 
     def __init__(self, runner: Runner, source: Source | None = None) -> None:
         self._runner = runner
@@ -140,6 +146,7 @@ class Model:
         return encode_input(self._runner.tokenizer, text, pair).ids
 
     def detokenize(self, ids: TokenIds) -> str:
+        """The text that token ids stand for, with any special tokens written out."""
         return self._runner.tokenizer.decode(list(self._runner.span(whole_numbers(ids, "token ids")).ids))
 
     def logits(self, text: Input, pair: str | None = None, *, segments: TokenIds | None = None) -> Floats:
@@ -294,13 +301,13 @@ class Model:
         return completions if many else completions[0]
 
     def stream(self, prompt: Input = "", **options: Unpack[Options]) -> Iterator[str]:
-        """As `generate`, piece by piece. The pieces join to its text."""
+        """As `generate`, but yields the new text in pieces, as soon as each is ready."""
         return stream(self._runner, Generation(self._runner, prompt, options))
 
     @overload
-    def fill(self, text: str, pair: str | None = None, **how: Unpack[_Filling]) -> "Filled": ...  # type: ignore[overload-overlap]
+    def fill(self, text: str, pair: str | None = None, **how: Unpack[_FillOptions]) -> "Filled": ...  # type: ignore[overload-overlap]
     @overload
-    def fill(self, text: Texts, pair: Texts | None = None, **how: Unpack[_Filling]) -> list["Filled"]: ...
+    def fill(self, text: Texts, pair: Texts | None = None, **how: Unpack[_FillOptions]) -> list["Filled"]: ...
     def fill(
         self,
         text: Texts,
@@ -309,11 +316,15 @@ class Model:
         top_k: int | None = None,
         candidates: Sequence[str] | None = None,
     ) -> "Filled | list[Filled]":
-        """The `top_k` (5) likeliest ways to fill each [MASK], with any token or with `candidates`."""
+        """The likeliest ways to fill the masks in a text, each of which is written [MASK] or <mask>.
+
+        A mask is filled with any one token, or else with one of `candidates`, which may be words of several
+        tokens. `top_k` is how many ways to return: by default 5, or as many as there are candidates.
+        """
         from cutaway.tasks.fill import fill
 
         results = fill(self._runner, *_paired(text, pair), top_k, candidates)
-        return results[0] if _is_one(text, pair) else results
+        return results[0] if _is_single(text, pair) else results
 
     def chat(
         self,
@@ -333,9 +344,11 @@ class Model:
         return Chat(self._runner, [*opening, *messages], options)
 
     @overload
-    def score(self, text: str, pair: str | None = None, **how: Unpack[_Scoring]) -> "Score": ...  # type: ignore[overload-overlap]
+    def score(self, text: str, pair: str | None = None, **how: Unpack[_ScoreOptions]) -> "Score": ...  # type: ignore[overload-overlap]
     @overload
-    def score(self, text: Texts, pair: Texts | None = None, **how: Unpack[_Scoring]) -> list["Score"]: ...
+    def score(
+        self, text: Texts, pair: Texts | None = None, **how: Unpack[_ScoreOptions]
+    ) -> list["Score"]: ...
     def score(
         self,
         text: Texts,
@@ -345,7 +358,7 @@ class Model:
         bos: bool = True,
         within_word: bool = False,
     ) -> "Score | list[Score]":
-        """A Score for each text: log-probability by token and by word, after an unscored `context`.
+        """How likely each text is, in all and by token and word. A `context` is read first, but not scored.
 
         A causal model starts from its start token, unless `bos` is off. A masked one gives the
         pseudo-log-likelihood; `within_word` also hides the later pieces of each word.
@@ -353,7 +366,7 @@ class Model:
         from cutaway.tasks.score import score
 
         scores = score(self._runner, *_paired(text, pair), context, bos, within_word)
-        return scores[0] if _is_one(text, pair) else scores
+        return scores[0] if _is_single(text, pair) else scores
 
     def perplexity(
         self,
@@ -365,10 +378,11 @@ class Model:
         encoding: str | None = None,
         progress: Callable[[int, float | None], None] | None = None,
     ) -> "Perplexity":
-        """Of a text, token ids, or the file at a Path, which may be of any size.
+        """The perplexity of a text, of token ids, or of the file at a Path. Each may be of any size.
 
-        `window` is the whole context and `stride` half of the window, unless they are given. `progress`
-        is called with the tokens scored so far and the share of the file that has been read.
+        The model reads `window` tokens at a time, by default its whole context, and moves on by `stride`,
+        by default half a window. `progress` is called with the number of tokens scored so far and the share
+        of the input that has been read.
         """
         from cutaway.tasks.perplexity import perplexity, tokens_of
 
@@ -387,23 +401,28 @@ class Model:
         normalize: bool | None = None,
         too_long: TooLong = "chunk",
     ) -> "Embeddings":
-        """An array of texts × width, or one vector for one text, with `.truncated` and `.token_counts`.
+        """A vector for each text, as an array of texts × width. One text gives one vector.
 
-        Pooling, normalising and the length limit are a sentence-transformers folder's own, unless given.
+        A sentence-transformers folder says how to pool and whether to normalise; `pooling` and `normalize`
+        override it. A text that is longer than the model takes is read in chunks, whose vectors are
+        averaged. `too_long="truncate"` cuts it instead, as sentence-transformers does, and
+        `too_long="error"` refuses it.
         """
-        from cutaway.tasks.embed import described, embed, embedder_for
+        from cutaway.tasks.embed import as_embeddings, embed, embedder_for
 
         embedder = embedder_for(self._runner, pooling, normalize)
         vectors = embed(self._runner, *_paired(text, pair), embedder, too_long)
         return (
-            described(vectors[0], vectors.token_counts, vectors.truncated) if _is_one(text, pair) else vectors
+            as_embeddings(vectors[0], vectors.token_counts, vectors.truncated)
+            if _is_single(text, pair)
+            else vectors
         )
 
     @overload
-    def classify(self, text: str, pair: str | None = None, **how: Unpack[_Classifying]) -> "Labelled": ...  # type: ignore[overload-overlap]
+    def classify(self, text: str, pair: str | None = None, **how: Unpack[_ClassifyOptions]) -> "Labelled": ...  # type: ignore[overload-overlap]
     @overload
     def classify(
-        self, text: Texts, pair: Texts | None = None, **how: Unpack[_Classifying]
+        self, text: Texts, pair: Texts | None = None, **how: Unpack[_ClassifyOptions]
     ) -> list["Labelled"]: ...
     def classify(
         self,
@@ -416,14 +435,19 @@ class Model:
         """A Classified for each text, or from a token classifier a Tagged. A list in gives a list out.
 
         Either side of a pair may be one text that goes with each of the other's, as a reranker's query does.
+        `problem` is "single-label", "multi-label" or "regression", in place of what the config says.
+
+        A text that is longer than the model takes is read in chunks. A reranker gives the score of its best
+        chunk, a multi-label model each label's highest score, and other classifiers the mean of the logits.
+        `too_long="truncate"` cuts such a text instead, and `too_long="error"` refuses it.
         """
         from cutaway.tasks.classify import classify
 
         results: list[Labelled] = [*classify(self._runner, *_paired(text, pair), problem, too_long)]
-        return results[0] if _is_one(text, pair) else results
+        return results[0] if _is_single(text, pair) else results
 
 
-def _is_one(texts: Texts, pair: Texts | None) -> bool:
+def _is_single(texts: Texts, pair: Texts | None) -> bool:
     return isinstance(texts, str) and isinstance(pair, str | None)
 
 

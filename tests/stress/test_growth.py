@@ -3,7 +3,6 @@
 import json
 import shutil
 import tracemalloc
-from functools import partial
 
 import pytest
 from corpora import GPT, PROSE, talks, train
@@ -67,9 +66,4 @@ def test_a_huge_text_is_refused_after_a_look_at_its_beginning(monkeypatch):
     monkeypatch.setenv("CUTAWAY_MEMORY_GB", "0.1")
     for task in (model.generate, model.score, model.trace):
         with pytest.raises(cutaway.CutawayError, match="9,000,000 characters, and more tokens than the 128"):
-            task("ab " * 3_000_000)
-    for task in (model.embed, partial(model.generate, truncate=True)):
-        with pytest.raises(
-            cutaway.CutawayError, match="Tokenising 9,000,000 characters needs at least 576 MB"
-        ):
             task("ab " * 3_000_000)

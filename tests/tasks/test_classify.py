@@ -50,7 +50,7 @@ def test_a_reranker_scores_one_query_against_many_passages():
 def test_a_long_pair_is_truncated_as_transformers_does_it_and_flagged(first, second):
     texts = "cat " * first, "dog " * second
     with pytest.warns(CutawayWarning, match="cut to the 512 tokens"):
-        result = real(RERANKER).classify(*texts)
+        result = real(RERANKER).classify(*texts, too_long="truncate")
     assert (result.truncated, result.token_count) == (True, first + second + 3)
     np.testing.assert_allclose(
         result.logits, logits_of(RERANKER, "classify", *texts, truncation=True), atol=1e-4
@@ -96,7 +96,7 @@ def test_entities_are_whole_words_with_character_offsets():
 
 def test_chunking_finds_entities_past_the_limit():
     text = "It rained all day long. " * 90 + "Then Maria flew to Lisbon."
-    result = real(NER).classify(text, too_long="chunk")
+    result = real(NER).classify(text)
     assert [(one.text, one.start) for one in result.entities] == [
         (name, text.index(name)) for name in ("Maria", "Lisbon")
     ]

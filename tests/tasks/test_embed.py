@@ -32,7 +32,7 @@ def saved(tmp_path):
 def test_vectors_are_the_normalised_mean_up_to_the_folders_limit():
     texts = ["hi", LONG + "One ending.", "", LONG + "Another."]
     with pytest.warns(CutawayWarning, match="2 of 4 texts were cut to the 256 tokens"):
-        vectors = real(MINILM).embed(texts)
+        vectors = real(MINILM).embed(texts, too_long="truncate")
     assert (vectors.truncated, vectors.token_counts) == ([False, True, False, True], [3, 325, 2, 324])
     np.testing.assert_allclose(vectors, [unit(states(text).mean(0)) for text in texts], atol=1e-5)
     assert np.array_equal(real(MINILM).embed("hi"), vectors[0])
@@ -40,7 +40,7 @@ def test_vectors_are_the_normalised_mean_up_to_the_folders_limit():
 
 
 def test_chunking_reads_the_end_of_a_long_text_and_error_refuses_it():
-    vectors = real(MINILM).embed([LONG + "Cats purr.", LONG + "Taxes rose."], too_long="chunk")
+    vectors = real(MINILM).embed([LONG + "Cats purr.", LONG + "Taxes rose."])
     assert vectors.truncated == [False, False]
     assert 0.9 < vectors[0] @ vectors[1] < 0.9999
     with pytest.raises(CutawayError, match=r"322 tokens, but .* takes 256"):

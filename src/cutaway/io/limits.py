@@ -11,6 +11,9 @@ MAX_DERIVATIONS = 32  # bases and lists of changes on the way to one model
 MAX_LINE = 1 << 24  # characters
 MAX_COLUMNS = 1 << 14
 
+# Texts
+MAX_PAIR_CONTEXTS = 8  # the length of the shorter text of a pair that is read in chunks, in contexts
+
 # Models
 MAX_LAYERS = 1024
 MAX_DEPTH = 64  # nodes within nodes

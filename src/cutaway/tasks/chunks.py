@@ -1,97 +1,202 @@
-"""Fitting texts into a model's length limit. Nothing is ever cut without a flag."""
+"""Fits texts to a model's length limit, by splitting them into chunks, truncating them or refusing them.
 
-from collections.abc import Iterator, Sequence
+Chunks are made one at a time as the model asks for them, so a text of any length takes little memory.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
-
-from tokenizers import Encoding
+from itertools import groupby, islice, takewhile
+from math import ceil
+from typing import Literal, NamedTuple, get_args
 
 from cutaway.backends.protocol import Floats, Span
+from cutaway.checkpoints.tokenizers.long_text import PIECE, Token, stream_ids, stream_tokens
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, TooLongError, TruncationWarning, check_choice, warn
+from cutaway.io.limits import MAX_PAIR_CONTEXTS
 from cutaway.tasks.runner import Runner
 
-TooLong = Literal["truncate", "chunk", "error"]
+TooLong = Literal["chunk", "truncate", "error"]
+
+_ADVICE = 'Shorten it, or pass `too_long="chunk"` to read it in parts or `too_long="truncate"` to cut it.'
+
+
+class Window(NamedTuple):
+    """Consecutive tokens of one text."""
+
+    start: int  # the index of the first among all of the text's tokens
+    tokens: list[Token]
 
 
 @dataclass(frozen=True)
+class Chunk:
+    """One input to the model."""
+
+    span: Span
+    window: Window  # the part of the text that it holds; of a pair, that of the first text
+    first_row: int  # where in the span the window's tokens begin
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
-    """A text as one or more chunks, each a list of places in its encoding, special tokens included."""
+    """A text or a pair, as one or more chunks."""
 
-    encoding: Encoding
-    chunks: list[list[int]]
+    token_count: int  # of the whole input, with its special tokens
     truncated: bool
-
-    @property
-    def weights(self) -> list[int]:
-        return [len(chunk) or 1 for chunk in self.chunks]
+    chunks: Iterator[Chunk]
 
 
-def fit(
-    runner: Runner, texts: Sequence[str], pairs: Sequence[str | None], limit: int, too_long: TooLong
-) -> list[Fitted]:
-    check_choice("too_long", too_long, get_args(TooLong))
-    fitted = []
-    for text, pair in zip(texts, pairs, strict=True):
-        encoding = runner.tokenizer.encode(text, pair)
-        if len(encoding) <= limit:
-            fitted.append(Fitted(encoding, [list(range(len(encoding)))], truncated=False))
-        elif too_long == "error":
+ChunkValues = Iterator[tuple[Chunk, Floats]]
+
+
+class _Tokens:
+    """The tokens of a text. Those of a long text are not kept, but made again each time they are read."""
+
+    def __init__(self, tokenizer: Tokenizer, text: str) -> None:
+        check_text(text)
+        self._tokenizer, self._text = tokenizer, text
+        self._kept = list(stream_tokens(tokenizer, text)) if len(text) <= PIECE else None
+        self._count = sum(1 for _ in (stream_ids(tokenizer, text) if self._kept is None else self._kept))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Token]:
+        return stream_tokens(self._tokenizer, self._text) if self._kept is None else iter(self._kept)
+
+    def truncated(self, count: int) -> Window:
+        """The `count` tokens at the end that the tokenizer's settings say to keep."""
+        if self._tokenizer.truncation_side == "left":
+            return Window(max(0, len(self) - count), list(deque(self, maxlen=count)))
+        return Window(0, list(islice(self, count)))
+
+
+class Fitter:
+    """Fits texts to `limit` tokens and runs them. If only one `row` of each chunk is wanted, name it."""
+
+    def __init__(self, runner: Runner, limit: int, too_long: TooLong, row: int | None = None) -> None:
+        check_choice("`too_long`", too_long, get_args(TooLong))
+        self._runner, self._limit, self._too_long, self._row = runner, limit, too_long, row
+
+    def fit(self, text: str, pair: str | None, overlap: bool = False, prompt_length: int = 0) -> Fitted:
+        """With `overlap`, each chunk repeats the end of the one before.
+
+        The first `prompt_length` characters of the text are a prompt, which is put before every chunk.
+        """
+        runner, limit = self._runner, self._limit
+        if self._too_long == "error":
+            runner.refuse_huge(text, pair, limit=limit, advice=_ADVICE)
+        sides = [_Tokens(runner.tokenizer, one) for one in ([text] if pair is None else [text, pair])]
+        special = len(with_special_tokens(runner.tokenizer, *[[]] * len(sides)).ids)
+        count, room = special + sum(map(len, sides)), limit - special
+        if count <= limit:
+            return Fitted(count, False, iter([self._chunk([Window(0, list(side)) for side in sides])]))
+        if self._too_long == "error":
+            raise TooLongError(f"The text has {count:,} tokens, but {runner.name} takes {limit:,}.", _ADVICE)
+        prompt = []
+        if self._too_long == "chunk" and prompt_length:
+            prompt = list(takewhile(lambda token: token.end <= prompt_length, sides[0]))
+        if room - len(prompt) < 2:
+            others = "the special tokens and the prompt" if prompt else "the special tokens"
+            raise CutawayError(f"A limit of {limit:,} tokens leaves no room for text beside {others}.")
+        if self._too_long == "truncate":
+            shares = _shares([len(side) for side in sides], room, room // 2)
+            windows = [side.truncated(share) for side, share in zip(sides, shares, strict=True)]
+            return Fitted(count, True, iter([self._chunk(windows)]))
+        if len(sides) == 2 and min(map(len, sides)) > (most := MAX_PAIR_CONTEXTS * limit):
             raise TooLongError(
-                f"The text has {len(encoding):,} tokens, but {runner.name} takes {limit:,}.",
-                "Shorten it, or set --too-long to truncate or chunk.",
+                f"The texts of a pair have {len(sides[0]):,} and {len(sides[1]):,} tokens. Each chunk of one "
+                f"is read with each of the other, so the shorter can have at most {most:,}.",
+                'Shorten one, or pass `too_long="truncate"`.',
             )
-        else:
-            fitted.append(_cut(encoding, limit, too_long == "chunk"))
-    if count := sum(one.truncated for one in fitted):
-        warn(
-            f"{count:,} of {len(fitted):,} texts were cut to the {limit:,} tokens that {runner.name} takes. "
-            'They are flagged as truncated; too_long="chunk" reads all of each.',
-            TruncationWarning,
+        return Fitted(count, False, self._chunks(sides, room - len(prompt), overlap, prompt))
+
+    def _chunks(self, sides: list[_Tokens], room: int, overlap: bool, prompt: list[Token]) -> Iterator[Chunk]:
+        """Of a pair, the shorter text is kept whole if it leaves a third of the room for the other."""
+        skipped = [len(prompt), 0][: len(sides)]
+        counts = [len(side) - skip for side, skip in zip(sides, skipped, strict=True)]
+        split = _overlapping_windows if overlap else _even_windows
+        windows = [
+            split(islice(side, skip, None), count, share)
+            for side, skip, count, share in zip(
+                sides, skipped, counts, _shares(counts, room, 2 * room // 3), strict=True
+            )
+        ]
+        if len(sides) == 1:
+            yield from (self._chunk([window], prompt) for window in windows[0])
+            return
+        shorter = int(counts[0] > counts[1])
+        others = list(windows[shorter])
+        for window in windows[1 - shorter]:
+            for other in others:
+                yield self._chunk([window, other] if shorter else [other, window], prompt)
+
+    def _chunk(self, windows: list[Window], prompt: Iterable[Token] = ()) -> Chunk:
+        texts = [[token.id for token in window.tokens] for window in windows]
+        prefix = [token.id for token in prompt]
+        whole = with_special_tokens(self._runner.tokenizer, prefix + texts[0], *texts[1:])
+        ids = whole.ids or [self._runner.start_token()]
+        rows = None if self._row is None else [self._row % len(ids)]
+        span = Span(ids, self._runner.segments(whole.type_ids or [0]), rows=rows)
+        return Chunk(span, windows[0], whole.starts[0] + len(prefix))
+
+    def run(self, texts: Iterable[Fitted], path: str) -> Iterator[tuple[Fitted, ChunkValues]]:
+        """Each text, with the value at `path` for each of its chunks. Read those before the next text."""
+        running: deque[tuple[Fitted, Chunk]] = deque()  # chunks of several texts may share a step
+
+        def spans() -> Iterator[Span]:
+            for text in texts:
+                for chunk in text.chunks:
+                    running.append((text, chunk))
+                    yield chunk.span
+
+        results = ((*running.popleft(), value) for value in self._runner.values(spans(), path))
+        count = truncated = 0
+        for text, own in groupby(results, key=lambda result: result[0]):
+            yield text, ((chunk, value) for _, chunk, value in own)
+            count, truncated = count + 1, truncated + text.truncated
+        if truncated:
+            warn(
+                f"{truncated:,} of {count:,} texts were cut to the {self._limit:,} tokens that "
+                f"{self._runner.name} takes, and are flagged as truncated. To read all of each, "
+                'pass `too_long="chunk"`.',
+                TruncationWarning,
+            )
+
+
+def _shares(counts: list[int], room: int, kept_whole: int) -> list[int]:
+    """Divides the room between the texts of a pair.
+
+    The shorter gets all that it needs if that is at most `kept_whole`, and otherwise half.
+    """
+    if len(counts) == 1:
+        return [room]
+    short = min(counts) if min(counts) <= kept_whole else room // 2
+    return [room - short, short] if counts[0] > counts[1] else [short, room - short]
+
+
+def _even_windows(tokens: Iterator[Token], count: int, room: int) -> Iterator[Window]:
+    """Windows of nearly equal length, which end between words where they can."""
+    start, held = 0, list(islice(tokens, room + 1))
+    while len(held) > room:
+        even = ceil((count - start) / ceil((count - start) / room))
+        ends = (*range(even, room + 1), *range(even - 1, even // 2, -1))
+        end = next((end for end in ends if held[end].starts_word), even)
+        yield Window(start, held[:end])
+        start, held = start + end, held[end:] + list(islice(tokens, end))
+    yield Window(start, held)
+
+
+def _overlapping_windows(tokens: Iterator[Token], count: int, room: int) -> Iterator[Window]:
+    """Full windows. Each repeats at least a quarter of the one before, and starts at a word if it can."""
+    start, held = 0, list(islice(tokens, room))
+    while start + room < count:
+        yield Window(start, held)
+        most = room - room // 4
+        step = next(
+            (step for step in range(most, room // 2, -1) if step < room and held[step].starts_word), most
         )
-    return fitted
-
-
-def _cut(encoding: Encoding, limit: int, chunked: bool) -> Fitted:
-    """Of a pair, the longer text gives way first, and is the one that is chunked."""
-    owners = encoding.sequence_ids
-    special, first, second = (
-        [place for place, own in enumerate(owners) if own == owner] for owner in (None, 0, 1)
-    )
-    short, long = (second, first) if len(first) > len(second) else (first, second)
-    room = limit - len(special)
-    if room < 2:
-        raise CutawayError(f"A limit of {limit} tokens leaves no room for text beside the special tokens.")
-    kept = short[: room // 2]
-    room -= len(kept)
-    runs = list(_runs(long, encoding.word_ids, room)) if chunked else [long[:room]]
-    return Fitted(encoding, [sorted(special + kept + run) for run in runs], not chunked or kept != short)
-
-
-def _runs(places: list[int], words: list[int | None], room: int) -> Iterator[list[int]]:
-    """Runs of nearly equal length, which end between words where they can."""
-    start = 0
-    while (left := len(places) - start) > room:
-        even = start + -(-left // -(-left // room))
-        ends = (*range(even, start + room + 1), *range(even - 1, start, -1))
-        end = next((end for end in ends if words[places[end]] != words[places[end - 1]]), even)
-        yield places[start:end]
-        start = end
-    yield places[start:]
-
-
-def run_chunks(
-    runner: Runner, fitted: list[Fitted], path: str, row: int | None = None
-) -> Iterator[list[Floats]]:
-    """For each text, the value at `path` for each of its chunks: on every token, or on that `row` alone."""
-
-    def spans() -> Iterator[Span]:
-        for one in fitted:
-            ids, types = one.encoding.ids, one.encoding.type_ids
-            for chunk in one.chunks:
-                tokens = [ids[place] for place in chunk] or [runner.start_token()]
-                rows = None if row is None else [row % len(tokens)]
-                yield Span(tokens, runner.segments([types[place] for place in chunk] or [0]), rows=rows)
-
-    values = runner.values(spans(), path)
-    for one in fitted:
-        yield [next(values) for _ in one.chunks]
+        start, held = start + step, held[step:] + list(islice(tokens, step))
+    yield Window(start, held)

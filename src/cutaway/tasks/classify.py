@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from functools import cache, reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cutaway.architecture.description import Architecture
 from cutaway.backends.protocol import Floats
 from cutaway.errors import CutawayError, check_choice
-from cutaway.tasks.chunks import Fitted, TooLong, fit, run_chunks
+from cutaway.tasks.chunks import ChunkValues, Fitter, TooLong
+from cutaway.tasks.entities import Entity, find_entities
 from cutaway.tasks.runner import Runner, log_softmax
 
 PROBLEMS = ("single-label", "multi-label", "regression")
@@ -18,25 +21,35 @@ PROBLEMS = ("single-label", "multi-label", "regression")
 
 @dataclass(frozen=True)
 class Classified:
-    label: str  # the one with the highest score
-    score: float  # that label's
-    scores: dict[str, float]  # probabilities; for regression, the values themselves
+    """What a classifier or a reranker made of one text or pair.
+
+    Attributes:
+        label: The label with the highest score.
+        score: That label's score.
+        scores: Each label's probability, or for regression its value.
+        logits: The model's outputs before any softmax or sigmoid, in the order of `scores`.
+        token_count: How many tokens the whole input has, with its special tokens, even if it was cut.
+        truncated: Whether part of the input went unread, which only `too_long="truncate"` allows.
+    """
+
+    label: str
+    score: float
+    scores: dict[str, float]
     logits: list[float]
-    token_count: int  # of the whole text
+    token_count: int
     truncated: bool
 
 
 @dataclass(frozen=True)
-class Entity:
-    text: str
-    label: str
-    start: int  # in characters
-    end: int
-    score: float  # the mean of its words' probabilities
-
-
-@dataclass(frozen=True)
 class Tagged:
+    """What a token classifier found in one text.
+
+    Attributes:
+        entities: The entities, in the order in which they appear.
+        token_count: How many tokens the whole text has, with its special tokens, even if it was cut.
+        truncated: Whether part of the text went unread, which only `too_long="truncate"` allows.
+    """
+
     entities: list[Entity]
     token_count: int
     truncated: bool
@@ -46,18 +59,58 @@ def classify(
     runner: Runner, texts: Sequence[str], pairs: Sequence[str | None], problem: str | None, too_long: TooLong
 ) -> list[Classified] | list[Tagged]:
     runner.require_head("classify", "classify", "tokens")
+    fitter = Fitter(runner, runner.architecture.context, too_long)
+    if runner.architecture.head == "classify":
+        return _classify_texts(runner, fitter, texts, pairs, problem)
+    if problem or any(pair is not None for pair in pairs):
+        raise CutawayError(f"{runner.name} labels each token, so it takes neither `pair` nor `problem`.")
+    return _tag_tokens(runner, fitter, texts)
+
+
+def _tag_tokens(runner: Runner, fitter: Fitter, texts: Sequence[str]) -> list[Tagged]:
+    is_space = cache(lambda token: runner.tokenizer.piece(token).isspace())
+    results = fitter.run((fitter.fit(text, None, overlap=True) for text in texts), "head")
+    labels = runner.architecture.labels
+    return [
+        Tagged(find_entities(text, chunks, labels, is_space), fitted.token_count, fitted.truncated)
+        for text, (fitted, chunks) in zip(texts, results, strict=True)
+    ]
+
+
+def _classify_texts(
+    runner: Runner, fitter: Fitter, texts: Sequence[str], pairs: Sequence[str | None], problem: str | None
+) -> list[Classified]:
     architecture = runner.architecture
-    tagging = architecture.head == "tokens"
-    if tagging and (problem or any(pair is not None for pair in pairs)):
-        raise CutawayError(f"{runner.name} labels each token, so it takes neither a pair nor a problem type.")
-    labels, problem = architecture.labels, problem or problem_of(architecture)
-    check_choice("problem", problem, PROBLEMS)
-    fitted = fit(runner, texts, pairs, architecture.context, too_long)
-    results = zip(texts, fitted, run_chunks(runner, fitted, "head"), strict=True)
-    if tagging:
-        return [_tagged(text, one, chunks, labels) for text, one, chunks in results]
-    names = _distinct(labels)
-    return [_classified(one, chunks, names, problem) for _, one, chunks in results]
+    labels = _distinct(architecture.labels)
+    multi_label = (problem or _declared_problem(architecture)) == "multi-label"
+    problem = problem or problem_of(architecture)
+    check_choice("`problem`", problem, PROBLEMS)
+    # A label of a multi-label model applies if it applies to any part of the text, and a document is as
+    # relevant to a reranker's query as its best passage. Every other answer describes the text as a whole.
+    by_best = [multi_label or (len(labels) == 1 and pair is not None) for pair in pairs]
+    results = []
+    runs = fitter.run(map(fitter.fit, texts, pairs, by_best), "head")
+    for best, (fitted, chunks) in zip(by_best, runs, strict=True):
+        logits = (_highest if best else _mean)(chunks)
+        scores = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))
+        label = labels[int(logits.argmax())]
+        results.append(
+            Classified(label, scores[label], scores, logits.tolist(), fitted.token_count, fitted.truncated)
+        )
+    return results
+
+
+def _highest(chunks: ChunkValues) -> NDArray[Any]:
+    return reduce(np.maximum, (logits.astype(np.float64) for _, logits in chunks))
+
+
+def _mean(chunks: ChunkValues) -> NDArray[Any]:
+    """Each chunk counts in proportion to its length."""
+    total, tokens = np.zeros(1), 0
+    for chunk, logits in chunks:
+        total = total + len(chunk.span.ids) * logits.astype(np.float64)
+        tokens += len(chunk.span.ids)
+    return total / tokens
 
 
 def _distinct(labels: Sequence[str]) -> Sequence[str]:
@@ -66,61 +119,22 @@ def _distinct(labels: Sequence[str]) -> Sequence[str]:
     return [label if counts[label] == 1 else f"{label} ({index})" for index, label in enumerate(labels)]
 
 
+def _declared_problem(architecture: Architecture) -> str | None:
+    return architecture.recipe.classifier.problem if architecture.recipe else None
+
+
 def problem_of(architecture: Architecture) -> str:
-    """How to read any head's outputs. One output, as a reranker has, is the log-odds of its label."""
+    """How to read any head's outputs. A single output, as a reranker has, is the log-odds of its label."""
     if architecture.head != "classify":
         return "single-label"
-    own = architecture.recipe.classifier.problem if architecture.recipe else None
-    return own or ("multi-label" if len(architecture.labels) == 1 else "single-label")
+    return _declared_problem(architecture) or (
+        "multi-label" if len(architecture.labels) == 1 else "single-label"
+    )
 
 
 def scores_of(logits: Floats, problem: str) -> Floats:
+    """A softmax for single-label, a sigmoid for multi-label, and the logits themselves for regression."""
     if problem == "regression":
         return logits
     logs: Floats = log_softmax(logits) if problem == "single-label" else -np.logaddexp(0, -logits)
     return np.exp(logs)
-
-
-def _classified(fitted: Fitted, chunks: list[Floats], labels: Sequence[str], problem: str) -> Classified:
-    logits = np.average(chunks, 0, fitted.weights)
-    named = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))
-    label = labels[int(logits.argmax())]
-    return Classified(label, named[label], named, logits.tolist(), len(fitted.encoding), fitted.truncated)
-
-
-@dataclass
-class _Mention:
-    label: str
-    start: int
-    end: int
-    scores: list[float]
-
-
-def _tagged(text: str, fitted: Fitted, chunks: list[Floats], labels: Sequence[str]) -> Tagged:
-    """A word has the tag of its first piece. Tags are read as IOB, BIOES or BILOU, or as plain labels."""
-    words, offsets = fitted.encoding.word_ids, fitted.encoding.offsets
-    mentions: list[_Mention] = []
-    word, inside, may_continue = None, False, False
-    for places, logits in zip(fitted.chunks, chunks, strict=True):
-        for place, shares in zip(places, np.exp(log_softmax(logits)), strict=False):
-            if words[place] is None:
-                continue
-            start, end = offsets[place]
-            if words[place] != word:
-                word, tag = words[place], labels[int(shares.argmax())]
-                role, label = (tag[0], tag[2:]) if tag[1:2] == "-" and tag[0] in "BIESLU" else ("I", tag)
-                inside = tag != "O"
-                if inside and not (may_continue and role in "IEL" and mentions[-1].label == label):
-                    mentions.append(_Mention(label, start, end, []))
-                if inside:
-                    mentions[-1].scores.append(float(shares.max()))
-                may_continue = inside and role in "BI"
-            if inside:
-                mentions[-1].end = end
-    return Tagged([_entity(text, mention) for mention in mentions], len(fitted.encoding), fitted.truncated)
-
-
-def _entity(text: str, mention: _Mention) -> Entity:
-    """Without the space that some tokenizers count as part of a word."""
-    words = text[mention.start : mention.end].lstrip()
-    return Entity(words, mention.label, mention.end - len(words), mention.end, fmean(mention.scores))

@@ -1,19 +1,18 @@
-"""One vector for each text."""
+"""Embeddings: one vector for each text, pooled from the last hidden states of its tokens."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.sentence import POOLINGS, Embedder
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, TooLongError, check_choice
-from cutaway.tasks.chunks import TooLong, fit, run_chunks
+from cutaway.tasks.chunks import ChunkValues, Fitter, TooLong
 from cutaway.tasks.runner import Runner, TokenIds
-
-_AT_ONCE = 1024  # texts that are held as tokens
 
 _POOL: dict[str, Callable[[Floats], Any]] = {
     "first": lambda states: states[0],
@@ -26,16 +25,23 @@ _POOL: dict[str, Callable[[Floats], Any]] = {
 
 
 class Embeddings(np.ndarray[Any, np.dtype[np.float32]]):
-    """A float32 array, texts × width, that also says what was read. A slice of it is a plain array."""
+    """A float32 array of texts × width that also says how much of each text was read.
 
-    token_counts: list[int]  # of each whole text
+    A slice of it, or the result of arithmetic on it, is a plain NumPy array.
+
+    Attributes:
+        token_counts: How many tokens each whole text has, with its special tokens, even if it was cut.
+        truncated: Whether part of each text went unread, which only `too_long="truncate"` allows.
+    """
+
+    token_counts: list[int]
     truncated: list[bool]
 
     def __array_finalize__(self, origin: Any) -> None:
         vars(self).update(getattr(origin, "__dict__", {}))
 
     def __reduce__(self) -> Any:
-        return described, (np.asarray(self), self.token_counts, self.truncated)
+        return as_embeddings, (np.asarray(self), self.token_counts, self.truncated)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
@@ -45,9 +51,10 @@ class Embeddings(np.ndarray[Any, np.dtype[np.float32]]):
 
 
 def embedder_for(runner: Runner, pooling: str | None, normalize: bool | None) -> Embedder:
+    """The model's own settings for embedding, with any that the caller gave in their place."""
     embedder = runner.embedder
     if pooling is not None:
-        check_choice("pooling", pooling, POOLINGS)
+        check_choice("`pooling`", pooling, POOLINGS)
         embedder = replace(embedder, pooling=(pooling,))
     return embedder if normalize is None else replace(embedder, normalize=normalize)
 
@@ -55,34 +62,45 @@ def embedder_for(runner: Runner, pooling: str | None, normalize: bool | None) ->
 def embed(
     runner: Runner, texts: Sequence[str], pairs: Sequence[str | None], embedder: Embedder, too_long: TooLong
 ) -> Embeddings:
-    vectors = _blank(runner, embedder, len(texts))
+    vectors = _empty_vectors(runner, embedder, len(texts))
     counts, truncated = [], []
     row = {("first",): 0, ("last",): -1}.get(embedder.pooling)  # type: ignore[arg-type]
-    for start in range(0, len(texts), _AT_ONCE):
-        batch = [_prepared(text, embedder) for text in texts[start : start + _AT_ONCE]]
-        fitted = fit(runner, batch, pairs[start : start + _AT_ONCE], embedder.limit, too_long)
-        states = run_chunks(runner, fitted, runner.architecture.hidden_path, row)
-        for index, (one, chunks) in enumerate(zip(fitted, states, strict=True), start):
-            pooled = [_pooled(chunk, embedder) for chunk in chunks]
-            vectors[index] = pooled[0] if len(pooled) == 1 else np.average(pooled, 0, one.weights)
-            counts.append(len(one.encoding))
-            truncated.append(one.truncated)
-    return described(_finished(vectors, embedder), counts, truncated)
+    fitter = Fitter(runner, embedder.limit, too_long, row)
+    prompt_length = len(_prepared("", embedder))
+    inputs = (
+        fitter.fit(_prepared(text, embedder), pair, prompt_length=prompt_length)
+        for text, pair in zip(texts, pairs, strict=True)
+    )
+    for index, (fitted, chunks) in enumerate(fitter.run(inputs, runner.architecture.hidden_path)):
+        vectors[index] = _combined(chunks, embedder)
+        counts.append(fitted.token_count)
+        truncated.append(fitted.truncated)
+    return as_embeddings(_finished(vectors, embedder), counts, truncated)
+
+
+def _combined(chunks: ChunkValues, embedder: Embedder) -> NDArray[Any]:
+    """The mean of the chunks' vectors, weighted by length. Max pooling takes the maximum here too."""
+    total, highest, tokens = np.zeros(1), np.full(1, -np.inf), 0
+    for chunk, states in chunks:
+        vector, length = _pooled(states, embedder).astype(np.float64), len(chunk.span.ids)
+        total, highest, tokens = total + length * vector, np.maximum(highest, vector), tokens + length
+    by_maximum = np.repeat([mode == "max" for mode in embedder.pooling], len(total) // len(embedder.pooling))
+    return np.where(by_maximum, highest, total / tokens)
 
 
 def embed_ids(runner: Runner, sequences: Sequence[TokenIds], embedder: Embedder) -> Embeddings:
-    """The ids are taken as they are, with nothing added or cut."""
-    vectors, spans = _blank(runner, embedder, len(sequences)), [runner.span(ids) for ids in sequences]
+    """Embeds token ids as they are: nothing is added to them, and nothing is cut."""
+    vectors, spans = _empty_vectors(runner, embedder, len(sequences)), [runner.span(ids) for ids in sequences]
     counts = [len(span.ids) for span in spans]
     if max(counts) > embedder.limit:
         facts = f"An input has {max(counts):,} tokens, but {runner.name} takes {embedder.limit:,}."
         raise TooLongError(facts, "Shorten it.")
     for index, states in enumerate(runner.values(spans, runner.architecture.hidden_path)):
         vectors[index] = _pooled(states, embedder)
-    return described(_finished(vectors, embedder), counts, [False] * len(counts))
+    return as_embeddings(_finished(vectors, embedder), counts, [False] * len(counts))
 
 
-def _blank(runner: Runner, embedder: Embedder, count: int) -> Floats:
+def _empty_vectors(runner: Runner, embedder: Embedder, count: int) -> Floats:
     shape = runner.architecture.graph.boxes[runner.architecture.hidden_path].shape
     if len(shape) != 2:
         raise CutawayError(f"{runner.name} has no hidden state for each token, so it cannot embed.")
@@ -100,18 +118,19 @@ def _finished(vectors: Floats, embedder: Embedder) -> Floats:
 
 
 def of_unit_length(vectors: Floats) -> Floats:
-    """In place."""
+    """Scales each vector to length 1, in place."""
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     return vectors
 
 
-def described(vectors: Floats, token_counts: list[int], truncated: list[bool]) -> Embeddings:
+def as_embeddings(vectors: Floats, token_counts: list[int], truncated: list[bool]) -> Embeddings:
     result = vectors.view(Embeddings)
     result.token_counts, result.truncated = token_counts, truncated
     return result
 
 
 def _prepared(text: str, embedder: Embedder) -> str:
+    """The text as sentence-transformers hands it to the tokenizer."""
     check_text(text)
     whole = embedder.prompt + text
     return whole.lower() if embedder.lowercase else whole

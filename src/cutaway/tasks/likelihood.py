@@ -10,7 +10,7 @@ from cutaway.backends.protocol import STEP_TOKENS, Floats, Span
 from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner, log_softmax
 
-_ROWS = 4  # of logits at a time, which stay in the CPU's cache
+_ROWS = 4  # rows of logits that are normalised at a time: few enough to stay in the CPU's cache
 
 
 class Odds(NamedTuple):
@@ -28,6 +28,7 @@ def odds(logits: Floats, token: int, rivals: int) -> Odds:
 
 
 def chosen_log_probs(logits: Floats, targets: Sequence[int]) -> list[float]:
+    """For each row of logits, the log-probability of its target token."""
     log_probs: list[float] = []
     for start in range(0, len(targets), _ROWS):
         block = log_softmax(logits[start : start + _ROWS])
@@ -52,6 +53,7 @@ def next_token_log_probs(
 
 
 def _in_chunks(runner: Runner, ids: Sequence[int], count: int) -> list[float]:
+    """Runs a long sequence a step at a time, through a KV cache."""
     inputs, first_row = ids[:-1], len(ids) - 1 - count
     cache, log_probs = runner.backend.new_cache(len(inputs)), []
     for start in range(0, len(inputs), STEP_TOKENS):

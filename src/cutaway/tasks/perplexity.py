@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from cutaway.backends.protocol import STEP_TOKENS
-from cutaway.checkpoints.tokenizers.long_text import stream_ids
+from cutaway.checkpoints.tokenizers.long_text import stream_ids, stream_tokens
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, check_count
 from cutaway.io.decoding import open_text
 from cutaway.io.files import names_a_file
@@ -19,27 +20,49 @@ from cutaway.tasks.runner import Input, Runner
 
 @dataclass(frozen=True)
 class Perplexity:
+    """How well a model predicts a text.
+
+    Attributes:
+        perplexity: The exponential of the mean loss for each token. Lower is better.
+        log_prob: The sum of the natural logs of the scored tokens' probabilities.
+        scored_tokens: How many tokens were predicted.
+        window: The most tokens that the model saw at once.
+        stride: How many tokens each window moved on from the one before.
+        bos: Whether every window began with the start token.
+    """
+
     perplexity: float
-    log_prob: float  # natural log, summed
+    log_prob: float
     scored_tokens: int
     window: int
     stride: int
-    bos: bool  # whether every window began with the start token
+    bos: bool
 
 
 @contextmanager
 def tokens_of(
     runner: Runner, text: Input | os.PathLike[str], encoding: str | None
 ) -> Iterator[tuple[Iterable[int], Callable[[int], float | None]]]:
-    """Its tokens, and what share of it has been read once so many are scored."""
+    """The input's tokens, and a function from how many have been scored to the share of it that is done."""
     if isinstance(text, os.PathLike):
         with open_text(Path(text), encoding, reread=False) as file:
             yield stream_ids(runner.tokenizer, file.blocks()), lambda scored: file.share_read()
-        return
-    if isinstance(text, str) and names_a_file(text):
-        raise CutawayError(f"{text} is a file, but a string is scored as text. Pass Path({text!r}).")
-    ids = runner.tokenizer.encode(text, special=False).ids if isinstance(text, str) else runner.span(text).ids
-    yield ids, lambda scored: scored / len(ids)
+    elif isinstance(text, str):
+        if names_a_file(text):
+            raise CutawayError(f"{text} is a file, but a string is scored as text. Pass Path({text!r}).")
+        check_text(text)
+        characters_read = 0
+
+        def tokens() -> Iterator[int]:
+            nonlocal characters_read
+            for token in stream_tokens(runner.tokenizer, text):
+                characters_read = token.end
+                yield token.id
+
+        yield tokens(), lambda scored: characters_read / len(text)
+    else:
+        ids = runner.span(text).ids
+        yield ids, lambda scored: scored / len(ids)
 
 
 def perplexity(
@@ -53,16 +76,16 @@ def perplexity(
     runner.require_causal("measure perplexity")
     context = runner.architecture.context
     window = context if window is None else window
-    check_count("window", window)
+    check_count("`window`", window)
     stride = max(1, window // 2) if stride is None else stride
-    check_count("stride", stride)
+    check_count("`stride`", stride)
     if window > context:
         raise CutawayError(
-            f"The window is {window:,} tokens, but {runner.name} holds {context:,}. Use a smaller one."
+            f"The window is {window:,} tokens, but {runner.name} holds {context:,}. Lower `window`."
         )
     if stride > window:
         raise CutawayError(
-            f"A stride of {stride:,} would skip tokens between windows of {window:,}. Use a smaller one."
+            f"A stride of {stride:,} would skip tokens between windows of {window:,}. Lower `stride`."
         )
     start = runner.checkpoint.start_token() if bos else None
     windows = _windows(iter(tokens), window, stride, start)
@@ -74,9 +97,8 @@ def perplexity(
     if not count:
         raise CutawayError("The text is too short to score: it has no token to predict.")
     loss = -total / count
-    return Perplexity(
-        math.inf if loss > 709 else math.exp(loss), total, count, window, stride, start is not None
-    )
+    value = math.inf if loss > 709 else math.exp(loss)  # a float holds no larger power of e
+    return Perplexity(value, total, count, window, stride, start is not None)
 
 
 def _windows(

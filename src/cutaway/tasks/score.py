@@ -7,32 +7,62 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cutaway.backends.protocol import Span
+from cutaway.checkpoints.tokenizers.long_text import Token, stream_ids, stream_tokens
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, TooLongError
 from cutaway.tasks.likelihood import chosen_log_probs, next_token_log_probs
 from cutaway.tasks.runner import Runner
 
 
 @dataclass(frozen=True)
 class TokenScore:
+    """How likely one token of a text is.
+
+    Attributes:
+        token: The token's text, with a space first if it begins a word.
+        id: Its id in the vocabulary.
+        start: The index of its first character in the text.
+        end: The index just after its last character.
+        log_prob: The natural log of its probability. It is None for a first token with nothing before it.
+        surprisal: Minus the log of its probability in base 2, which is in bits; None if `log_prob` is.
+    """
+
     token: str
     id: int
-    start: int  # where it lies in the text, in characters
+    start: int
     end: int
-    log_prob: float | None  # natural log; None for a first token that has nothing before it
-    surprisal: float | None  # the same in bits, negated
+    log_prob: float | None
+    surprisal: float | None
 
 
 @dataclass(frozen=True)
 class WordScore:
-    word: str  # what lies between spaces
+    """How likely one word of a text is.
+
+    Attributes:
+        word: What lies between two spaces, with any punctuation.
+        log_prob: The sum of its tokens' `log_prob`, or None if one of them was not scored.
+        surprisal: The sum of its tokens' `surprisal`, or None likewise.
+    """
+
+    word: str
     log_prob: float | None
     surprisal: float | None
 
 
 @dataclass(frozen=True)
 class Score:
-    log_prob: float | None  # summed over the tokens that were scored; None if there were none
+    """How likely a text is.
+
+    Attributes:
+        log_prob: The sum of `log_prob` over the tokens that were scored, or None if there were none.
+        surprisal: The sum of their `surprisal`, in bits.
+        tokens: The score of each token.
+        words: The score of each word.
+    """
+
+    log_prob: float | None
     surprisal: float | None
     tokens: list[TokenScore]
     words: list[WordScore]
@@ -40,13 +70,13 @@ class Score:
 
 @dataclass(frozen=True)
 class _Text:
-    """A text, and the sequence whose tokens at `places` spell it."""
+    """A text to score, and the model's input, which may also hold a context and special tokens."""
 
     text: str
     ids: list[int]
-    places: list[int]
-    offsets: list[tuple[int, int]]
-    words: Sequence[object] = ()  # for each place, which of the tokenizer's words it is a piece of
+    indices: list[int]  # in `ids`, of the text's own tokens
+    offsets: list[tuple[int, int]]  # of each of those tokens in the text
+    words: Sequence[int] = ()  # for each of those tokens, the number of the word that it is a piece of
     segments: list[int] | None = None
 
 
@@ -60,7 +90,7 @@ def score(
 ) -> list[Score]:
     runner.require_head("score text", "next-token", "masked")
     check_text(context)
-    runner.refuse_huge(context, *texts, *pairs)
+    runner.refuse_huge(context, *texts, *pairs, advice=_advice(runner))
     if runner.architecture.head == "masked":
         prepared = [
             _masked_text(runner, text, pair, context) for text, pair in zip(texts, pairs, strict=True)
@@ -70,10 +100,10 @@ def score(
         runner.require_causal("score text")
         if within_word or any(pair is not None for pair in pairs):
             raise CutawayError(
-                f"pair and within_word are for masked models. With {runner.name}, use context."
+                f"`pair` and `within_word` are for masked models. With {runner.name}, use `context`."
             )
         prepared = [_causal_text(runner, text, context, bos) for text in texts]
-        wanted = [(one.ids, len([place for place in one.places if place])) for one in prepared]
+        wanted = [(one.ids, len([index for index in one.indices if index])) for one in prepared]
         log_probs = next_token_log_probs(runner, wanted)
     return [_summary(runner, one, own) for one, own in zip(prepared, log_probs, strict=True)]
 
@@ -81,93 +111,94 @@ def score(
 def _causal_text(runner: Runner, text: str, context: str, bos: bool) -> _Text:
     """The context's trailing space goes with the text, and no token spans the two."""
     check_text(text)
-    stem, encode = context.rstrip(" "), runner.tokenizer.encode
-    before, whole = encode(stem, special=False).ids, encode(context + text, special=False)
-    if whole.ids[: len(before)] == before:
-        own, offsets, shift = whole.ids[len(before) :], whole.offsets[len(before) :], len(context)
+    stem = context.rstrip(" ")
+    before = list(stream_ids(runner.tokenizer, stem))
+    whole = list(stream_tokens(runner.tokenizer, context + text))
+    if [token.id for token in whole[: len(before)]] == before:
+        own, shift = whole[len(before) :], len(context)
     else:
-        apart = encode(context[len(stem) :] + text, special=False)
-        own, offsets, shift = apart.ids, apart.offsets, len(context) - len(stem)
+        spaces = context[len(stem) :]
+        own, shift = list(stream_tokens(runner.tokenizer, spaces + text)), len(spaces)
     start = runner.checkpoint.start_token() if bos else None
-    ids = list(runner.span([*([] if start is None else [start]), *before, *own]).ids)
+    ids = list(runner.span([*([] if start is None else [start]), *before, *(token.id for token in own)]).ids)
     _check_length(runner, len(ids) - 1, len(before) + len(own))
-    return _Text(text, ids, list(range(len(ids) - len(own), len(ids))), _shifted(offsets, shift))
+    indices = list(range(len(ids) - len(own), len(ids)))
+    return _Text(text, ids, indices, [_offsets(token, shift) for token in own])
 
 
 def _masked_text(runner: Runner, text: str, pair: str | None, context: str) -> _Text:
     """A pair is scored too. Its characters are counted as if it followed the text after a space."""
-    check_text(text)
-    whole = runner.tokenizer.encode(context + text, pair)
-    if (
-        whole.char_to_token(max(0, len(context) - 1)) == whole.char_to_token(len(context))
-        and context[-1:].strip()
-    ):
-        context += " "  # or one token would span the context and the text
-        whole = runner.tokenizer.encode(context + text, pair)
-    _check_length(runner, len(whole), len(whole))
-    shifts = {0: len(context), 1: -len(text) - 1}
-    places, offsets, words = [], [], []
-    for place, (owner, word, (start, end)) in enumerate(
-        zip(whole.sequence_ids, whole.word_ids, whole.offsets, strict=True)
-    ):
-        if owner is not None and (not context or end > shifts[owner]):
-            places.append(place)
-            offsets += _shifted([(start, end)], shifts[owner])
-            words.append((owner, word))
-    spelt = text if pair is None else f"{text} {pair}"
-    return _Text(
-        spelt, list(runner.span(whole.ids).ids), places, offsets, words, runner.segments(whole.type_ids)
-    )
+    for one in (text, "" if pair is None else pair):
+        check_text(one)
+    sides = [list(stream_tokens(runner.tokenizer, context + text))]
+    if context[-1:].strip() and any(token.start < len(context) < token.end for token in sides[0]):
+        context += " "  # so that no token spans the context and the text
+        sides = [list(stream_tokens(runner.tokenizer, context + text))]
+    if pair is not None:
+        sides.append(list(stream_tokens(runner.tokenizer, pair)))
+    whole = with_special_tokens(runner.tokenizer, *([token.id for token in side] for side in sides))
+    _check_length(runner, len(whole.ids), len(whole.ids))
+    indices, offsets, words, word = [], [], [], 0
+    for side, first, shift in zip(sides, whole.starts, (len(context), -len(text) - 1), strict=False):
+        for index, token in enumerate(side, first):
+            word += token.starts_word
+            if not context or token.end > shift:
+                indices.append(index)
+                offsets.append(_offsets(token, shift))
+                words.append(word)
+    joined = text if pair is None else f"{text} {pair}"
+    ids = list(runner.span(whole.ids).ids)
+    return _Text(joined, ids, indices, offsets, words, runner.segments(whole.type_ids))
 
 
-def _shifted(offsets: list[tuple[int, int]], shift: int) -> list[tuple[int, int]]:
-    return [(max(0, start - shift), max(0, end - shift)) for start, end in offsets]
+def _offsets(token: Token, shift: int) -> tuple[int, int]:
+    return max(0, token.start - shift), max(0, token.end - shift)
 
 
 def _check_length(runner: Runner, needed: int, tokens: int) -> None:
     if needed > runner.architecture.context:
-        advice = (
-            "Split it" if runner.architecture.head == "masked" else "Split it, or measure it with perplexity"
-        )
-        raise CutawayError(
-            f"The text has {tokens:,} tokens, but {runner.name} holds {runner.architecture.context:,}. "
-            f"{advice}."
-        )
+        facts = f"The text has {tokens:,} tokens, but {runner.name} holds {runner.architecture.context:,}."
+        raise TooLongError(facts, _advice(runner))
+
+
+def _advice(runner: Runner) -> str:
+    return "Split it." if runner.architecture.head == "masked" else "Split it, or measure it with perplexity."
 
 
 def _pseudo_log_probs(runner: Runner, texts: list[_Text], within_word: bool) -> Iterator[list[float]]:
-    """Each token is masked in turn. Within a word, the pieces after it can be hidden as well."""
+    """Masks each token in turn. With `within_word`, the later pieces of its word are masked with it."""
     mask = runner.mask_id
 
-    def masked(one: _Text, index: int) -> Span:
-        ids = list(one.ids)
-        for place, word in zip(one.places[index:], one.words[index:], strict=True):
-            if place == one.places[index] or (within_word and word == one.words[index]):
-                ids[place] = mask
-        return Span(ids, one.segments, rows=[one.places[index]])
+    def masked(one: _Text, number: int) -> Span:
+        ids, target = list(one.ids), one.indices[number]
+        for index, word in zip(one.indices[number:], one.words[number:], strict=True):
+            if index == target or (within_word and word == one.words[number]):
+                ids[index] = mask
+        return Span(ids, one.segments, rows=[target])
 
-    logits = runner.values((masked(one, index) for one in texts for index in range(len(one.places))), "head")
+    spans = (masked(one, number) for one in texts for number in range(len(one.indices)))
+    logits = runner.values(spans, "head")
     for one in texts:
-        yield [chosen_log_probs(next(logits), [one.ids[place]])[0] for place in one.places]
+        yield [chosen_log_probs(next(logits), [one.ids[index]])[0] for index in one.indices]
 
 
 def _summary(runner: Runner, one: _Text, scored: Sequence[float | None]) -> Score:
-    log_probs = [*[None] * (len(one.places) - len(scored)), *scored]
+    log_probs = [*[None] * (len(one.indices) - len(scored)), *scored]
     tokens = [
         TokenScore(
-            runner.tokenizer.piece(one.ids[place]), one.ids[place], *offsets, *_in_both_units(log_prob)
+            runner.tokenizer.piece(one.ids[index]), one.ids[index], *offsets, *_in_both_units(log_prob)
         )
-        for place, offsets, log_prob in zip(one.places, one.offsets, log_probs, strict=True)
+        for index, offsets, log_prob in zip(one.indices, one.offsets, log_probs, strict=True)
     ]
     # A token of spaces counts towards the word after it.
     found = list(re.finditer(r"\S+", one.text))
     ends = [word.end() for word in found]
-    shares: list[list[float | None]] = [[] for _ in found]
+    by_word: list[list[float | None]] = [[] for _ in found]
     for token in tokens if found else ():
-        shares[min(bisect_right(ends, token.start), len(found) - 1)].append(token.log_prob)
+        by_word[min(bisect_right(ends, token.start), len(found) - 1)].append(token.log_prob)
     words = [
-        WordScore(word[0], *_in_both_units(None if None in share else _total(share)))
-        for word, share in zip(found, shares, strict=True)
+        WordScore(word[0], *_in_both_units(None if None in own else _total(own)))
+        for word, own in zip(found, by_word, strict=True)
     ]
     return Score(*_in_both_units(_total(log_probs)), tokens, words)
 
