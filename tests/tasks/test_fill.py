@@ -1,10 +1,16 @@
 """Filling masks, with probabilities worked out from transformers."""
 
 import math
+import shutil
+import tracemalloc
 
+import numpy as np
 import pytest
-from oracle import log_probs, pretrained, real, their_logits
+import tokenizers
+from huggingface_hub import hf_hub_download
+from oracle import log_probs, pretrained, real, their_logits, tiny
 
+import cutaway
 from cutaway import CutawayError
 
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
@@ -95,4 +101,41 @@ def test_a_candidate_is_scored_as_it_is_printed():
     assert (
         real(BERT).fill("He went to[MASK].", candidates=iter(["Zürich"])).fills[0].text
         == "He went to Zürich."
+    )
+
+
+def test_a_candidate_has_the_pieces_that_it_has_in_the_sentence(tmp_path):
+    shutil.copy(hf_hub_download("FacebookAI/xlm-roberta-base", "tokenizer.json"), tmp_path)
+    core = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    theirs = tiny(tmp_path, "xlm-roberta", vocab_size=core.get_vocab_size(), hidden_size=8)
+    ours = cutaway.load(tmp_path, threads=1)
+    for text, word, piece in [
+        ("中国的首都是<mask>。", "北京", "北京"),
+        ("He said (<mask>)", "Berlin", "Berlin"),
+        ("He said <mask>", "Paris", "▁Paris"),
+        ("我爱中<mask>", "国", "国"),  # it does not merge with the piece before the mask
+    ]:
+        ids = core.encode(text).ids
+        row = log_probs(their_logits(theirs, ids))[ids.index(core.token_to_id("<mask>"))]
+        (fill,) = ours.fill(text, candidates=[word]).fills
+        assert math.log(fill.probability) == pytest.approx(row[core.token_to_id(piece)], abs=1e-4), text
+
+
+def test_two_masks_with_a_large_top_k_keep_only_the_best(tmp_path):
+    words = [f"w{number}" for number in range(300)]
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]))
+    theirs, ours = tiny(tmp_path, "bert", vocab_size=305), cutaway.load(tmp_path, threads=1)
+    first = log_probs(their_logits(theirs, [2, 4, 4, 3]))[1, 5:]
+    second = [log_probs(their_logits(theirs, [2, token, 4, 3]))[2, 5:] for token in range(5, 305)]
+    every = first[:, None] + second
+    ours.fill("[MASK]")
+    tracemalloc.start()
+    fills = ours.fill("[MASK] [MASK]", top_k=300).fills
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6  # an object for each of the 90,000 pairs takes 30 MB
+    found = np.log([fill.probability for fill in fills])
+    np.testing.assert_allclose(found, np.sort(every, None)[::-1][:300], atol=1e-4)
+    np.testing.assert_allclose(
+        found, [every[tuple(map(words.index, fill.tokens))] for fill in fills], atol=1e-4
     )
