@@ -68,7 +68,7 @@ def test_int8_keeps_an_embedders_vectors():
 
 @pytest.mark.parametrize("name", ["bert-base-uncased", "bert-base-cased"])
 def test_int8_keeps_berts_hidden_states(name):
-    """Full stops count in the mean alone: a rare one tips into another state, as docs/performance.md says."""
+    """Every token has a floor, and so does the share that falls below 0.99, as docs/performance.md says."""
     first, *ids, last = real(name).tokenize(PROSE)
     windows = [[first, *ids[start : start + 126], last] for start in range(0, len(ids), 126)]
     exact, rounded = (
@@ -78,3 +78,4 @@ def test_int8_keeps_berts_hidden_states(name):
     cosines = torch.cosine_similarity(torch.tensor(exact), torch.tensor(rounded)).numpy()
     assert 0.9995 <= cosines.mean() < 1
     assert cosines[np.concatenate(windows) != real(name).tokenize(".")[1]].min() >= 0.99
+    assert cosines.min() >= 0.96 and np.count_nonzero(cosines < 0.99) <= 1
