@@ -11,7 +11,8 @@ import numpy as np
 from cutaway.backends.choice import check_settings, make_backend
 from cutaway.backends.needs import check_creation, check_download
 from cutaway.backends.protocol import Floats, Span
-from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, save_checkpoint, tokenizer_of
+from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, tokenizer_of
+from cutaway.checkpoints.saving import save_checkpoint
 from cutaway.checkpoints.source import ModelName, Source, resolve
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.weights import checked_weights, fresh_weights

@@ -1,60 +1,64 @@
-"""Everything that a model runs from, opened from a name and saved to a folder."""
+"""Everything that a model runs from, and opening it from a folder or from the Hub."""
 
-import json
-import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Dropout
-from cutaway.architecture.lora import adapter_of
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints import folder as files
-from cutaway.checkpoints.config import family_of, read_config, write_config
+from cutaway.checkpoints.adapter import apply_adapter
+from cutaway.checkpoints.config import family_of, read_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
-from cutaway.checkpoints.layout import layout
+from cutaway.checkpoints.hub_cache import Snapshot
 from cutaway.checkpoints.source import Source
-from cutaway.checkpoints.tensors import Array, widen, write_tensors
+from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import CutawayError, listing, warn
-from cutaway.io.files import read_json, replacing
-from cutaway.io.machine import check_memory
-
-_TOKEN_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
+from cutaway.io.files import read_json
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's description, weights and tokenizer, and the files that it came from, if any."""
+
     architecture: Architecture
     weights: Mapping[str, Array]
     tokenizer: Tokenizer | None = None
-    config: Config = field(default_factory=dict)  # as it was stored
+    config: Config = field(default_factory=dict)  # config.json, as it was stored
     folder: Path | None = None
-    repository: Repository | None = None
+    snapshot: Snapshot | None = None  # if the folder is in the Hub's cache
 
     def side_file(self, name: str) -> Path | None:
-        """One of the folder's optional files."""
-        if self.folder and self.repository:
-            self.repository.fetch_missing(self.folder, name)
+        """One of the folder's optional files; None if the model has no such file."""
+        if self.snapshot:
+            self.snapshot.require([name])
         return self.folder / name if self.folder and (self.folder / name).exists() else None
 
+    def settings(self, name: str) -> Config:
+        """What one of the folder's optional JSON files holds; nothing if the model has no such file."""
+        return read_json(path) if (path := self.side_file(name)) else {}
+
     def start_token(self) -> int | None:
-        """The token that stands before a document."""
-        known = [
-            *_token_ids(self.config, "bos_token_id"),
-            self.tokenizer.special_id("bos_token") if self.tokenizer else None,
-        ]
-        return next((token for token in known if token is not None and token < self.architecture.vocab), None)
+        """The token that stands before a document: the tokenizer's start token, or else the config's.
+
+        A config often keeps its family's default id, which may be an ordinary word of this vocabulary. So it
+        counts only if the tokenizer knows it as a special token.
+        """
+        tokenizer, vocab = self.tokenizer, self.architecture.vocab
+        if tokenizer and (own := tokenizer.special_id("bos_token")) is not None and own < vocab:
+            return own
+        configs = (self.settings(files.GENERATION_CONFIG), self.config)
+        named = (token for config in configs for token in _token_ids(config, "bos_token_id") if token < vocab)
+        return next((token for token in named if not tokenizer or token in tokenizer.special_ids), None)
 
     def end_tokens(self) -> frozenset[int]:
-        path = self.folder and self.folder / "generation_config.json"
-        generation = read_json(path) if path and path.exists() else {}
-        named = [*_token_ids(self.config, "eos_token_id"), *_token_ids(generation, "eos_token_id")]
+        """The tokenizer's end token, and those of generation_config.json or, if there is none, the config."""
+        path = self.side_file(files.GENERATION_CONFIG)
+        named = _token_ids(read_json(path) if path else self.config, "eos_token_id")
         own = self.tokenizer.special_id("eos_token") if self.tokenizer else None
         return frozenset(named if own is None else [*named, own])
 
@@ -70,14 +74,18 @@ def _token_ids(config: Config, key: str) -> list[int]:
 
 def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
     """Unless `complete` is off, a model that lacks any of its weights is refused."""
-    name = source.architecture.name
-    config_path = source.config_path()
-    if config_path is None:
+    name, location = source.architecture.name, source.location
+    if location is None:
         raise CutawayError(
             f"{name} is a description with no weights, so there is nothing to run. Train it with "
             "cutaway train. In Python, cutaway.create gives it random ones."
         )
-    config, folder = read_json(config_path), config_path.parent
+    snapshot = None
+    if isinstance(location, Repository):
+        snapshot = location.checkpoint()
+        snapshot.require([files.ADAPTER_CONFIG])
+        location = snapshot.folder / files.CONFIG
+    config, folder = read_json(location), location.parent
     stored = read_config(config, name)
     tensors = TensorFiles(files.weight_files(folder), family_of(config))
     if extra := tensors.unexplained(stored):
@@ -88,18 +96,27 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
         stored, architecture = (
             build(one.changed({"tied": False}), name) for one in (stored.recipe, architecture.recipe)
         )
+    apply_adapter(folder, tensors, stored)
     weights = StoredWeights(architecture, tensors)
     if complete:
         _check_fit(architecture, stored, weights)
-    repository = source.location if isinstance(source.location, Repository) else None
-    return Checkpoint(architecture, weights, read_tokenizer(folder), config, folder, repository)
+    tokenizer = _cached_tokenizer(snapshot) if snapshot else read_tokenizer(folder)
+    return Checkpoint(architecture, weights, tokenizer, config, folder, snapshot)
+
+
+def _cached_tokenizer(snapshot: Snapshot) -> Tokenizer | None:
+    """With no vocabulary cached, the model still runs on token ids. Half a tokenizer is refused."""
+    if files.has_vocabulary(snapshot.folder):
+        snapshot.require(["tokenizer.json", *files.TOKENIZER_SETTINGS, "chat_template.jinja"])
+    return read_tokenizer(snapshot.folder)
 
 
 def own_tokenizer(source: Source) -> Tokenizer | None:
     """A model's tokenizer, if it has one, without its weights."""
     location = source.location
-    folder = location.tokenizer() if isinstance(location, Repository) else location and location.parent
-    return read_tokenizer(folder) if folder else None
+    if isinstance(location, Repository):
+        return _cached_tokenizer(location.tokenizer())
+    return read_tokenizer(location.parent) if location else None
 
 
 def tokenizer_of(source: Source) -> Tokenizer:
@@ -109,6 +126,7 @@ def tokenizer_of(source: Source) -> Tokenizer:
 
 
 def _check_fit(architecture: Architecture, stored: Architecture, weights: StoredWeights) -> None:
+    """`stored` is the architecture in the config, and `architecture` is that with the user's changes."""
     name, faults = architecture.name, listing(weights.faults.values(), 2)
     if weights.faults and architecture == stored:
         raise CutawayError(f"The weights of {name} do not fit its config: {faults}.")
@@ -117,47 +135,22 @@ def _check_fit(architecture: Architecture, stored: Architecture, weights: Stored
             f"The stored weights no longer fit {name}: {faults}. "
             "Drop the change, or train the model with cutaway train."
         )
-    ours, theirs = _maths(architecture), _maths(stored)
+    ours, theirs = _computation(architecture), _computation(stored)
     if ours != (theirs[: len(ours)] if architecture.head == "none" else theirs):
         warn(f"{name} computes something other than what its weights were trained for. Expect worse results.")
 
 
-def _maths(architecture: Architecture) -> list[object]:
-    """Each box and what feeds it, leaving dropout aside."""
-    through: dict[str, str] = {}
+def _computation(architecture: Architecture) -> list[object]:
+    """Each box and its inputs, in running order. Dropout is left out, since it acts only in training."""
+    skipped: dict[str, str] = {}
     steps: list[object] = []
     for box in architecture.graph.boxes.values():
-        inputs = [through.get(path, path) for path in box.inputs]
+        inputs = [skipped.get(path, path) for path in box.inputs]
         if isinstance(box.leaf, Dropout):
-            through[box.path] = inputs[0]
+            skipped[box.path] = inputs[0]
         else:
             steps.append((box.path, box.leaf, inputs))
     return steps
-
-
-def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = False) -> None:
-    """Write a folder that transformers loads too, if a family can express the architecture."""
-    occupied = any((folder / name).exists() for name in (files.CONFIG, files.WEIGHTS, files.INDEX))
-    if occupied and not overwrite:
-        raise CutawayError(f"{folder} already holds a model. Choose another folder, or pass overwrite=True.")
-    model = checkpoint.architecture  # its tensors are put together in memory, at 16 bits or more
-    check_memory(2 * model.parameter_count, f"Saving {model.name}", "Copy its folder instead.")
-    checkpoint = _merged(checkpoint)
-    config = write_config(
-        checkpoint.architecture, family_of(checkpoint.config) if checkpoint.config else None
-    )
-    tensors = _tensors(checkpoint, config)
-    config = _token_config(checkpoint) | config | {"dtype": next(iter(tensors.values())).dtype.name}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_tensors(folder / files.WEIGHTS, tensors)
-        _carry_files(checkpoint.folder, folder, occupied)
-    except OSError as error:
-        raise CutawayError(f"Cannot save to {folder}: {error.strerror or error}.") from None
-    if checkpoint.tokenizer:
-        checkpoint.tokenizer.save(folder)
-    with replacing(folder / files.CONFIG) as draft:  # last, since it is what makes the folder a model
-        draft.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def without_lora(architecture: Architecture) -> Architecture:
@@ -167,54 +160,3 @@ def without_lora(architecture: Architecture) -> Architecture:
         if recipe and recipe.lora_rank
         else architecture
     )
-
-
-def _merged(checkpoint: Checkpoint) -> Checkpoint:
-    """With LoRA's matrices added into those that they adapt: W + B A."""
-    plain, weights = without_lora(checkpoint.architecture), checkpoint.weights
-    if plain is checkpoint.architecture:
-        return checkpoint
-    merged = {name: weights[name] for name in plain.parameters}
-    for path in plain.graph.boxes:
-        down, up = adapter_of(path)
-        if down in weights:
-            name = f"{path}.weight"
-            merged[name] = widen(merged[name]) + widen(weights[up]) @ widen(weights[down])
-    return replace(checkpoint, architecture=plain, weights=merged)
-
-
-def _token_config(checkpoint: Checkpoint) -> Config:
-    tokenizer = checkpoint.tokenizer
-    own = {key: tokenizer.special_id(key.removesuffix("_id")) if tokenizer else None for key in _TOKEN_KEYS}
-    return own | {key: checkpoint.config[key] for key in _TOKEN_KEYS if key in checkpoint.config}
-
-
-def _tensors(checkpoint: Checkpoint, config: Config) -> dict[str, Array]:
-    tensors: dict[str, Array] = {}
-    for name, pieces in layout(checkpoint.architecture, family_of(config)).items():
-        if not pieces:
-            raise CutawayError(
-                f"The family {config['model_type']} has no tensor for {name}, so saving would lose it. "
-                "Add its path to the family's tensors or heads."
-            )
-        weight = checkpoint.weights[name]
-        for piece in pieces:
-            part = weight[piece.ours]
-            for stored_name in piece.names:
-                if stored_name not in tensors:
-                    tensors[stored_name] = np.empty(piece.shape, weight.dtype)
-                tensors[stored_name][piece.theirs] = part.T if piece.transposed else part
-    return tensors
-
-
-def _carry_files(origin: Path | None, folder: Path, occupied: bool) -> None:
-    if origin and origin.resolve() == folder.resolve():
-        return
-    for pattern in files.SIDE_FILES if occupied else ():
-        for stale in folder.glob(pattern):  # the tokenizer and settings of the model that is being replaced
-            stale.unlink()
-    for pattern in files.CARRIED_FILES:
-        for path in origin.glob(pattern) if origin else ():
-            copy = folder / path.relative_to(origin or "")
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(path, copy)

@@ -8,12 +8,12 @@ from cutaway.architecture.recipe import Head, Recipe
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.checkpoints.families.family import Config, Family, Settings
-from cutaway.errors import CutawayError, check_choice, check_count
+from cutaway.errors import CutawayError, check_choice, check_count, quoted
 from cutaway.io.limits import MAX_LABELS
 
 OWN_TYPE = "cutaway"  # the model_type of a folder that holds its own description
 
-# The first name of each function is the one that is written.
+# transformers' names for Cutaway's activations. Where several name one function, the first is saved.
 _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_python": "gelu",
@@ -29,7 +29,23 @@ _PROBLEMS = {
     "multi_label_classification": "multi-label",
     "regression": "regression",
 }
-_UNSUPPORTED = {"add_cross_attention": False, "pruned_heads": {}, "quantization_config": None}
+# Keys that transformers acts on in every family, each with the one value that Cutaway supports.
+_UNSUPPORTED: Config = {
+    "add_cross_attention": False,
+    "is_encoder_decoder": False,
+    "pruned_heads": {},
+    "quantization_config": None,
+    "fusion_config": None,
+    "token_classification_bias": True,
+    # These give some layers settings of their own, or change what the KV cache keeps.
+    "per_layer_config": {},
+    "attention_chunk_size": None,
+    "kv_sharing_modes": None,
+    "num_kv_shared_layers": 0,
+    # These make it read another file of weights, or another config.
+    "transformers_weights": "model.safetensors",
+    **dict.fromkeys(("configuration_files", "text_config", "text_encoder", "decoder", "generator")),
+}
 # transformers takes these in place of a family's own spelling.
 _SYNONYMS = {
     "hidden_size": "width",
@@ -45,10 +61,17 @@ _HARMLESS = re.compile(
     | initializer_range | gradient_checkpointing | pretraining_tp | finetuning_task | task_specific_params
     | use_cache | return_dict | torchscript | use_bfloat16 | reorder_and_upcast_attn | chunk_size_feed_forward
     | n_ctx | n_special | predict_special_tokens | tie_weights_ | directionality | pad_token_type_id
-    | is_llama_config | is_encoder_decoder | sentence_transformers | transformers.js_config
+    | is_llama_config | sentence_transformers | transformers.js_config
     | do_sample | max_length | min_length | temperature | top_k | top_p | num_beams | num_return_sequences
     | length_penalty | repetition_penalty | early_stopping | no_repeat_ngram_size""",
     re.VERBOSE,
+)
+_DROPOUT = re.compile(r".*(dropout.*|_pdrop)")
+_ABOUT_THE_HEAD = re.compile(r"sbert_.*|sentence_transformers|finetuning_task|task_specific_params")
+# These describe the files that were read, or the labels, so they would be wrong for a saved copy.
+_ABOUT_THE_FILES = re.compile(
+    r"(_|unsloth_).*|.*(dtype|_version)|tokenizer_class|transformers.js_config"
+    r"|id2label|label2id|num_labels|problem_type"
 )
 
 
@@ -72,7 +95,7 @@ def read_config(config: Config, name: str) -> Architecture:
 
 
 def unknown_keys(config: Config) -> list[str]:
-    """The keys that are neither read nor known to be harmless."""
+    """The keys that are neither read, nor refused, nor known to be about something other than the maths."""
     family = family_of(config)
     if family is None:
         return []
@@ -110,7 +133,23 @@ def _recipe(family: Family, config: Config) -> Recipe:
     for part in ("attention.qkv_bias", "attention.out_bias"):  # where it agrees, let it follow `bias`
         if settings.get(part) == settings.get("bias", True):
             del settings[part]
-    return Recipe().changed(settings)
+    recipe = Recipe().changed(settings)
+    _check_stray_window(family, config, recipe)
+    return recipe
+
+
+def _check_stray_window(family: Family, config: Config, recipe: Recipe) -> None:
+    """In a decoder that has no window, transformers ignores these keys, except to shorten its KV cache."""
+    stray = set(unknown_keys(config)) if recipe.causal else set()
+    kinds, window = config.get("layer_types"), config.get("sliding_window")
+    if "layer_types" in stray and kinds not in (None, ["full_attention"] * recipe.layers):
+        raise CutawayError(f"layer_types other than full_attention is not supported for {family.model_type}.")
+    is_shorter = window is not None and not (isinstance(window, int) and window >= recipe.context)
+    if "sliding_window" in stray and is_shorter and not kinds:
+        raise CutawayError(
+            f"sliding_window = {quoted(window)} is not supported for {family.model_type}: transformers "
+            "applies it when it generates, but not in a whole pass. Remove the key, or make it a mistral."
+        )
 
 
 def _activation(key: str, name: object) -> str:
@@ -151,6 +190,31 @@ def write_config(architecture: Architecture, preferred: Family | None = None) ->
             if recipe.head in family.heads and _expresses(family, config := _config(family, recipe), recipe):
                 return config
     return {"model_type": OWN_TYPE} | serial.to_json(architecture)
+
+
+def carried_settings(original: Config, stored: Architecture, new: Config, model: Architecture) -> Config:
+    """The keys that a saved config keeps from the original, because they matter to other programs.
+
+    `stored` is what the `original` config describes, and `model` is what the `new` one does.
+    """
+    if original.get("model_type") != new["model_type"] or not (stored.recipe and model.recipe):
+        return {}
+    same_rate = stored.recipe.dropout == model.recipe.dropout
+    kept = {}
+    for key, value in original.items():
+        if _DROPOUT.fullmatch(key):  # a Recipe has one rate, where a config may have several
+            keep = same_rate
+        elif _ABOUT_THE_HEAD.fullmatch(key):
+            keep = same_head(stored, model)
+        else:
+            keep = bool(_HARMLESS.fullmatch(key)) and key not in new and not _ABOUT_THE_FILES.fullmatch(key)
+        if keep:
+            kept[key] = value
+    return kept
+
+
+def same_head(one: Architecture, other: Architecture) -> bool:
+    return one.head == other.head and len(one.labels) == len(other.labels)
 
 
 def _config(family: Family, recipe: Recipe) -> Config:

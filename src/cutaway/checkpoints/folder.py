@@ -1,35 +1,50 @@
-"""The files of a checkpoint folder."""
+"""Which files make up a checkpoint folder."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, quoted
 from cutaway.io.files import read_json
 
 CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 
-WEIGHT_FILES = (WEIGHTS, INDEX, "model-*.safetensors")
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
-# What a saved copy takes along unchanged.
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+CHAT_TEMPLATES = ("chat_template.jinja", "additional_chat_templates/*.jinja")
+TOKENIZER_FILES = (*VOCABULARIES, "merges.txt", *TOKENIZER_SETTINGS, *CHAT_TEMPLATES)
+
+# sentence-transformers lists its modules in one file, and has settings for the whole model and for the
+# transformer. Its early versions named the last of these after the family.
+MODULES = "modules.json"
+SENTENCE_CONFIG = "config_sentence_transformers.json"
+TRANSFORMER_CONFIGS = tuple(
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
+_MODULE_FILES = ("*config.json", WEIGHTS, "pytorch_model.bin")
+_SUBFOLDER = re.compile(r"\w[\w.-]{0,100}")
+
+# The usual files that a saved copy takes along unchanged. `sentence_files` finds those of other modules.
 CARRIED_FILES = (
-    "generation_config.json",
-    "chat_template.jinja",
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
+    GENERATION_CONFIG,
+    *CHAT_TEMPLATES,
+    MODULES,
+    SENTENCE_CONFIG,
+    *TRANSFORMER_CONFIGS,
     "*_Pooling/config.json",
 )
-SIDE_FILES = (
-    CONFIG,
-    *VOCABULARIES,
-    "merges.txt",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    *CARRIED_FILES,
-)
+
+# `save` works in a hidden folder whose name begins like this, and moves the files that it replaces there.
+SAVING_PREFIX = ".cutaway-saving-"
+REPLACED = "replaced"
 
 
 class NoWeightsError(CutawayError):
@@ -37,24 +52,46 @@ class NoWeightsError(CutawayError):
 
 
 def check_format(name: str, files: Collection[str]) -> None:
+    """Refuse a folder or repository, given the names of its files, unless it has weights as safetensors."""
     if WEIGHTS in files or INDEX in files:
         return
-    if pickles := [file for file in files if file.endswith((".bin", ".pt", ".pth", ".ckpt"))]:
-        raise CutawayError(
-            f"{name} has its weights only as a pickle ({pickles[0]}), which can run code when it is opened. "
-            "If you trust it, load it in transformers and call save_pretrained, which writes safetensors."
-        )
+    pickles = [file for file in files if file.endswith((".bin", ".pt", ".pth", ".ckpt"))]
+    if ADAPTER_CONFIG in files and not any("pytorch_model" in file for file in pickles):
+        raise adapter_only(name)
+    if pickles:
+        raise only_a_pickle(name, pickles[0])
     raise NoWeightsError(f"{name} has no weights: there is no {WEIGHTS} or {INDEX} in it.")
 
 
+def only_a_pickle(name: str, file: str) -> CutawayError:
+    return CutawayError(
+        f"{name} has its weights only as a pickle ({file}), which can run code when it is opened. "
+        "If you trust it, load it in transformers and call save_pretrained, which writes safetensors."
+    )
+
+
+def adapter_only(name: str, adapter_config: Path | None = None) -> CutawayError:
+    base = read_json(adapter_config).get("base_model_name_or_path") if adapter_config else None
+    return CutawayError(
+        f"{name} holds a PEFT adapter, but not the model that it adapts"
+        f"{f', {quoted(base, 200)}' if base else ''}. Put {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS} in a copy "
+        "of that model's folder, or merge the two with peft's merge_and_unload and save the result."
+    )
+
+
 def weight_files(folder: Path) -> list[Path]:
+    """The one file of weights or, as in transformers if there is none, the shards that the index names."""
     check_format(str(folder), sorted(path.name for path in folder.iterdir()))
     if (folder / WEIGHTS).exists():
         return [folder / WEIGHTS]
+    return [folder / name for name in shard_names(folder)]
+
+
+def shard_names(folder: Path) -> list[str]:
     shards = read_json(folder / INDEX).get("weight_map")
     if not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
         raise CutawayError(f"{folder / INDEX} needs a weight_map that names files in its own folder.")
-    return [folder / name for name in sorted(set(shards.values()))]
+    return sorted(set(shards.values()))
 
 
 def _is_file_name(name: object) -> bool:
@@ -68,5 +105,50 @@ def has_weights(folder: Path) -> bool:
         return False
 
 
-def is_complete(folder: Path) -> bool:
-    return has_weights(folder) and any((folder / name).exists() for name in VOCABULARIES)
+def has_vocabulary(folder: Path) -> bool:
+    return any((folder / name).exists() for name in VOCABULARIES)
+
+
+def is_subfolder(name: object) -> bool:
+    """Whether a module's `path` is a plain name, which cannot lead out of the model's folder."""
+    return isinstance(name, str) and bool(_SUBFOLDER.fullmatch(name))
+
+
+def sentence_files(folder: Path) -> list[str]:
+    """Patterns for the files of sentence-transformers, including those of each module in modules.json."""
+    try:
+        modules = read_json(folder / MODULES, list)
+    except CutawayError:  # there is none, or it is damaged, which the tasks that need it will report
+        modules = []
+    subfolders = [module.get("path") for module in modules if isinstance(module, dict)]
+    return [
+        MODULES,
+        SENTENCE_CONFIG,
+        *TRANSFORMER_CONFIGS,
+        *(
+            f"{subfolder}/{inner}{name}"
+            for subfolder in filter(is_subfolder, subfolders)
+            for inner in ("", "*/")  # a Router keeps its own modules one level further down
+            for name in _MODULE_FILES
+        ),
+    ]
+
+
+def matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
+    """Those of a repository's file names that match a pattern, in which * never stands for a slash."""
+    return [
+        name
+        for name in names
+        if any(fnmatchcase(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
+    ]
+
+
+def present(folder: Path, patterns: Iterable[str]) -> list[str]:
+    """The names, relative to the folder, of its files that match a pattern."""
+    paths = (path for pattern in patterns for path in folder.glob(pattern))
+    return sorted({path.relative_to(folder).as_posix() for path in paths if path.is_file()})
+
+
+def interrupted_saves(folder: Path) -> list[Path]:
+    """The folders that hold the replaced files of any save that was killed while it swapped files."""
+    return sorted({path.parent for path in folder.glob(f"{SAVING_PREFIX}*/{REPLACED}/*")})

@@ -1,112 +1,126 @@
-"""Models on huggingface.co: found in the local cache if they are there, and downloaded if not."""
+"""Models on huggingface.co: taken from the local cache where it has them, and downloaded where not."""
 
 import errno
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cutaway.architecture.presets import preset_hint
-from cutaway.checkpoints import folder
+from cutaway.checkpoints import folder as files
+from cutaway.checkpoints.hub_cache import Snapshot, cached_snapshot, write_note
 from cutaway.errors import CutawayError
 
+Answer = TypeVar("Answer")
+
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BUSY = (429, 500, 502, 503, 504)  # the HTTP statuses after which a request is worth making again
+_PAUSES = (1, 2, 4, 8)  # seconds before each further attempt, unless the Hub says how long to wait
+_LONGEST_PAUSE = 60
+_TIMEOUT = 10  # seconds, for a network that neither answers nor refuses
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A model on the Hub, at a branch, tag or commit."""
+
     id: str
     revision: str = "main"
 
     def config(self) -> Path:
         """Its config.json, which is all that describing it needs."""
-        snapshot = self._cached()
-        if snapshot and (snapshot / folder.CONFIG).is_file():
-            return snapshot / folder.CONFIG
-        with self._explained():
-            return self._fetch(folder.CONFIG, self.revision)
+        if cached := self._cached():
+            return cached.folder / files.CONFIG
+        return self._download_config()
 
     def is_downloaded(self) -> bool:
-        snapshot = self._cached()
-        return snapshot is not None and folder.has_weights(snapshot)
+        cached = self._cached()
+        return cached is not None and files.has_weights(cached.folder)
 
-    def tokenizer(self) -> Path:
-        """A local folder with its tokenizer."""
-        snapshot = self._cached()
-        if snapshot and folder.is_complete(snapshot):
-            return snapshot
-        with self._explained():
-            return self._download(folder.SIDE_FILES)
+    def tokenizer(self) -> Snapshot:
+        """A snapshot with its config and tokenizer."""
+        return self._snapshot(weights=False)
 
-    def checkpoint(self) -> Path:
-        """A local folder with its config, tokenizer and weights."""
-        snapshot = self._cached()
-        if snapshot and folder.is_complete(snapshot):
-            return snapshot
-        from huggingface_hub import list_repo_files
+    def checkpoint(self) -> Snapshot:
+        """A snapshot with its config, tokenizer, settings and weights."""
+        return self._snapshot(weights=True)
 
+    def _cached(self) -> Snapshot | None:
+        return cached_snapshot(self.id, self.revision)
+
+    def _snapshot(self, weights: bool) -> Snapshot:
+        """If a cached snapshot cannot be completed, it is returned as it is: see `Snapshot.require`."""
+        from huggingface_hub.constants import HF_HUB_OFFLINE
+
+        cached = self._cached()
+        if cached is None or not (files.has_weights if weights else files.has_vocabulary)(cached.folder):
+            return self._complete(Snapshot(self.id, self._download_config().parent), weights)
+        if HF_HUB_OFFLINE or (cached.files is not None and not _wanted(cached, weights)):
+            return cached
         try:
-            with self._explained():
-                folder.check_format(self.id, list_repo_files(self.id, revision=self.revision))
-            with self._explained(reached=True):
-                # Weights come last, so that a snapshot which has them has everything else too.
-                self._download(folder.SIDE_FILES)
-                return self._download(folder.WEIGHT_FILES)
+            # It stays at its commit, so that a small missing file never brings in newer weights.
+            return self._complete(cached, weights)
         except CutawayError:
-            if snapshot and folder.has_weights(snapshot):  # it runs on token ids, at least
-                return snapshot
-            raise
+            return self._cached() or cached
 
-    def fetch_missing(self, snapshot: Path, name: str) -> None:
-        """Complete a snapshot that another program cached without `name`, unless it is known to have none."""
-        absent = snapshot.parents[1] / ".no_exist" / snapshot.name / name
-        if (snapshot / name).exists() or absent.exists():
-            return
-        from huggingface_hub.errors import HfHubHTTPError
+    def _download_config(self) -> Path:
+        """This also tells the cache which commit the revision stands for."""
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
         with self._explained():
             try:
-                self._fetch(name, snapshot.name)
-            except HfHubHTTPError as error:
-                if error.response.status_code != 404:
+                # With no network this fails at once, where a download would go on trying for half a minute.
+                url = hf_hub_url(self.id, files.CONFIG, revision=self.revision)
+                _with_retries(lambda: get_hf_file_metadata(url, timeout=_TIMEOUT))
+            except errors.RemoteEntryNotFoundError:
+                if files.ADAPTER_CONFIG not in self._list_files(self.revision):
                     raise
-                with suppress(OSError):
-                    absent.parent.mkdir(parents=True, exist_ok=True)
-                    absent.touch()
+                raise files.adapter_only(
+                    self.id, self._download(files.ADAPTER_CONFIG, self.revision)
+                ) from None
+            return self._download(files.CONFIG, self.revision)
 
-    def _cached(self) -> Path | None:
-        # The cache's documented layout is read directly: importing the hub's client takes as long
-        # as loading a model does.
-        from huggingface_hub.constants import HF_HUB_CACHE
+    def _complete(self, snapshot: Snapshot, weights: bool) -> Snapshot:
+        """Download every file of the commit that Cutaway reads or saves, and no other."""
+        with self._explained():
+            names = self._list_files(snapshot.commit)
+        snapshot = replace(snapshot, files=names)
+        try:
+            if weights:
+                files.check_format(self.id, names)
+                if not files.has_weights(snapshot.folder):
+                    print(f"Downloading {self.id} from huggingface.co", file=sys.stderr)
+            with self._explained(reached=True):
+                # Twice, since the index names the shards, and modules.json the folders of the modules.
+                for _ in range(2):
+                    for name in _wanted(snapshot, weights):
+                        self._download(name, snapshot.commit)
+        finally:
+            write_note(snapshot, self.revision)
+        return snapshot
 
-        root = Path(HF_HUB_CACHE, "--".join(["models", *self.id.split("/")]))
-        reference = root / "refs" / self.revision
-        with suppress(OSError, ValueError):  # a name that no file can have, or a damaged reference
-            commit = reference.read_text("ascii").strip() if reference.is_file() else self.revision
-            if commit and (root / "snapshots" / commit).is_dir():
-                return root / "snapshots" / commit
-        return None
+    def _list_files(self, revision: str) -> tuple[str, ...]:
+        from huggingface_hub import model_info
 
-    def _fetch(self, name: str, revision: str) -> Path:
-        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+        info = _with_retries(lambda: model_info(self.id, revision=revision, timeout=_TIMEOUT))
+        return tuple(file.rfilename for file in info.siblings or ())
 
-        # With no network this fails at once, where the download would go on trying for half a minute.
-        get_hf_file_metadata(hf_hub_url(self.id, name, revision=revision))
-        return Path(hf_hub_download(self.id, name, revision=revision, tqdm_class=_bars(wanted=False)))
+    def _download(self, name: str, revision: str) -> Path:
+        """huggingface_hub retries a download by itself."""
+        from huggingface_hub import hf_hub_download
 
-    def _download(self, patterns: tuple[str, ...]) -> Path:
-        from huggingface_hub import snapshot_download
-
-        if large := patterns == folder.WEIGHT_FILES:
-            print(f"Downloading {self.id} from huggingface.co", file=sys.stderr)
-        options: dict[str, Any] = {"allow_patterns": list(patterns), "tqdm_class": _bars(large)}
-        return Path(snapshot_download(self.id, revision=self.revision, **options))
+        bars = _progress_bars(wanted=name.endswith(".safetensors"))
+        return Path(hf_hub_download(self.id, name, revision=revision, tqdm_class=bars)).absolute()
 
     @contextmanager
     def _explained(self, reached: bool = False) -> Iterator[None]:
-        """`reached` says that huggingface.co has already answered for this model."""
+        """Turn any failure into an error that says what to do.
+
+        `reached` says that huggingface.co has already answered for this model.
+        """
         from huggingface_hub import errors
 
         hint = preset_hint(self.id) if "/" not in self.id and not reached else ""
@@ -123,14 +137,26 @@ class Repository:
         from huggingface_hub import errors
 
         status = getattr(getattr(error, "response", None), "status_code", None)
+        unknown = f"Unknown model {self.id!r}: it is no preset, folder or public model on huggingface.co."
         if isinstance(error, errors.GatedRepoError):
             return f"{self.id} is gated. Accept its terms on huggingface.co, then run: hf auth login"
         if isinstance(error, errors.RevisionNotFoundError):
             return f"{self.id} has no revision {self.revision!r} on huggingface.co."
-        if isinstance(error, errors.RemoteEntryNotFoundError):
+        if isinstance(error, errors.HFValidationError):
+            return unknown
+        if isinstance(error, errors.RemoteEntryNotFoundError) and not reached:
             return f"{self.id} has no config.json on huggingface.co, so it is not a model that Cutaway reads."
-        if isinstance(error, errors.HFValidationError) or status in (401, 403, 404):
-            return f"Unknown model {self.id!r}: it is no preset, folder or public model on huggingface.co."
+        if status in (401, 403, 404) and not reached:
+            return (
+                f"{unknown} The Hub gives the same answer ({status}) for a model that does not exist and for "
+                "a private one. Check the spelling or, if it is private, log in with `hf auth login` or a "
+                "valid HF_TOKEN."
+            )
+        if status in _BUSY:
+            return (
+                f"huggingface.co is busy or limiting requests (status {status}), and several attempts to "
+                f"fetch {self.id} failed. Try again in a few minutes."
+            )
         if isinstance(error, OSError) and (error.filename or error.errno in _NO_ROOM):
             return f"Cannot store the download of {self.id}: {error}. Free some space, or set HF_HOME."
         if reached:
@@ -141,7 +167,37 @@ class Repository:
         )
 
 
-def _bars(wanted: bool) -> Any:
+def _wanted(snapshot: Snapshot, weights: bool) -> list[str]:
+    """The files that are still to be downloaded, as far as those already there can tell."""
+    if not weights:
+        return snapshot.missing(files.TOKENIZER_FILES)
+    folder, listed = snapshot.folder, snapshot.files or ()
+    settings = snapshot.missing([*files.TOKENIZER_FILES, *files.CARRIED_FILES, *files.sentence_files(folder)])
+    if files.WEIGHTS in listed:
+        tensors = [files.WEIGHTS]
+    else:
+        tensors = files.shard_names(folder) if (folder / files.INDEX).exists() else [files.INDEX]
+    if files.ADAPTER_CONFIG in listed:
+        tensors += [files.ADAPTER_CONFIG, files.ADAPTER_WEIGHTS]
+    return settings + [name for name in tensors if name in listed and not (folder / name).exists()]
+
+
+def _with_retries(request: Callable[[], Answer]) -> Answer:
+    """Repeat a request while the Hub is busy. huggingface_hub does so only for downloads."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    for pause in _PAUSES:
+        try:
+            return request()
+        except HfHubHTTPError as error:
+            if error.response.status_code not in _BUSY:
+                raise
+            asked = error.response.headers.get("Retry-After", "")
+            time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
+    return request()
+
+
+def _progress_bars(wanted: bool) -> Any:
     """The class of the hub's progress bars, which show only on a terminal or in a notebook."""
     from huggingface_hub.utils.tqdm import tqdm
 

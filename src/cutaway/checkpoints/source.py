@@ -12,7 +12,7 @@ from cutaway.architecture.presets import PRESETS, preset_hint
 from cutaway.architecture.recipe import Recipe
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints.config import read_config, unknown_keys
-from cutaway.checkpoints.folder import CONFIG
+from cutaway.checkpoints.folder import ADAPTER_CONFIG, CONFIG, adapter_only, interrupted_saves
 from cutaway.checkpoints.hub import Repository
 from cutaway.errors import CutawayError, listing, quoted, warn
 from cutaway.io.files import read_json, read_toml
@@ -24,7 +24,7 @@ _REPOSITORY = re.compile(r"(?P<id>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>\w[\w-]*
 
 
 class _ChainError(CutawayError):
-    """The fault of no one file in a chain, and so it names none."""
+    """A chain of bases that is too long. No one file is to blame, so the message names none."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Source:
     def config_path(self) -> Path | None:
         """The config, beside the tokenizer and weights. Downloads them if need be."""
         if isinstance(self.location, Repository):
-            return self.location.checkpoint() / CONFIG
+            return self.location.checkpoint().folder / CONFIG
         return self.location
 
 
@@ -57,7 +57,7 @@ def stated_type(source: Source) -> str | None:
 
 @runtime_checkable
 class Loaded(Protocol):
-    """A Model."""
+    """A `cutaway.Model`, which this layer cannot import."""
 
     _source: Source
 
@@ -66,7 +66,7 @@ Describable = ModelName | Loaded
 
 
 def source_of(model: Describable) -> Source:
-    """For what reads no weights: those of a loaded model may no longer be its source's."""
+    """Use it only for the description: a loaded model's weights may have changed since it was loaded."""
     return model._source if isinstance(model, Loaded) else resolve(model)
 
 
@@ -79,7 +79,11 @@ def describe(model: Describable) -> Architecture:
 
 
 def resolve(model: ModelName, inside: tuple[Path, ...] = (), changes_to_come: int = 0) -> Source:
-    """`inside` lists the .toml files whose `base` led here, past `changes_to_come` lists of changes."""
+    """Find what a model's name stands for.
+
+    The other arguments are for its recursive calls. `inside` lists the .toml files whose `base` led here,
+    and `changes_to_come` counts the lists of changes that will be applied to the result.
+    """
     if len(inside) + changes_to_come > MAX_DERIVATIONS:
         raise _ChainError(
             f"A model can be derived through at most {MAX_DERIVATIONS} bases and lists of changes. "
@@ -116,13 +120,20 @@ def resolve(model: ModelName, inside: tuple[Path, ...] = (), changes_to_come: in
 def _exists(here: Path, name: str) -> bool:
     try:
         return os.path.exists(here / os.path.expanduser(name))
-    except ValueError:  # a ~ and then what no user can be called
+    except ValueError:  # a ~ followed by something that cannot be a user's name
         return False
 
 
 def _local(path: Path, name: str) -> Source:
     config = path / CONFIG if path.is_dir() else path
     if path.is_dir() and not config.exists():
+        if interrupted := interrupted_saves(path):
+            raise CutawayError(
+                f"A save into {name} was killed while it replaced the files. The old model's files that had "
+                f"been moved are in {interrupted[0]}. Move them back, or save again with `overwrite=True`."
+            )
+        if (path / ADAPTER_CONFIG).exists():
+            raise adapter_only(name, path / ADAPTER_CONFIG)
         raise CutawayError(f"The folder {name} has no {CONFIG}, so it is not a model.")
     if config.suffix.lower() != ".json":
         raise CutawayError(
@@ -148,7 +159,8 @@ def _described(path: Path, name: str) -> Architecture:
     architecture = read_config(config, name)
     if unknown := unknown_keys(config):
         warn(
-            f"The config of {name} has keys that Cutaway does not know, and ignores: {listing(unknown, 20)}."
+            f"The config of {name} has keys that mean nothing to its family, here as in transformers: "
+            f"{listing(unknown, 20)}."
         )
     return architecture
 

@@ -1,4 +1,4 @@
-"""safetensors files: read in place through a memory map, and written whole or not at all."""
+"""safetensors files: read in place through a memory map, and written by the safetensors library."""
 
 import hashlib
 import json
@@ -17,12 +17,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from cutaway.errors import CutawayError
-from cutaway.io.files import replacing
 
 Array = NDArray[Any]
 
 TYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}  # by their codes in a file's header
 _CHUNK = 1 << 20
+
+_open_files: "weakref.WeakSet[OpenFile]" = weakref.WeakSet()
 
 
 def widen(array: Array) -> NDArray[np.float32]:
@@ -31,35 +32,49 @@ def widen(array: Array) -> NDArray[np.float32]:
 
 
 class OpenFile:
-    """Stays the same file even if another is saved in its place."""
+    """A file that is open and memory-mapped, so it can still be read if another is saved in its place."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self.mapped = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+        self.contents: mmap.mmap | bytes = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self._last_status = os.fstat(self._descriptor)
+        _open_files.add(self)
 
     def status(self) -> os.stat_result:
-        return os.fstat(self._descriptor)
+        return os.fstat(self._descriptor) if self._close.alive else self._last_status
+
+    def read_into_memory(self) -> None:
+        """Keep a copy of the contents, and close the file."""
+        self._last_status, self.contents = self.status(), bytes(self.contents)
+        self._close()
 
     def digest(self) -> str:
-        digest, size = hashlib.sha256(), len(self.mapped)
+        digest, size = hashlib.sha256(), len(self.contents)
         for start in range(0, size, _CHUNK):
             digest.update(self.read(start, min(_CHUNK, size - start)))
         return digest.hexdigest()
 
     def read(self, offset: int, size: int) -> bytes:
-        """A copy. Touching the map instead would make up to 2 MB around it resident."""
-        if not hasattr(os, "pread"):
-            return self.mapped[offset : offset + size]
+        """A copy of some bytes. Reading the map instead would bring up to 2 MB around them into memory."""
+        if not (self._close.alive and hasattr(os, "pread")):
+            return self.contents[offset : offset + size]
         if len(data := os.pread(self._descriptor, size, offset)) < size:
             raise CutawayError(f"{self.path} was cut short after it was opened. Load the model again.")
         return data
 
 
+def stop_mapping(path: Path) -> None:
+    """Make the models that were loaded from a file independent of it, at the cost of its size in memory."""
+    for file in list(_open_files):
+        if os.path.samestat(file.status(), path.stat()):
+            file.read_into_memory()
+
+
 @dataclass(frozen=True)
 class Tensor:
-    """Where one tensor lies. Nothing is read until it is asked for."""
+    """Where one tensor lies in its file. Nothing is read until it is asked for."""
 
     name: str
     file: OpenFile
@@ -78,11 +93,17 @@ class Tensor:
             from ml_dtypes import bfloat16  # imported late, so that other models start without it
 
             return np.dtype(bfloat16)
-        return np.dtype(TYPE_NAMES[self.type])
+        dtype: np.dtype[Any] = np.dtype(TYPE_NAMES[self.type])
+        return dtype
+
+    @property
+    def origin(self) -> object:
+        """What tells its values apart from those of any other tensor that the same files could give."""
+        return self.name
 
     def array(self) -> Array:
         """A read-only view, which may not be aligned."""
-        return np.frombuffer(self.file.mapped, self.dtype, math.prod(self.shape), self.offset).reshape(
+        return np.frombuffer(self.file.contents, self.dtype, math.prod(self.shape), self.offset).reshape(
             self.shape
         )
 
@@ -93,7 +114,7 @@ class Tensor:
         return np.frombuffer(data, self.dtype).reshape(len(indices), self.shape[1])
 
     def equals(self, other: "Tensor") -> bool:
-        """Compared piece by piece, so that neither becomes resident."""
+        """Compared piece by piece, so that neither has to be held in memory."""
         starts = range(0, math.prod(self.shape), _CHUNK)
         return self.shape == other.shape and all(
             np.array_equal(self._piece(start), other._piece(start)) for start in starts
@@ -131,14 +152,13 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
     # The library writes an array's memory as it lies, whatever its strides.
     contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    with replacing(path) as draft:
-        draft.touch()
-        mode = draft.stat().st_mode  # what the user's umask gives; the library always uses 600
-        try:
-            save_file(contiguous, draft, metadata={"format": "pt"})
-        except SafetensorError as error:
-            raise CutawayError(f"Cannot write {path}: {error}.") from None
-        draft.chmod(mode)
+    path.touch()
+    mode = path.stat().st_mode  # what the user's umask gives; the library always uses 600
+    try:
+        save_file(contiguous, path, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(str(error)) from None
+    path.chmod(mode)
 
 
 def _damage(path: Path, error: object) -> str:

@@ -1,7 +1,7 @@
 """A model's parameters by name, in their stored type, from a checkpoint or from memory."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,12 @@ from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names
 from cutaway.checkpoints.tensors import TYPE_NAMES, Array, Tensor, open_tensors, widen
 from cutaway.errors import CutawayError, listing
 
-_SMALL_TABLE = 8 << 20  # bytes
+_SMALL_TABLE = 8 << 20  # bytes; a lookup table up to this size is copied into memory
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
+# What DistributedDataParallel, torch.compile, FSDP and activation checkpointing add to a state dict's names.
+_WRAPPERS = re.compile(
+    r"^(module\.|_orig_mod\.)+|\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\."
+)
 _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 
 
@@ -35,12 +39,24 @@ class TensorFiles:
         self.opened = list(dict.fromkeys(tensor.file for tensor in self._tensors.values()))
 
     def _plain(self, name: str) -> str:
+        """The one spelling that stands for all the names under which a tensor may be stored."""
         if self.family is None:
             return name
-        return _OLD_NORM.sub(lambda old: _OLD_NORM_NAMES[old[0]], name.removeprefix(self.family.prefix))
+        name = _WRAPPERS.sub("", name).removeprefix(self.family.prefix)
+        return _OLD_NORM.sub(lambda old: _OLD_NORM_NAMES[old[0]], name)
 
     def find(self, *names: str) -> Tensor | None:
         return next(filter(None, (self._tensors.get(self._plain(name)) for name in names)), None)
+
+    def substitute(self, changed: Mapping[str, Tensor], sources: Iterable[Tensor]) -> None:
+        """Put other tensors in the place of the named ones. `sources` are those that they are read from."""
+        self._tensors |= {self._plain(name): tensor for name, tensor in changed.items()}
+        self.opened += dict.fromkeys(tensor.file for tensor in sources)
+
+    def is_unused(self, name: str) -> bool:
+        """Whether it is a buffer or head that files of the family often store, though it plays no part."""
+        patterns = self.family.unused if self.family else ()
+        return any(fnmatchcase(self._plain(name), pattern) for pattern in patterns)
 
     def unexplained(self, architecture: Architecture) -> list[str]:
         """The tensors that are no part of the architecture, nor among those that the family ignores."""
@@ -49,15 +65,15 @@ class TensorFiles:
             *(name for piece in pieces for name in piece.names),
             *tied_names(architecture, self.family).values(),
         ]
-        known, ignored = set(map(self._plain, names)), self.family.unused if self.family else ()
+        known = set(map(self._plain, names))
         return [
             tensor.name
             for name, tensor in self._tensors.items()
-            if name not in known and not any(fnmatchcase(name, pattern) for pattern in ignored)
+            if name not in known and not self.is_unused(name)
         ]
 
     def differing_copy(self, architecture: Architecture) -> str | None:
-        """The name of a head's matrix that should be the embedding's twin, but is not."""
+        """The name of a head's matrix that should equal the embedding it is tied to, but does not."""
         pieces = layout(architecture, self.family)
         for table, copy in tied_names(architecture, self.family).items():
             first, second = self.find(*pieces[table][0].names), self.find(copy)
@@ -95,7 +111,9 @@ class StoredWeights(Mapping[str, Array]):
 
     def origins(self) -> list[object]:
         """Which part of which tensor each parameter comes from."""
-        return [(name, tensor.name, piece) for name, found in self._pieces.items() for piece, tensor in found]
+        return [
+            (name, tensor.origin, piece) for name, found in self._pieces.items() for piece, tensor in found
+        ]
 
     def dtype(self, name: str) -> np.dtype[Any]:
         stored = {tensor.dtype for _, tensor in self._pieces[name]}
@@ -130,7 +148,7 @@ def _spell(shape: tuple[int, ...]) -> str:
 
 
 def fresh_weight(name: str, parameter: Parameter, seed: int) -> Array:
-    """Drawn as its leaf declares. Two models with one seed start alike in the boxes that they share."""
+    """Random starting values. They depend only on the seed and name, so shared parts of two models agree."""
     values = np.random.default_rng([seed, *name.encode()]).standard_normal(parameter.shape, np.float32)
     values *= np.float32(parameter.std)
     values += np.float32(parameter.mean)

@@ -35,6 +35,7 @@ _KEYS = {
     "hidden_act": "activation",
     "rms_norm_eps": "epsilon",
     "tie_word_embeddings": "tied",
+    "attention_dropout": "dropout",  # the only dropout that these families have in transformers
 }
 _EXPERT_KEYS = {"num_local_experts": "experts", "num_experts_per_tok": "active_experts"}
 _TENSORS = {
@@ -107,11 +108,19 @@ MISTRAL = replace(
     heads=decoder_heads("Mistral"),
 )
 
+
+def _read_mixtral(config: Config) -> Settings:
+    """transformers takes num_experts in place of num_local_experts."""
+    return read_rope(config) | ({"experts": config["num_experts"]} if "num_experts" in config else {})
+
+
 MIXTRAL = replace(
     MISTRAL,
     model_type="mixtral",
     base=_MISTRAL | {"epsilon": 1e-5, "rope.base": 1e6, "experts": 8, "active_experts": 2},
     keys={**MISTRAL.keys, **_EXPERT_KEYS},
+    read=_read_mixtral,
+    also_reads=(*ROPE_KEYS, "num_experts"),
     tensors=_experts("block_sparse_moe", "gate", *(Stored(f"experts.{{e}}.w{index}") for index in (1, 3, 2))),
     heads=decoder_heads("Mixtral"),
 )

@@ -22,6 +22,8 @@ def read_rope(config: Config) -> Settings:
     given = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if not isinstance(given, dict):
         raise CutawayError(f"The RoPE settings must be a JSON object, not {given!r}.")
+    if nested := [key for key, value in given.items() if isinstance(value, dict)]:
+        raise CutawayError(f"RoPE settings for each type of layer ({', '.join(nested)}) are not supported.")
     if "original_max_position_embeddings" in config:  # which wins, as in transformers
         given = given | {"original_max_position_embeddings": config["original_max_position_embeddings"]}
     kind = str(given.get("rope_type", given.get("type", "default")))

@@ -11,7 +11,7 @@ STARCODER2 = replace(
     model_type="starcoder2",
     base={"layers": 30, "width": 3072, "heads": 24, "kv_heads": 2, "ffn_width": 12288}
     | {"vocab": 49152, "context": 4096, "positions": "rope"},
-    keys={key: setting for key, setting in MISTRAL.keys.items() if setting != "epsilon"}
+    keys={key: setting for key, setting in MISTRAL.keys.items() if setting not in ("epsilon", "dropout")}
     | {"norm_epsilon": "epsilon", "residual_dropout": "dropout"},
     # With use_bias off, the norms would keep their biases, which no Recipe can say.
     fixed=MISTRAL.fixed | {"use_bias": True, "mlp_type": "default", "norm_type": "layer_norm"},

@@ -94,7 +94,7 @@ def same_tokens(one: Tokenizer, other: Tokenizer | None) -> bool:
 def with_tokenizer(base: Checkpoint, model: Architecture, tokenizer: Tokenizer) -> Checkpoint:
     """The base's special tokens and side files come along only with its own vocabulary."""
     if same_tokens(tokenizer, base.tokenizer):
-        return Checkpoint(model, {}, tokenizer, base.config, base.folder, base.repository)
+        return Checkpoint(model, {}, tokenizer, base.config, base.folder, base.snapshot)
     family = {key: value for key, value in base.config.items() if key == "model_type"}
     return Checkpoint(model, {}, tokenizer, family)
 

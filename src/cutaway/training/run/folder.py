@@ -11,7 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cutaway.checkpoints import folder as model_files
-from cutaway.checkpoints.checkpoint import Checkpoint, save_checkpoint
+from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.saving import save_checkpoint
 from cutaway.errors import CutawayError, listing
 from cutaway.io.files import remove_drafts, writing
 from cutaway.training.data.preparation import Request, prepare, write_corpus

@@ -1,0 +1,156 @@
+"""A PEFT adapter that lies in a model's folder. transformers applies it, so Cutaway does too, or refuses.
+
+Plain LoRA is merged into the matrices that it adapts. Every other method and variant is refused by name.
+"""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.leaves import Linear, Unembed
+from cutaway.checkpoints.families.family import Config
+from cutaway.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, only_a_pickle
+from cutaway.checkpoints.layout import layout, tied_names
+from cutaway.checkpoints.tensors import Array, Tensor, open_tensors, widen
+from cutaway.checkpoints.weights import TensorFiles
+from cutaway.errors import CutawayError, check_count, check_number, listing, quoted
+from cutaway.io.files import read_json
+from cutaway.io.limits import MAX_SIZE
+
+# The settings that may have any value. Any other must be off or empty, so that a variant which peft adds
+# later is refused too.
+_FREE = {
+    *("r", "lora_alpha", "use_rslora"),  # these give the scale
+    # These choose the layers, which the names of the adapter's tensors show.
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "modules_to_save"),
+    "fan_in_fan_out",  # peft corrects this to suit each layer
+    # These describe the training or the file, or count only together with a setting that is refused.
+    *("base_model_name_or_path", "revision", "task_type", "auto_mapping", "peft_version", "inference_mode"),
+    *("lora_dropout", "eva_config", "runtime_config", "megatron_core", "qalora_group_size"),
+    "ensure_weight_tying",
+}
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "peft_type": ("LORA",),
+    "bias": ("none",),
+    # The other ways to start, such as PiSSA, also change the base model's weights when the adapter is loaded.
+    "init_lora_weights": (True, False, "gaussian", "eva", "orthogonal"),
+}
+_DOWN, _UP = ".lora_A.weight", ".lora_B.weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptedTensor(Tensor):
+    """A stored matrix W that reads as W + scale × B A, in float32."""
+
+    down: Tensor  # A: rank × inputs
+    up: Tensor  # B: outputs × rank
+    scale: float
+    transposed: bool  # W is stored as inputs × outputs
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
+
+    @property
+    def origin(self) -> object:
+        return self.name, self.down.name, self.scale
+
+    def array(self) -> Array:
+        merged = widen(Tensor(self.name, self.file, self.offset, self.type, self.shape).array())
+        change = (np.float32(self.scale) * widen(self.up.array())) @ widen(self.down.array())
+        merged += change.T if self.transposed else change
+        return merged
+
+
+def apply_adapter(folder: Path, tensors: TensorFiles, architecture: Architecture) -> None:
+    """Put the adapted tensors in the place of the stored ones, if the folder has an adapter."""
+    if not (folder / ADAPTER_CONFIG).exists():
+        return
+    config = read_json(folder / ADAPTER_CONFIG)
+    if not (folder / ADAPTER_WEIGHTS).exists() and (folder / "adapter_model.bin").exists():
+        raise only_a_pickle(f"The PEFT adapter in {folder}", "adapter_model.bin")
+    try:
+        _check_settings(config)
+        adapter = open_tensors(folder / ADAPTER_WEIGHTS)
+        tensors.substitute(_adapted(config, adapter, tensors, architecture), adapter.values())
+    except CutawayError as error:
+        raise CutawayError(
+            f"Cannot apply the PEFT adapter in {folder}: {error} Merge it with peft's merge_and_unload and "
+            f"save the result to a new folder, or remove {ADAPTER_CONFIG} to run the base model."
+        ) from None
+
+
+def _check_settings(config: Config) -> None:
+    for key, value in ({"peft_type": None} | config).items():
+        if key not in _FREE and (value not in _CHOICES[key] if key in _CHOICES else value):
+            raise CutawayError(f"{key} = {quoted(value)} is not supported; only plain LoRA is.")
+
+
+def _adapted(
+    config: Config, adapter: dict[str, Tensor], base: TensorFiles, architecture: Architecture
+) -> dict[str, Tensor]:
+    """What takes the place of each of the base's tensors that the adapter changes, by that tensor's name."""
+    matrices, replaceable = _adaptable(base, architecture)
+    by_name = {name.removeprefix("base_model.model."): tensor for name, tensor in adapter.items()}
+    changed: dict[str, Tensor] = {}
+    unexplained = []
+    for name, tensor in by_name.items():
+        module = name.removesuffix(_DOWN).removesuffix(_UP)
+        original = base.find(name if module == name else f"{module}.weight")
+        down, up = by_name.get(module + _DOWN), by_name.get(module + _UP)
+        if original and original.name not in replaceable and base.is_unused(original.name):
+            continue
+        if original and original.name in matrices and down and up and _is_targeted(module, config):
+            changed[original.name] = _merged(original, down, up, matrices[original.name], config)
+        elif original and original.name in replaceable and module == name and _is_saved_whole(name, config):
+            changed[original.name] = tensor
+        else:
+            unexplained.append(name)
+    if unexplained:
+        raise CutawayError(
+            f"it holds {listing(unexplained)}. Only LoRA on the model's own linear layers, and "
+            "modules_to_save, are supported, and neither on experts nor on tied weights."
+        )
+    return changed
+
+
+def _adaptable(base: TensorFiles, architecture: Architecture) -> tuple[dict[str, bool], set[str]]:
+    """The matrices that LoRA can adapt, with whether each is transposed; and all replaceable tensors."""
+    pieces, tied = layout(architecture, base.family), tied_names(architecture, base.family)
+    matrices, replaceable = {}, set()
+    for box in architecture.graph.boxes.values():
+        for name, parameter in box.parameters().items():
+            if name in tied or isinstance(box.leaf, Unembed) or len(parameter.shape) > 2:
+                continue
+            for piece in pieces[name]:
+                if tensor := base.find(*piece.names):
+                    replaceable.add(tensor.name)
+                    if isinstance(box.leaf, Linear) and len(parameter.shape) == 2:
+                        matrices[tensor.name] = piece.transposed
+    return matrices, replaceable
+
+
+def _is_targeted(module: str, config: Config) -> bool:
+    """A list names modules by the ends of their names. A pattern is never run: it could take any time."""
+    targets = config.get("target_modules")
+    return not isinstance(targets, list) or any(f".{module}".endswith(f".{target}") for target in targets)
+
+
+def _is_saved_whole(name: str, config: Config) -> bool:
+    modules = config.get("modules_to_save")
+    return isinstance(modules, list) and any(f"{module}." in name for module in modules)
+
+
+def _merged(original: Tensor, down: Tensor, up: Tensor, transposed: bool, config: Config) -> AdaptedTensor:
+    rank, alpha = config.get("r", 8), config.get("lora_alpha", 8)  # peft's defaults
+    check_count("r", rank, 1, MAX_SIZE)
+    check_number("lora_alpha", alpha, 0)
+    shape = original.shape[::-1] if transposed else original.shape
+    if len(shape) != 2 or (down.shape, up.shape) != ((rank, shape[1]), (shape[0], rank)):
+        raise CutawayError(f"its matrices for {original.name} do not fit that tensor at rank {rank}.")
+    scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+    return AdaptedTensor(**vars(original), down=down, up=up, scale=scale, transposed=transposed)

@@ -1,0 +1,201 @@
+"""Saving a checkpoint as a Hugging Face folder, without ever losing the model that was there."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.lora import adapter_of
+from cutaway.checkpoints import folder as files
+from cutaway.checkpoints.checkpoint import Checkpoint, without_lora
+from cutaway.checkpoints.config import carried_settings, family_of, read_config, write_config
+from cutaway.checkpoints.families.family import Config
+from cutaway.checkpoints.layout import layout
+from cutaway.checkpoints.sentence import describes
+from cutaway.checkpoints.tensors import Array, stop_mapping, widen, write_tensors
+from cutaway.errors import CutawayError, listing
+from cutaway.io.machine import check_memory
+
+_TOKEN_ROLES = ("bos_token", "eos_token", "pad_token")
+_NEW = "new"
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = False) -> None:
+    """Write a folder that transformers loads too, if a family can express the architecture.
+
+    Every file is first written to a hidden folder inside `folder`. Only when all are complete do they change
+    places with the old model's files, and a failure at that stage puts the old ones back.
+    """
+    try:
+        occupied = _holds_a_model(folder)
+        if occupied and not overwrite:
+            raise CutawayError(
+                f"{folder} already holds a model. Choose another folder, or pass `overwrite=True`."
+            )
+        model = checkpoint.architecture  # its tensors are put together in memory, at 16 bits or more
+        check_memory(2 * model.parameter_count, f"Saving {model.name}", "Copy its folder instead.")
+        folder.mkdir(parents=True, exist_ok=True)
+        work = Path(tempfile.mkdtemp(prefix=files.SAVING_PREFIX, dir=folder))
+        try:
+            new = _write(_with_lora_merged(checkpoint), work / _NEW)
+            if not overwrite and (taken := [name for name in new if os.path.lexists(folder / name)]):
+                raise CutawayError(
+                    f"Saving would replace {listing(taken)} in {folder}. Choose another folder, or pass "
+                    "`overwrite=True`."
+                )
+            _swap(folder, work, new, _old_files(checkpoint, folder) if occupied else [])
+        finally:
+            if work / files.REPLACED not in files.interrupted_saves(folder):
+                shutil.rmtree(work, ignore_errors=True)
+    except OSError as error:
+        raise CutawayError(f"Cannot save to {folder}: {error.strerror or error}.") from None
+    for done in folder.glob(f"{files.SAVING_PREFIX}*"):  # this save's, and those of any that were killed
+        shutil.rmtree(done, ignore_errors=True)
+
+
+def _holds_a_model(folder: Path) -> bool:
+    signs = (files.CONFIG, files.WEIGHTS, files.INDEX, files.ADAPTER_CONFIG)
+    return any((folder / name).exists() for name in signs) or bool(files.interrupted_saves(folder))
+
+
+def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
+    """Fill a new folder, and return the names of its files."""
+    model = checkpoint.architecture
+    stored = read_config(checkpoint.config, model.name) if checkpoint.folder else None
+    carried = _carried_files(checkpoint, stored)
+    config = write_config(model, family_of(checkpoint.config) if checkpoint.config else None)
+    tensors = _tensors(checkpoint, config)
+    # transformers casts every tensor to the config's type, so a mixture is declared as float32.
+    types = {tensor.dtype.name for tensor in tensors.values()}
+    config = _token_config(checkpoint) | config | {"dtype": types.pop() if len(types) == 1 else "float32"}
+    if stored:
+        config |= carried_settings(checkpoint.config, stored, config, model)
+    folder.mkdir()
+    write_tensors(folder / files.WEIGHTS, tensors)
+    for name, original in carried.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, folder / name)
+    if checkpoint.tokenizer:
+        checkpoint.tokenizer.save(folder)
+    (folder / files.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    names = files.present(folder, ["**/*"])
+    for name in names:
+        with (folder / name).open("r+b") as file:
+            os.fsync(file.fileno())
+    return names
+
+
+def _carried_files(checkpoint: Checkpoint, stored: Architecture | None) -> dict[str, Path]:
+    """The files of the original folder that the copy takes along unchanged, by name."""
+    if checkpoint.folder is None or stored is None:
+        return {}
+    patterns = [files.GENERATION_CONFIG, *files.CHAT_TEMPLATES]
+    if describes(checkpoint, stored):
+        patterns += files.sentence_files(checkpoint.folder)
+    if checkpoint.snapshot:
+        checkpoint.snapshot.require(patterns)
+    return {name: checkpoint.folder / name for name in files.present(checkpoint.folder, patterns)}
+
+
+def _old_files(checkpoint: Checkpoint, folder: Path) -> list[str]:
+    """The files of the model that is being replaced, which would otherwise be read as the new one's."""
+    patterns = [files.CONFIG, files.WEIGHTS, files.INDEX, files.ADAPTER_CONFIG, files.ADAPTER_WEIGHTS]
+    is_its_own = checkpoint.folder is not None and checkpoint.folder.resolve() == folder.resolve()
+    if not is_its_own:
+        patterns += [*files.TOKENIZER_FILES, files.GENERATION_CONFIG]
+    shards = []
+    with suppress(CutawayError):  # there is no index, or it is damaged
+        shards = [name for name in files.shard_names(folder) if name.endswith(".safetensors")]
+    return files.present(folder, [*patterns, *files.sentence_files(folder)]) + shards
+
+
+def _swap(folder: Path, work: Path, new: Collection[str], old: Collection[str]) -> None:
+    """Move the old files out of the folder and the new ones in, or else leave it as it was.
+
+    The config leaves first and arrives last. So even if the process is killed, the folder never passes for
+    a model while it holds parts of two, and the old files are still in `work`.
+    """
+    leaving = sorted({*new, *old}, key=lambda name: name != files.CONFIG)
+    if folders := [name for name in leaving if (folder / name).is_dir()]:
+        raise CutawayError(f"Cannot save to {folder}: {listing(folders)} is a folder. Move it elsewhere.")
+    moves = [
+        (folder / name, work / files.REPLACED / name) for name in leaving if os.path.lexists(folder / name)
+    ]
+    moves += [
+        (work / _NEW / name, folder / name) for name in sorted(new, key=lambda name: name == files.CONFIG)
+    ]
+    begun = []
+    try:
+        for source, target in moves:
+            begun.append((source, target))
+            _move(source, target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                _move(target, source)
+        raise
+    finally:
+        for subfolder in sorted(
+            {parent for name in leaving for parent in Path(name).parents[:-1]}, reverse=True
+        ):
+            for place in (folder, work / files.REPLACED):
+                with suppress(OSError):  # it is removed only if nothing is left in it
+                    (place / subfolder).rmdir()
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.replace(target)
+    except PermissionError:  # Windows moves no file that is open, as a loaded model's weights are
+        stop_mapping(source)
+        source.replace(target)
+
+
+def _with_lora_merged(checkpoint: Checkpoint) -> Checkpoint:
+    """With LoRA's matrices added into those that they adapt: W + B A."""
+    plain, weights = without_lora(checkpoint.architecture), checkpoint.weights
+    if plain is checkpoint.architecture:
+        return checkpoint
+    merged = {name: weights[name] for name in plain.parameters}
+    for path in plain.graph.boxes:
+        down, up = adapter_of(path)
+        if down in weights:
+            name = f"{path}.weight"
+            merged[name] = widen(merged[name]) + widen(weights[up]) @ widen(weights[down])
+    return replace(checkpoint, architecture=plain, weights=merged)
+
+
+def _token_config(checkpoint: Checkpoint) -> Config:
+    """The ids of the special tokens: those of the original config, or else the tokenizer's."""
+    tokenizer = checkpoint.tokenizer
+    return {
+        f"{role}_id": checkpoint.config.get(f"{role}_id", tokenizer.special_id(role) if tokenizer else None)
+        for role in _TOKEN_ROLES
+    }
+
+
+def _tensors(checkpoint: Checkpoint, config: Config) -> dict[str, Array]:
+    """The parameters under the names, and in the shapes, that the config's family stores."""
+    tensors: dict[str, Array] = {}
+    for name, pieces in layout(checkpoint.architecture, family_of(config)).items():
+        if not pieces:
+            raise CutawayError(
+                f"The family {config['model_type']} has no tensor for {name}, so saving would lose it. "
+                "Add its path to the family's tensors or heads."
+            )
+        weight = checkpoint.weights[name]
+        for piece in pieces:
+            part = weight[piece.ours]
+            for stored_name in piece.names:
+                if stored_name not in tensors:
+                    tensors[stored_name] = np.empty(piece.shape, weight.dtype)
+                tensors[stored_name][piece.theirs] = part.T if piece.transposed else part
+    return tensors
