@@ -83,7 +83,7 @@ def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(original, folder / name)
     if checkpoint.tokenizer:
-        checkpoint.tokenizer.save(folder)
+        checkpoint.tokenizer.save(folder, config["model_type"])
     (folder / files.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     names = files.present(folder, ["**/*"])
     for name in names:

@@ -7,6 +7,10 @@ MAX_HAND_WRITTEN = 10**6  # .toml files and chat templates, whose parsers are sl
 MAX_NESTING = 200  # levels of JSON or TOML: room for the deepest stored tree, at two for each node
 MAX_DERIVATIONS = 32  # bases and lists of changes on the way to one model
 
+# Chat templates
+MAX_TEMPLATE_NODES = 20_000  # of the syntax tree; the longest real templates have a few thousand
+MAX_TEMPLATE_STEPS = 50_000_000  # for the longest conversations; a short one gets a million
+
 # Input files
 MAX_LINE = 1 << 24  # characters
 MAX_COLUMNS = 1 << 14

@@ -12,6 +12,7 @@ from cutaway.architecture.recipe import Head
 from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.folder import VOCABULARIES
 from cutaway.checkpoints.sentence import Embedder, read_embedder
 from cutaway.checkpoints.tokenizers.long_text import has_over
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
@@ -44,8 +45,8 @@ class Runner:
     def tokenizer(self) -> Tokenizer:
         if self.checkpoint.tokenizer is None:
             raise CutawayError(
-                f"{self.name} has no tokenizer (tokenizer.json, vocab.txt or vocab.json), so it cannot "
-                "take text. Add one, or pass token ids in Python."
+                f"{self.name} has no tokenizer ({', '.join(VOCABULARIES)}), so it cannot take text. "
+                "Add one, or pass token ids in Python."
             )
         return self.checkpoint.tokenizer
 
@@ -136,8 +137,8 @@ class Runner:
                     raise TooLongError(f"The text has {facts} that {self.name} holds.", advice)
 
     def segments(self, type_ids: list[int]) -> list[int] | None:
-        """A tokenizer's segment ids, if the model tells segments apart."""
-        return type_ids if self.architecture.segments > 1 else None
+        """A tokenizer's segment ids, if the model tells segments apart and transformers would pass them."""
+        return type_ids if self.architecture.segments > 1 and self.tokenizer.gives_segments else None
 
     def values(self, spans: Iterable[Span], path: str) -> Iterator[Floats]:
         """One path's value for each sequence, in order. Short sequences share a step."""

@@ -1,106 +1,189 @@
-"""A checkpoint's chat template, run in Jinja's sandbox. What people write stays plain text."""
+"""Turns a conversation into tokens, by the checkpoint's chat template.
+
+A control token that someone types in a message stays plain text, so a message cannot forge a turn.
+"""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import jinja2
-import tokenizers
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import Regex, normalizers
 
+from cutaway.checkpoints.tokenizers.long_text import first_ids, has_over, last_ids, stream_ids
+from cutaway.checkpoints.tokenizers.settings import with_flags
+from cutaway.checkpoints.tokenizers.template_budget import OverBudgetError
+from cutaway.checkpoints.tokenizers.template_sandbox import compile_template, render_template
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, TooLongError, listing, quoted
 from cutaway.io.limits import MAX_HAND_WRITTEN
 
-Message = Mapping[str, str]
+Message = Mapping[str, Any]
 
-_MARK = "\ufdd0"  # one of the code points that Unicode keeps for a program's own use
-_TRAINING_TAGS = re.compile(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
+# It goes inside each typed control token. Unicode reserves these code points for a program's own use.
+_MARK = "\ufdd0\ufdef"
+_ESCAPED_MARK = json.dumps(_MARK).strip('"')  # as it looks once a template has printed a dictionary
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_LONG = 65_536  # characters; a longer text is tokenised in pieces
 
 
 class ChatTemplate:
+    """The template of the model called `name`. Threads can share it."""
+
     def __init__(self, tokenizer: Tokenizer, name: str) -> None:
-        source = tokenizer.settings.get("chat_template")
-        if isinstance(source, list):
-            source = next(
-                (
-                    one.get("template")
-                    for one in source
-                    if isinstance(one, dict) and one.get("name") == "default"
-                ),
-                None,
-            )
-        if not isinstance(source, str):
-            raise CutawayError(f"{name} has no chat template. Use generate, or an instruction-tuned model.")
-        if len(source) > MAX_HAND_WRITTEN:
-            raise CutawayError(
-                f"A chat template can have at most {MAX_HAND_WRITTEN:,} characters, "
-                f"but that of {name} has {len(source):,}."
-            )
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(
-            value, **{"ensure_ascii": False} | options
-        )
-        environment.globals |= {
-            "raise_exception": _refuse,
-            "strftime_now": lambda form: datetime.now().strftime(form),
-        }
         try:
-            self._template = environment.from_string(
-                _TRAINING_TAGS.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source)
-            )
-        except (jinja2.TemplateError, SyntaxError, RecursionError, ValueError) as error:
+            self._template = compile_template(_source(tokenizer, name))
+        except (jinja2.TemplateError, SyntaxError, RecursionError, MemoryError, ValueError) as error:
             raise CutawayError(f"The chat template of {name} is not valid: {error}.") from None
         self._tokenizer, self._name = tokenizer, name
-        controls = sorted(
-            filter(None, map(tokenizer.core.id_to_token, tokenizer.special_ids)), key=len, reverse=True
-        )
-        self._control = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
+        listed = tokenizer.settings.get("chat_control_tokens")
+        self._controls = [
+            token
+            for token in tokenizer.core.get_added_tokens_decoder().values()
+            if token.special or (isinstance(listed, list) and token.content in listed)
+        ]
+        spellings = "|".join(re.escape(token.content) for token in self._controls) or "(?!)"
+        self._control = re.compile(spellings)
+        self._control_start = re.compile(f"(?={spellings}).", re.DOTALL)
 
     def encode(self, messages: Sequence[Message], prompt: bool = True) -> list[int]:
-        """The conversation's tokens; with `prompt`, up to where the assistant's next reply begins."""
-        for message in messages:
-            if not isinstance(message, Mapping) or not {"role", "content"} <= message.keys():
-                raise CutawayError(f"A message needs a role and content, but one is {message!r:.80}.")
-            check_text(message["content"])
-        if not any(self._control.search(message["content"]) for message in messages):
-            # The template writes every special token that is wanted, the start token too.
-            return list(self._tokenizer.encode(self._render(messages, prompt), special=False).ids)
-        # A mark inside each control token that was typed keeps it apart from the template's own.
-        marked = [{**message, "content": self._marked(message["content"])} for message in messages]
-        ids: list[int] = []
-        for index, part in enumerate(self._control.split(self._render(marked, prompt))):
-            core = self._tokenizer.core if index % 2 else self._plain
-            ids += core.encode(part.replace(_MARK, ""), add_special_tokens=False).ids
-        return ids
+        """The conversation's tokens. With `prompt`, they run up to where the next reply begins."""
+        return self.tokenize(self.render(messages, prompt))
 
-    def _marked(self, text: str) -> str:
-        return self._control.sub(lambda control: _MARK.join(control[0]), text)
+    def encode_prompt(self, messages: Sequence[Message], context: int, truncate: bool = False) -> list[int]:
+        """As `encode`, for a model that holds `context` tokens.
+
+        With `truncate`, only the last `context` tokens are returned. Without it, a conversation that is far
+        too long is refused after a look at its beginning. One that is a little too long is returned whole,
+        so that the caller can say by how much.
+        """
+        text = self.render(messages)
+        if len(text) <= _LONG:
+            return self.tokenize(text)[-context if truncate else 0 :]
+        if truncate:
+            return last_ids(self._tokenizer_for(text), text, context)
+        if has_over(self._tokenizer_for(text), text, 2 * context):
+            raise TooLongError(
+                f"The conversation has more than {2 * context:,} tokens, but {self._name} holds {context:,}.",
+                "Shorten it, or pass `truncate=True` to drop the oldest tokens.",
+            )
+        return self.tokenize(text)
+
+    def encode_beginning(self, messages: Sequence[Message], count: int, prompt: bool = True) -> list[int]:
+        """The first `count` tokens that `encode` gives, without tokenising the rest."""
+        text = self.render(messages, prompt)
+        return first_ids(self._tokenizer_for(text), text, count)
+
+    def uses_key(self, messages: Sequence[Message], key: str) -> bool:
+        """Whether the prompt depends on that key of these messages, such as "name" or "tool_calls".
+
+        Many templates write a reply's reasoning only while it is the latest reply. That counts as using it.
+        """
+        last = max((turn for turn, one in enumerate(messages) if one.get(key) is not None), default=-1)
+        without = [{name: value for name, value in one.items() if name != key} for one in messages]
+        return last >= 0 and (
+            self._differ(messages, without) or self._differ(messages[: last + 1], without[: last + 1])
+        )
+
+    def uses_role(self, messages: Sequence[Message], role: str) -> bool:
+        """Whether the prompt shows what these messages say under that role. Some templates skip a role."""
+        changed = [
+            {**one, "content": f"Not {one.get('content')}"} if one["role"] == role else one
+            for one in messages
+        ]
+        return self._differ(messages, changed)
+
+    def _differ(self, messages: Sequence[Message], changed: Sequence[Message]) -> bool:
+        text = self.render(messages, prompt=False)
+        try:
+            return self.render(changed, prompt=False) != text
+        except CutawayError:  # the template cannot do without what was changed
+            return True
+
+    def render(self, messages: Sequence[Message], prompt: bool = True) -> str:
+        """The text that `tokenize` takes. It has a mark inside each control token that was typed."""
+        try:
+            given = [self._prepared(message) for message in messages]
+        except RecursionError:
+            raise CutawayError("A message is nested too deeply. Flatten it.") from None
+        variables = {"messages": given, "add_generation_prompt": prompt, "tools": None, "documents": None}
+        try:
+            text = render_template(self._template, self._tokenizer.special_tokens | variables)
+        except OverBudgetError as error:
+            raise CutawayError(
+                f"The chat template of {self._name} {error} for this conversation, which no real template "
+                "does. Check the template, or use generate with a prompt of your own."
+            ) from None
+        except Exception as error:  # a template is a program, and can fail in any way
+            reason = "it calls itself too deeply." if isinstance(error, RecursionError) else f"{error}"[:500]
+            raise CutawayError(
+                f"The chat template of {self._name} refuses this conversation: {reason}"
+            ) from None
+        return text.replace(_ESCAPED_MARK, _MARK)
+
+    def tokenize(self, text: str) -> list[int]:
+        """No special token is added, since the template writes all that are wanted."""
+        tokenizer = self._tokenizer_for(text)
+        if len(text) > _LONG:
+            return list(stream_ids(tokenizer, text))
+        return list(tokenizer.encode(text, special=False).ids)
+
+    def _prepared(self, message: Message) -> dict[str, Any]:
+        """As in transformers, keys set to None are left out, and reasoning goes under both usual names."""
+        if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+            raise CutawayError(f"A message needs a role and content, but one is {quoted(message)}.")
+        given = {key: self._marked(value) for key, value in message.items() if value is not None}
+        if "content" not in given and "tool_calls" not in given:
+            raise CutawayError(f"A message needs a role and content, but one is {quoted(message)}.")
+        check_text(given.get("content", ""))
+        for key in _REASONING_KEYS:
+            if key in given:
+                return {"thinking": given[key], **given, "reasoning_content": given[key]}
+        return given
+
+    def _marked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            check_text(value)
+            return self._control_start.sub(rf"\g<0>{_MARK}", value) if self._control.search(value) else value
+        if isinstance(value, Mapping):
+            return {self._marked(key): self._marked(inner) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._marked(inner) for inner in value]
+        if value is None or isinstance(value, int | float):
+            return value
+        raise CutawayError(f"A message can hold only what JSON can, but one holds {quoted(value)}.")
+
+    def _tokenizer_for(self, text: str) -> Tokenizer:
+        return self._unmarking if _MARK in text else self._tokenizer
 
     @cached_property
-    def _plain(self) -> Any:
-        """A second tokenizer, which spells control tokens out like any other text."""
-        core = tokenizers.Tokenizer.from_str(self._tokenizer.core.to_str())
-        core.encode_special_tokens = True
-        return core
+    def _unmarking(self) -> Tokenizer:
+        """A copy of the tokenizer that removes the marks, but only after it has found the control tokens."""
+        core = self._tokenizer.copy_of_core()
+        unmark = normalizers.Replace(Regex(_MARK), "")
+        core.normalizer = normalizers.Sequence([unmark, core.normalizer]) if core.normalizer else unmark
+        core.add_tokens([with_flags(token, normalized=False) for token in self._controls])
+        return Tokenizer(core, self._tokenizer.settings)
 
-    def _render(self, messages: Sequence[Message], prompt: bool) -> str:
-        roles = ("bos_token", "eos_token", "unk_token", "pad_token")
-        named = {role: token for role in roles if (token := self._tokenizer.special(role))}
-        try:
-            return self._template.render(
-                messages=messages, add_generation_prompt=prompt, tools=None, documents=None, **named
-            )
-        except Exception as error:  # a template is a program, and can fail in any way
+
+def _source(tokenizer: Tokenizer, name: str) -> str:
+    source = tokenizer.settings.get("chat_template")
+    if isinstance(source, list):  # several templates, each with a name
+        source = {one.get("name"): one.get("template") for one in source if isinstance(one, dict)}
+    if isinstance(source, dict) and source:
+        if "default" not in source:
             raise CutawayError(
-                f"The chat template of {self._name} refuses this conversation: {error}"
-            ) from None
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+                f"{name} has the chat templates {listing(map(str, source))}, but no default one. "
+                "Save the one to use as chat_template.jinja."
+            )
+        source = source["default"]
+    if not isinstance(source, str):
+        raise CutawayError(f"{name} has no chat template. Use generate, or an instruction-tuned model.")
+    if len(source) > MAX_HAND_WRITTEN:
+        raise CutawayError(
+            f"A chat template can have at most {MAX_HAND_WRITTEN:,} characters, "
+            f"but that of {name} has {len(source):,}."
+        )
+    return source

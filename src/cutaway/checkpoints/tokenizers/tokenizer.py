@@ -5,40 +5,38 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import tokenizers
-from tokenizers import AddedToken, Encoding, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Encoding, decoders, pre_tokenizers
 
+from cutaway.checkpoints.folder import VOCABULARIES
 from cutaway.checkpoints.tokenizers.long_text import check_room_to_tokenise
+from cutaway.checkpoints.tokenizers.overrides import splits_as_qwen2
+from cutaway.checkpoints.tokenizers.reading import build_tokenizer
+from cutaway.checkpoints.tokenizers.settings import ROLES, Settings
 from cutaway.errors import CutawayError, check_choice
-from cutaway.io.files import read_json, read_text, replacing
-from cutaway.io.limits import MAX_HAND_WRITTEN
+from cutaway.io.files import replacing
 
-# What each special token is usually called, for the files that do not say.
-_USUAL = {
-    "bos_token": ("<s>", "<|endoftext|>"),
-    "eos_token": ("</s>", "<|endoftext|>"),
-    "unk_token": ("[UNK]", "<unk>"),
-    "sep_token": ("[SEP]",),
-    "cls_token": ("[CLS]",),
-    "pad_token": ("[PAD]", "<pad>"),
-    "mask_token": ("[MASK]", "<mask>"),
-}
-_BERT_FLAGS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
 _LONG = 32_768  # characters
 
 
 class Tokenizer:
-    def __init__(self, core: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
-        """`settings` is as in tokenizer_config.json."""
+    """Turns text into token ids and back.
+
+    Attributes:
+        core: The `tokenizers` library's tokenizer, which does the work.
+        settings: As in tokenizer_config.json, with each special token as plain text.
+        truncation_side: The end of a text that truncation removes.
+        gives_segments: Whether the model is told which text of a pair each token is from.
+    """
+
+    def __init__(self, core: tokenizers.Tokenizer, settings: Settings) -> None:
         side = settings.get("truncation_side") or (core.truncation or {}).get("direction", "right")
         check_choice("truncation_side", side, ("left", "right"))
-        self.truncation_side: Literal["left", "right"] = side  # the end of a text that truncation removes
+        self.truncation_side: Literal["left", "right"] = side
+        self.gives_segments = "token_type_ids" in settings.get("model_input_names", ())
+        core.encode_special_tokens = bool(settings.get("split_special_tokens"))
         # Some files pad or cut every text. The tasks decide on both, and say so.
         core.no_padding()
         core.no_truncation()
@@ -71,9 +69,23 @@ class Tokenizer:
     def _byte_level(self) -> bool:
         return isinstance(self.core.decoder, decoders.ByteLevel)
 
+    def copy_of_core(self) -> tokenizers.Tokenizer:
+        """A copy whose settings may be changed."""
+        core = tokenizers.Tokenizer.from_str(self.core.to_str())
+        core.encode_special_tokens = self.core.encode_special_tokens
+        return core
+
+    @cached_property
+    def special_tokens(self) -> dict[str, str]:
+        """Each special token that has a role, such as "mask_token". Chat templates can use them all."""
+        return {
+            role: token
+            for role, token in self.settings.items()
+            if role.endswith("_token") and isinstance(token, str) and self.core.token_to_id(token) is not None
+        }
+
     def special(self, role: str) -> str | None:
-        """The token with a role such as "mask_token"."""
-        return _special(self.core, self.settings, role)
+        return self.special_tokens.get(role)
 
     def special_id(self, role: str) -> int | None:
         token = self.special(role)
@@ -91,13 +103,36 @@ class Tokenizer:
             return []
         return [index for index in range(vocab) if self.core.id_to_token(index) is None]
 
-    def save(self, folder: Path) -> None:
-        # Under any other class, transformers rebuilds the tokenizer instead of reading the file.
-        settings = self.settings | {"tokenizer_class": "PreTrainedTokenizerFast"}
-        settings["truncation_side"] = self.truncation_side
-        settings |= {role: token for role in _USUAL if (token := self.special(role))}
-        if (start := self.special("cls_token")) and any(self.encode(start, start).type_ids):
-            settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    def save(self, folder: Path, model_type: str | None = None) -> None:
+        """Writes files that give the same ids in transformers 4 and 5, beside a model of that type."""
+        segments = ["token_type_ids"] if self.gives_segments else []
+        splitter = self.core.pre_tokenizer
+        settings = {
+            key: value for key, value in self.settings.items() if key not in ("auto_map", "trust_remote_code")
+        }
+        settings |= {
+            # Under any other class, transformers rebuilds the tokenizer instead of reading the file.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", *segments, "attention_mask"],
+            "truncation_side": self.truncation_side,
+            # With this key present, older side files that are left in the folder are not read.
+            "added_tokens_decoder": {
+                index: token.__getstate__() for index, token in self.core.get_added_tokens_decoder().items()
+            },
+            # transformers 4 takes tokens with unusual roles only from here.
+            "extra_special_tokens": {
+                role: token for role, token in self.special_tokens.items() if role not in ROLES
+            },
+        }
+        if isinstance(splitter, pre_tokenizers.ByteLevel):  # transformers 4 puts this over the file's own
+            settings["add_prefix_space"] = splitter.add_prefix_space
+        if model_type == "qwen2":
+            # transformers 5 gives every qwen2 model Qwen's tokenizer class, which has tokens of its own for
+            # the roles that are left out, and splits words in its own way. With this key in the file, the
+            # class takes tokenizer.json as it is. Despite its name, it lets no code run.
+            settings = dict.fromkeys(ROLES) | settings
+            if not splits_as_qwen2(self.core):
+                settings["trust_remote_code"] = True
         for name, text in (
             ("tokenizer.json", self.core.to_str()),
             ("tokenizer_config.json", json.dumps(settings, indent=2)),
@@ -130,94 +165,15 @@ def check_text(text: object) -> None:
         ) from None
 
 
-def _content(token: Any) -> str | None:
-    content = token.get("content") if isinstance(token, dict) else token
-    return content.encode(errors="replace").decode() if isinstance(content, str) else None
-
-
-def _special(core: tokenizers.Tokenizer, settings: dict[str, Any], role: str) -> str | None:
-    named = _content(settings.get(role))
-    candidates = (named,) if named else _USUAL[role]
-    return next((token for token in candidates if core.token_to_id(token) is not None), None)
-
-
 def read_tokenizer(folder: Path) -> Tokenizer | None:
     """None if the folder has no tokenizer."""
-    settings: dict[str, Any] = {}
-    for name in ("special_tokens_map.json", "tokenizer_config.json"):
-        if (folder / name).exists():
-            settings |= read_json(folder / name)
-    if (folder / "chat_template.jinja").exists():
-        settings["chat_template"] = read_text(folder / "chat_template.jinja", MAX_HAND_WRITTEN)
-    for name, reader in (
-        ("tokenizer.json", _whole),
-        ("vocab.txt", _word_pieces),
-        ("vocab.json", _byte_pairs),
-    ):
-        if (folder / name).exists():
-            with _blaming(f"The tokenizer {folder / name} is damaged"):
-                return Tokenizer(reader(folder / name, settings), settings)
-    return None
-
-
-def _whole(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    core = tokenizers.Tokenizer.from_str(read_text(path))
-    # In transformers, BERT's tokenizers put their own flags over the file's. The generic ones do not.
-    generic = settings.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend")
-    if isinstance(core.normalizer, normalizers.BertNormalizer) and not generic:
-        for key in _BERT_FLAGS.keys() & settings.keys():
-            setattr(core.normalizer, _BERT_FLAGS[key], settings[key])
-    return core
-
-
-def _word_pieces(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    # Not splitlines: some vocabularies have tokens that Unicode counts as line ends.
-    vocab = {token: index for index, token in enumerate(read_text(path).removesuffix("\n").split("\n"))}
-    unknown, start, end = (
-        _content(settings.get(role)) or _USUAL[role][0] for role in ("unk_token", "cls_token", "sep_token")
-    )
-    core = tokenizers.Tokenizer(models.WordPiece(vocab, unk_token=unknown))
-    core.normalizer = normalizers.BertNormalizer(
-        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-        strip_accents=settings.get("strip_accents"),
-        lowercase=settings.get("do_lower_case", True),
-    )
-    core.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    core.post_processor = processors.BertProcessing((end, vocab[end]), (start, vocab[start]))
-    core.decoder = decoders.WordPiece()
-    return _with_added_tokens(core, path.parent, settings)
-
-
-def _byte_pairs(path: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    lines = read_text(path.with_name("merges.txt")).split("\n")
-    merges = [
-        (left, right)
-        for line in lines
-        if line and not line.startswith("#version")
-        for left, right in [line.split(" ")]
-    ]
-    vocab = read_json(path)
-    core = tokenizers.Tokenizer(models.BPE(vocab, merges))
-    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
-    core.decoder = decoders.ByteLevel()
-    if {"<s>", "</s>", "<mask>"} <= vocab.keys():
-        core.post_processor = processors.RobertaProcessing(
-            ("</s>", vocab["</s>"]), ("<s>", vocab["<s>"]), add_prefix_space=False
-        )
-    return _with_added_tokens(core, path.parent, settings)
-
-
-def _with_added_tokens(
-    core: tokenizers.Tokenizer, folder: Path, settings: dict[str, Any]
-) -> tokenizers.Tokenizer:
-    listed = {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
-    if (folder / "added_tokens.json").exists():
-        listed = {
-            index: {"content": token} for token, index in read_json(folder / "added_tokens.json").items()
-        } | listed
-    core.add_tokens([AddedToken(**listed[index]) for index in sorted(listed)])
-    present = {token for role in _USUAL if (token := _special(core, settings, role))}
-    core.add_special_tokens(
-        [AddedToken(token, lstrip=token == "<mask>", normalized=False) for token in present]
-    )
-    return core
+    vocabulary = next((folder / name for name in VOCABULARIES if (folder / name).exists()), None)
+    if vocabulary is None:
+        return None
+    with _blaming(f"The tokenizer {vocabulary} is damaged"):
+        try:
+            return Tokenizer(*build_tokenizer(vocabulary))
+        except CutawayError as error:
+            if str(folder) in str(error):
+                raise
+            raise CutawayError(f"In the tokenizer of {folder}: {error}") from None

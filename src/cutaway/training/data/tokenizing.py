@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-import tokenizers
-
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
@@ -73,7 +71,7 @@ class Encoder:
     def _rows(self, path: Path) -> Iterator[Document]:
         model = self._model.architecture
         numbers = label_numbers(model.labels)
-        cutter = tokenizers.Tokenizer.from_str(self._tokenizer.core.to_str())
+        cutter = self._tokenizer.copy_of_core()
         room = self._limit - cutter.num_special_tokens_to_add(bool(self._reading.pair_column))
         if room < 2:
             raise CutawayError(f"{self._limit} tokens leave no room for text. Raise --tokens or the context.")
@@ -86,7 +84,11 @@ class Encoder:
             encoding = cutter.encode(row.text, row.pair)
             if encoding.overflowing:
                 self._notices[f"rows cut to {self._limit:,} tokens"] += 1
-            segments = encoding.type_ids if model.segments > 1 else [0] * len(encoding)
+            segments = (
+                encoding.type_ids
+                if model.segments > 1 and self._tokenizer.gives_segments
+                else [0] * len(encoding)
+            )
             yield Document(encoding.ids, segments, numbers[label_key(label)])
 
     def _conversations(self, path: Path) -> Iterator[Document]:

@@ -75,7 +75,9 @@ def _sample(texts: Iterable[str], share: float) -> Iterator[str]:
 
 
 def _finished(core: tokenizers.Tokenizer, special: dict[str, Any]) -> Tokenizer:
+    settings = dict(special)
     if "cls_token" in special:
+        settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         first, last = ((token, core.get_vocab()[token]) for token in ("[CLS]", "[SEP]"))
         core.post_processor = processors.BertProcessing(last, first)
-    return Tokenizer(core, dict(special))
+    return Tokenizer(core, settings)

@@ -12,7 +12,7 @@ from cutaway.checkpoints.source import resolve
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
 from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 
-PROSE = (Path(__file__).parents[1] / "prose.txt").read_text()
+PROSE = (Path(__file__).parents[2] / "prose.txt").read_text()
 TEXTS = [
     "",
     " Hello,  World!\n",
@@ -42,7 +42,7 @@ def test_ids_and_segments_equal_transformers(tmp_path, name, whole_file):
     ours = read_tokenizer(
         shutil.copytree(folder_of(name), tmp_path / "copy", ignore=shutil.ignore_patterns(*skipped))
     )
-    theirs = transformers.AutoTokenizer.from_pretrained(name)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "copy")
     for text in TEXTS:
         assert ours.encode(text).ids == theirs(text).input_ids, text
     pair, expected = ours.encode("Is it?", "It is."), theirs("Is it?", "It is.")
