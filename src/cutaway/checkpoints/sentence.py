@@ -12,6 +12,7 @@ from cutaway.checkpoints import folder as files
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.config import same_head
 from cutaway.checkpoints.families.family import Config
+from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, check_choice, check_count, quoted, warn
 from cutaway.io.files import read_json
 
@@ -70,6 +71,7 @@ class TextSettings:
 
     def prepared(self, text: str, is_pair: bool = False) -> str:
         """The text as it is tokenised. `is_pair` marks the second text of a pair."""
+        check_text(text)
         whole = text if is_pair else self.prompt + text
         return whole.lower() if self.lowercase else whole
 

@@ -15,7 +15,7 @@ class TooLargeError(CutawayError):
 
 
 def check_memory(needed: float, work: str, advice: str) -> None:
-    """`needed` is the least that it can take, in bytes, so that nothing which would fit is refused."""
+    """Refuse work that cannot fit. `needed` is a lower bound in bytes, so nothing that fits is refused."""
     room, owner = memory()
     if needed > room:
         raise too_large(needed, work, room, owner, advice)
@@ -28,7 +28,7 @@ def too_large(needed: float, work: str, room: float, owner: str, advice: str) ->
 
 
 def memory() -> tuple[float, str]:
-    """The most bytes that this process could ever hold, and who says so."""
+    """The most bytes that this process could hold, and words for where that limit comes from."""
     if not (stated := os.environ.get("CUTAWAY_MEMORY_GB")):
         return installed_memory()
     with suppress(ValueError):
@@ -39,7 +39,10 @@ def memory() -> tuple[float, str]:
 
 @cache
 def installed_memory(root: Path = Path("/")) -> tuple[float, str]:
-    """With swap, and however much is in use: other programs may give way. Infinite if it is not known."""
+    """The total memory and swap, within any container's limits; infinite if that is not known.
+
+    What is in use is not subtracted, since other programs may free it.
+    """
     try:
         physical: float = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
@@ -63,7 +66,7 @@ def control_groups(controller: str, root: Path) -> list[Path]:
     """The folders of this process's control group and each one above it, under cgroup v2 and v1."""
     mount = root / "sys/fs/cgroup"
     folders = {mount, mount / controller}
-    for line in words(root / "proc/self/cgroup"):
+    for line in _text(root / "proc/self/cgroup").split("\n"):  # id:controllers:path, which may have spaces
         controllers, _, name = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
             top, group = mount / controller if controllers else mount, Path(name.lstrip("/"))
@@ -72,7 +75,12 @@ def control_groups(controller: str, root: Path) -> list[Path]:
 
 
 def words(path: Path) -> list[str]:
+    return _text(path).split()
+
+
+def _text(path: Path) -> str:
+    """Empty if the file cannot be read. It is decoded as file names are, since it may hold some."""
     try:
-        return path.read_text(encoding="utf-8", errors="replace").split()
+        return os.fsdecode(path.read_bytes())
     except OSError:
-        return []
+        return ""

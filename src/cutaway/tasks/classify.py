@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ def classify(
     runner: Runner, texts: Sequence[str], pairs: Sequence[str | None], problem: str | None, too_long: TooLong
 ) -> list[Classified] | list[Tagged]:
     runner.require_head("classify", "classify", "tokens")
-    fitter = Fitter(runner, runner.architecture.context, too_long)
+    fitter = Fitter(runner, runner.classifier.limit, too_long)
     if runner.architecture.head == "classify":
         return _classify_texts(runner, fitter, texts, pairs, problem)
     if problem or any(pair is not None for pair in pairs):
@@ -89,7 +89,9 @@ def _classify_texts(
     # relevant to a reranker's query as its best passage. Every other answer describes the text as a whole.
     by_best = [multi_label or (len(labels) == 1 and pair is not None) for pair in pairs]
     results = []
-    runs = fitter.run(map(fitter.fit, texts, pairs, by_best), "head")
+    fit = partial(fitter.fit, prompt_length=len(runner.classifier.prepared("")))
+    seconds = (pair and runner.classifier.prepared(pair, is_pair=True) for pair in pairs)
+    runs = fitter.run(map(fit, map(runner.classifier.prepared, texts), seconds, by_best), "head")
     for best, (fitted, chunks) in zip(by_best, runs, strict=True):
         logits = (_highest if best else _mean)(chunks)
         scores = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))

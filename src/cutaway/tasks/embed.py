@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.sentence import POOLINGS, Embedder
-from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, TooLongError, check_choice
 from cutaway.tasks.chunks import ChunkValues, Fitter, TooLong
 from cutaway.tasks.runner import Runner, TokenIds
@@ -66,9 +65,13 @@ def embed(
     counts, truncated = [], []
     row = {("first",): 0, ("last",): -1}.get(embedder.pooling)  # type: ignore[arg-type]
     fitter = Fitter(runner, embedder.limit, too_long, row)
-    prompt_length = len(_prepared("", embedder))
+    prompt_length = len(embedder.prepared(""))
     inputs = (
-        fitter.fit(_prepared(text, embedder), pair, prompt_length=prompt_length)
+        fitter.fit(
+            embedder.prepared(text),
+            pair and embedder.prepared(pair, is_pair=True),
+            prompt_length=prompt_length,
+        )
         for text, pair in zip(texts, pairs, strict=True)
     )
     for index, (fitted, chunks) in enumerate(fitter.run(inputs, runner.architecture.hidden_path)):
@@ -127,10 +130,3 @@ def as_embeddings(vectors: Floats, token_counts: list[int], truncated: list[bool
     result = vectors.view(Embeddings)
     result.token_counts, result.truncated = token_counts, truncated
     return result
-
-
-def _prepared(text: str, embedder: Embedder) -> str:
-    """The text as sentence-transformers hands it to the tokenizer."""
-    check_text(text)
-    whole = embedder.prompt + text
-    return whole.lower() if embedder.lowercase else whole

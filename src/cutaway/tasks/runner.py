@@ -13,7 +13,7 @@ from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.folder import VOCABULARIES
-from cutaway.checkpoints.sentence import Embedder, read_embedder
+from cutaway.checkpoints.sentence import Embedder, TextSettings, read_classifier, read_embedder
 from cutaway.checkpoints.tokenizers.long_text import has_over
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
@@ -68,6 +68,10 @@ class Runner:
     @cached_property
     def embedder(self) -> Embedder:
         return read_embedder(self.checkpoint)
+
+    @cached_property
+    def classifier(self) -> TextSettings:
+        return read_classifier(self.checkpoint)
 
     def token_name(self, token: int) -> str:
         """Its text, with \\xe7 for a byte of a split character, or else its number.
