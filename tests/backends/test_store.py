@@ -69,6 +69,32 @@ def test_older_entries_make_way_when_the_cache_is_full(folder, monkeypatch):
     assert newer != older
 
 
+def open_to_others(*paths):
+    return [path.name for path in paths if path.stat().st_mode & 0o077]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_the_cache_is_its_users_alone_even_if_an_older_release_filled_it(folder):
+    cache = folder.parent / "cache"
+    logits(folder)
+    assert list(cache.glob("*.weights")) and not open_to_others(cache, *cache.iterdir())
+    (cache / f"{'a' * 32}.weights").write_bytes(b"another model")
+    for path in (cache, *cache.iterdir()):
+        path.chmod(0o755)
+    logits(folder)
+    assert not open_to_others(cache, *cache.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_a_folder_that_holds_other_files_keeps_its_mode_and_theirs(folder):
+    (cache := folder.parent / "cache").mkdir()
+    (cache / "notes.txt").touch()
+    for path in (cache, cache / "notes.txt"):
+        path.chmod(0o755)
+    logits(folder)
+    assert list(cache.glob("*.weights")) and open_to_others(cache, *cache.iterdir()) == ["cache", "notes.txt"]
+
+
 def test_only_its_own_files_are_ever_removed(folder, monkeypatch):
     (cache := folder.parent / "cache").mkdir()
     others, abandoned = cache / "detector.weights", cache / f".{'a' * 32}.weights.12345678.part"

@@ -29,6 +29,7 @@ from cutaway.backends.threads import available_threads
             64,
         ),
         ({"proc/self/cgroup": "0::/jobs/mine", "sys/fs/cgroup/jobs/cpu.max": "600000 100000"}, "2", 3),
+        ({"proc/self/cgroup": "0::/my jobs/a", "sys/fs/cgroup/my jobs/cpu.max": "600000 100000"}, "1", 6),
     ],
 )
 def test_threads_fit_affinity_and_quota(tmp_path, monkeypatch, files, ranks, expected):
@@ -37,6 +38,21 @@ def test_threads_fit_affinity_and_quota(tmp_path, monkeypatch, files, ranks, exp
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
+    assert available_threads(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("launcher", "rank", "expected"),
+    [(64, 16, 16), (64, 32, 16), (64, 4, 4), (8, 8, 2)],
+    ids=["its own cores", "a NUMA node for two", "fewer than its share", "the whole job is bound"],
+)
+def test_cores_that_a_launcher_has_divided_are_not_divided_again(
+    tmp_path, monkeypatch, launcher, rank, expected
+):
+    monkeypatch.setattr(
+        os, "sched_getaffinity", lambda process: range(launcher if process else rank), raising=False
+    )
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert available_threads(tmp_path) == expected
 
 

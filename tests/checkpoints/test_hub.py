@@ -4,12 +4,16 @@ import hashlib
 import json
 import os
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
-from command import COMMAND, cutaway
+from command import COMMAND, cutaway, json_lines
+from oracle import edit_json, their_logits, tiny
 
 from cutaway import create
 
@@ -20,7 +24,12 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self, body=True):
         path, files = urlsplit(self.path).path, self.server.files
         self.server.requests.append(path)
-        name, error, data = path.rpartition("/")[2], None, b""
+        name, error, data = path.partition("/resolve/")[2].partition("/")[2], None, b""
+        if "/someone/" in path and (status := self.server.refusal(path)):
+            self.send_response(status)
+            self.send_header("Retry-After", "0")
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         if "/someone/model" not in path:
             error = "RepoNotFound"
         elif "/nope" in path:
@@ -50,8 +59,7 @@ class Hub(BaseHTTPRequestHandler):
         self.end_headers()
         cut = name == "model.safetensors" and body and self.server.cut
         self.wfile.write(data[: len(data) // 2] if cut else data if body else b"")
-        if cut:
-            cut()
+        return cut() if cut else None
 
     def do_HEAD(self):
         self.do_GET(body=False)
@@ -64,7 +72,37 @@ class Hub(BaseHTTPRequestHandler):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")
     create("tiny-gpt:layers=1,width=8", tokenizer="gpt2").save(folder)
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return files_in(folder)
+
+
+def files_in(folder):
+    paths = filter(lambda path: path.is_file(), folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def fill_cache(hub, *names, commit=COMMIT):
+    """Leave some of the repository's files in the cache, as another program would."""
+    root = Path(hub.environment["HF_HUB_CACHE"], "models--someone--model")
+    for folder in (root / "refs", root / "snapshots" / commit):
+        folder.mkdir(parents=True, exist_ok=True)
+    (root / "refs/main").write_text(commit)
+    for name in names:
+        (root / "snapshots" / commit / name).write_bytes(hub.files[name])
+
+
+def in_python(hub, expression, **environment):
+    """The value of an expression about `model`, in a process that knows only the stand-in."""
+    script = (
+        f"import cutaway, json, sys; model = cutaway.load('someone/model'); print(json.dumps({expression}))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | hub.environment | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 @pytest.fixture
@@ -72,6 +110,7 @@ def hub(files, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.requests = dict(files), []
         server.cut = None  # called when half of the weights have been sent, and no more will be
+        server.refusal = lambda path: None  # an HTTP status to answer with, in place of the file
         server.environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path),
@@ -103,6 +142,7 @@ def test_a_model_downloads_once_and_then_starts_with_no_request(hub):
     for name in ("someone/model", f"someone/model@{COMMIT}"):
         again = generate(hub, name)
         assert (again.stdout, again.stderr, hub.requests) == (first.stdout, "", [])
+    assert in_python(hub, "'huggingface_hub.file_download' in sys.modules") is False  # it is slow to import
 
 
 def test_describing_fetches_no_weights(hub):
@@ -150,3 +190,105 @@ def test_a_download_that_breaks_off_or_is_killed_is_completed_the_next_time(hub,
     generate(hub, "someone/model")
     (weights,) = tmp_path.glob("*/snapshots/*/model.safetensors")
     assert weights.read_bytes() == hub.files["model.safetensors"]
+
+
+def test_the_shards_that_the_index_names_are_fetched_and_no_others(hub, tmp_path):
+    theirs = tiny(folder := tmp_path / "published", "llama")
+    (folder / "model.safetensors").unlink()
+    theirs.save_pretrained(folder, max_shard_size="30KB")
+    hub.files = files_in(folder)
+    for number, name in enumerate(sorted(name for name in hub.files if name.startswith("model-")), 1):
+        hub.files[f"part{number}.safetensors"] = hub.files[name]  # and the old file stays, stale
+        index = "model.safetensors.index.json"
+        hub.files[index] = hub.files[index].replace(name.encode(), f"part{number}.safetensors".encode())
+    assert "part2.safetensors" in hub.files
+    logits = in_python(hub, "model.logits([5, 6]).tolist()")
+    np.testing.assert_allclose(logits, their_logits(theirs, [5, 6]), atol=2e-4)
+    assert not any("/model-" in path for path in hub.requests)
+
+
+def test_a_cache_without_the_tokenizers_settings_is_completed_or_refused(hub, tmp_path, tiny_bert):
+    tiny_bert(tmp_path / "published")
+    hub.files = files_in(tmp_path / "published")
+    del hub.files["tokenizer.json"]
+    fill_cache(hub, "config.json", "model.safetensors", "vocab.txt")
+    hub.refusal = lambda path: 403 if path.endswith("tokenizer_config.json") else None
+    message = cutaway("embed", "someone/model", "London", status=2, environment=hub.environment).stderr
+    assert "lacks its tokenizer_config.json" in message
+    hub.refusal = lambda path: None
+    assert in_python(hub, "model.tokenize('London calling')") == [2, 5, 8, 3]  # not lo ##ndon
+    assert not any(path.endswith("model.safetensors") for path in hub.requests)
+
+
+def test_a_cache_without_the_generation_config_is_completed(hub, tmp_path, tiny_bert):
+    theirs = tiny(folder := tmp_path / "published", "llama", vocab_size=16)
+    first = int(their_logits(theirs, [5, 6])[-1].argmax())
+    edit_json(folder / "generation_config.json", eos_token_id=first)
+    tiny_bert(other := tmp_path / "other")
+    hub.files = files_in(folder) | {"tokenizer.json": (other / "tokenizer.json").read_bytes()}
+    fill_cache(hub, "config.json", "model.safetensors", "tokenizer.json")
+    assert in_python(hub, "model.generate([5, 6], max_tokens=4, temperature=0).finish_reason") == "stop"
+
+
+def test_a_sentence_model_that_transformers_cached_is_saved_with_its_modules(hub, tmp_path, tiny_bert):
+    tiny_bert(folder := tmp_path / "published")
+    cached = list(files_in(folder))
+    places = {"Transformer": "", "Pooling": "pool", "Dense": "2_Dense"}
+    modules = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"} for kind, path in places.items()
+    ]
+    extras = {"modules.json": json.dumps(modules).encode(), "pool/config.json": b"{}"}
+    extras |= {"2_Dense/config.json": b"{ }", "2_Dense/model.safetensors": b"weights"}
+    hub.files = (
+        files_in(folder) | extras | {"2_Dense/pytorch_model.bin": b"pickle", "onnx/config.json": b"{}"}
+    )
+    fill_cache(hub, *cached)
+    in_python(hub, f"model.save({str(tmp_path / 'copy')!r})")
+    saved = files_in(tmp_path / "copy")
+    assert {name: data for name, data in saved.items() if "/" in name or name in extras} == extras
+
+
+def test_a_downloaded_model_embeds_with_no_network(hub):
+    generate(hub, "someone/model")
+    hub.shutdown()
+    hub.server_close()
+    done = cutaway("embed", "someone/model", "Hi", "--json", environment=hub.environment)
+    assert "warning" not in done.stderr.lower() and len(json.loads(done.stdout)["embedding"]) == 8
+
+
+def test_offline_a_cache_that_may_lack_the_pooling_is_not_guessed_at(hub, tmp_path, tiny_bert):
+    offline = hub.environment | {"HF_HUB_OFFLINE": "1"}
+    fill_cache(hub, *hub.files)
+    assert json_lines("embed", "someone/model", "Hi", environment=offline)  # a language model
+    tiny_bert(tmp_path / "published")
+    hub.files = files_in(tmp_path / "published")
+    fill_cache(hub, *hub.files, commit="b" * 40)  # which also shows that a newer download is noticed
+    message = cutaway("embed", "someone/model", "London", status=2, environment=offline).stderr
+    assert "whether someone/model has pooling settings" in message and "b" * 40 in message
+
+
+def test_requests_are_made_again_while_the_hub_is_busy(hub):
+    hub.refusal = lambda path: 503
+    assert "is busy or limiting requests (status 503)" in generate(hub, "someone/model", status=2).stderr
+    hub.requests.clear()
+
+    def refusal(path):
+        if path.startswith("/api/") or path.endswith("/config.json"):
+            return {1: 429, 2: 503}.get(hub.requests.count(path))
+        return None
+
+    hub.refusal = refusal
+    generate(hub, "someone/model")
+
+
+def test_a_401_may_mean_a_wrong_name_or_a_private_model(hub):
+    hub.refusal = lambda path: 401
+    message = " ".join(generate(hub, "someone/model", status=2).stderr.split())
+    assert "does not exist and for a private one" in message and "hf auth login" in message
+
+
+def test_a_repository_with_only_an_adapter_names_the_model_that_it_needs(hub):
+    config = {"peft_type": "LORA", "base_model_name_or_path": "someone/base"}
+    hub.files = {"adapter_config.json": json.dumps(config).encode(), "adapter_model.safetensors": b""}
+    message = generate(hub, "someone/model", status=2).stderr
+    assert "holds a PEFT adapter" in message and "someone/base" in message

@@ -1,13 +1,19 @@
 """Checkpoints as they are really stored, and those that must be refused."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+import transformers
 from oracle import AUTO, edit_json, edit_tensors, some_ids, their_logits, tiny
 from safetensors.numpy import load_file
 
 import cutaway
 from cutaway import CutawayError, CutawayWarning
+from cutaway.checkpoints.config import unknown_keys
+from cutaway.checkpoints.families import FAMILIES
 
 IDS = some_ids(10)
 TABLE = "transformer.wte.weight"
@@ -30,6 +36,26 @@ def test_old_norm_names_no_prefix_and_stored_buffers_are_accepted(tmp_path):
     extras = {"embeddings.position_ids": np.arange(48), "cls.seq_relationship.bias": np.zeros(2, np.float32)}
     edit_tensors(tmp_path, lambda tensors: {old(name): array for name, array in tensors.items()} | extras)
     assert_runs_as(tmp_path, theirs)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda name: f"module.{name}",
+        lambda name: f"_orig_mod.module.{name}",
+        lambda name: name.replace("layers.0.", "layers.0._checkpoint_wrapped_module._orig_mod."),
+    ],
+)
+def test_the_names_that_wrappers_add_to_a_state_dict_are_accepted(tmp_path, rename):
+    theirs = tiny(tmp_path, "llama")
+    edit_tensors(tmp_path, lambda tensors: {rename(name): array for name, array in tensors.items()})
+    assert_runs_as(tmp_path, theirs)
+
+
+def test_mixtrals_other_name_for_its_number_of_experts_is_read(tmp_path):
+    tiny(tmp_path, "mixtral")
+    edit_json(tmp_path / "config.json", "num_local_experts", num_experts=5)
+    assert_runs_as(tmp_path, AUTO["next-token"].from_pretrained(tmp_path))
 
 
 def test_gamma_is_not_renamed_outside_a_norm(tmp_path):
@@ -135,6 +161,12 @@ def test_a_damaged_folder_is_refused_with_its_cause(tmp_path, damage, message):
         ("bert", {"is_causal": True}, "is_causal = True"),
         ("qwen2", {"layer_types": 3}, "layer_types"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("llama", {"sliding_window": 4}, "sliding_window = 4"),
+        ("gpt2", {"layer_types": ["sliding_attention"] * 2}, "layer_types"),
+        ("llama", {"attention_chunk_size": 4}, "attention_chunk_size"),
+        ("llama", {"per_layer_config": {"1": {"rms_norm_eps": 1.0}}}, "per_layer_config"),
+        ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ("qwen2", {"rope_parameters": {"full_attention": {"rope_theta": 9.0}}}, "each type of layer"),
         ("qwen3_moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
         ("starcoder2", {"use_bias": False}, "use_bias = False"),
     ],
@@ -144,6 +176,16 @@ def test_a_setting_that_changes_the_maths_is_never_ignored(tmp_path, family, cha
     edit_json(tmp_path / "config.json", **changes)
     with pytest.raises(CutawayError, match=message):
         cutaway.load(tmp_path)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_key_that_transformers_reads_in_a_family_is_known(family):
+    """So a key that only gets a warning is one that its model in transformers never looks at."""
+    name = family.replace("-", "_")
+    source = Path(transformers.__file__).with_name("models") / name / f"modeling_{name}.py"
+    read = set(re.findall(r"""config(?:\.|, ")([a-z_]+)""", source.read_text(encoding="utf-8")))
+    read -= {"embedding_size"}  # its presence only turns off a check of the sizes
+    assert "vocab_size" in read and unknown_keys(dict.fromkeys(read) | {"model_type": family}) == []
 
 
 def test_an_unknown_key_is_pointed_out(tmp_path):
