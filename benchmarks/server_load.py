@@ -52,6 +52,7 @@ def made_up(kind: str, dice: random.Random) -> tuple[str, bytes]:
     match kind:
         case "completion":
             body |= {"n": dice.randint(1, 3), "top_p": dice.random(), "stop": "e"}
+            body |= {"prompt_cache_key": dice.choice([None, "ours", "theirs"])}
         case "chat":
             path, body = "/v1/chat/completions", sampled | {"messages": [{"role": "user", "content": text}]}
             body |= {"logprobs": True, "top_logprobs": 3}
@@ -61,7 +62,11 @@ def made_up(kind: str, dice: random.Random) -> tuple[str, bytes]:
             path, name = dice.choice(
                 [("/v1/embeddings", "bert"), ("/fill", "bert"), ("/classify", "labels"), ("/tokenize", "gpt")]
             )
-            body = {"model": name, "input": [f"{text} [MASK]"] * dice.randint(1, 4), "prompt": text}
+            # A text that is too long for the model is read in chunks, but only by embeddings and classify.
+            texts = [text * dice.choice([1, 20]) if path != "/fill" else f"{text} [MASK]"] * dice.randint(
+                1, 4
+            )
+            body = {"model": name} | ({"prompt": text} if path == "/tokenize" else {"input": texts})
         case "malformed" if dice.random() < 0.3:
             return path, json.dumps(body).encode()[: -dice.randint(1, 30)] + dice.choice([b"", b"\xff"])
         case "malformed":
@@ -71,6 +76,7 @@ def made_up(kind: str, dice: random.Random) -> tuple[str, bytes]:
                 ("prompt", "a " * 600),
                 ("n", 0),
                 ("top_p", "x"),
+                ("regex", "yes|no"),
             ]
             body |= dict([dice.choice(faults)])
         case "oversized":
@@ -139,7 +145,7 @@ def main() -> None:
                     clients.map(partial(send, port, deadline), range(part, given.requests, _PARTS))
                 )
                 if not settles(port, deadline):
-                    faults.append("Work was still in hand when the time ran out.")
+                    faults.append("Work was still unfinished when the time ran out.")
                     break
                 memory.append(megabytes(process))
 

@@ -1,5 +1,6 @@
 """Tiny models with real tokenizers, and one server that has them all."""
 
+import json
 import warnings
 from string import ascii_lowercase
 
@@ -21,8 +22,15 @@ _MODELS = {
     # Its context takes hours to fill, so a request for that much is still running whenever a test looks.
     "endless": (f"{_DECODER},positions=rope,context=1000000", "gpt2"),
     "damaged": (f"{_DECODER},context=400", "gpt2"),  # from position 8 on
+    "thinker": (f"{_DECODER},context=400,vocab=50265", "roberta-base"),  # it gets the template below
+    "last-words": (f"{_ENCODER},head=classify", "bert-base-uncased"),  # truncation keeps a text's end
     "letters": (f"{_DECODER},vocab=29", None),  # it gets the tokenizer of train --tokenizer char
 }
+_TEMPLATE = (
+    "{% for one in messages %}{{ one.name or one.role }}: "
+    "{% if one.reasoning_content %}<think>{{ one.reasoning_content }}</think>{% endif %}"
+    "{{ one.content }}\n{% endfor %}"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -51,12 +59,23 @@ def folders(local, tmp_path_factory):
     for name, folder in saved.items():
         local[name].save(folder)
     characters([ascii_lowercase, " "], causal=True).save(saved["letters"])
+    (saved["thinker"] / "chat_template.jinja").write_text(_TEMPLATE)
+    settings = saved["last-words"] / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"truncation_side": "left"}))
     return saved
 
 
 @pytest.fixture(scope="session")
 def server(folders):
     with serving(*folders.values(), *(f"--name={name}" for name in folders)) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def permissive(folders):
+    """A server that takes larger bodies, truncates by default, and shares its cache among its clients."""
+    names, flags = ("chat", "bert", "labels"), ("--max-body-mb=4", "--too-long=truncate", "--share-cache")
+    with serving(*map(folders.get, names), *(f"--name={name}" for name in names), *flags) as running:
         yield running
 
 

@@ -1,8 +1,10 @@
 """A bad request gets OpenAI's error object, which names the cause."""
 
 import json
+import re
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import openai
 import pytest
@@ -98,16 +100,16 @@ def test_a_bad_value_is_named(server, path, change, param, words):
         (TEXT, {"prompt": [1] * 385}),
         (TEXT, {"prompt": [1] * 390, "max_tokens": 11, "stream": True}),
         (CHAT, saying(LONG)),
-        (EMBED, {"input": LONG}),
+        (EMBED, {"input": LONG, "too_long": "error"}),
         (EMBED, {"input": [1] * 65}),
         (FILL, {"input": LONG + "[MASK]"}),
-        (CLASSIFY, {"input": LONG}),
+        (CLASSIFY, {"input": LONG, "too_long": "error"}),
     ],
 )
 def test_too_many_tokens_have_a_code_and_advice_that_a_client_can_follow(server, path, change):
     error = error_of(server.post(path, GOOD[path] | change))
     assert error["code"] == "context_length_exceeded"
-    assert "--" not in error["message"]
+    assert not re.search("--|`", error["message"])
 
 
 @pytest.mark.parametrize(
@@ -157,8 +159,12 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
         if "model" in body.get("properties", {}):
             models = {"Chat": ["chat"], "Fill": ["bert"], "Clas": ["labels", "tags"], "Comp": ["lab/gpt"]}
             body["properties"]["model"] = {"enum": models.get(name[:4], ["lab/gpt", "bert"])}
+    # Nor would it often write a message that has content and no name.
+    chat = schema["components"]["schemas"]["ChatRequest"]["properties"]
+    chat["messages"] = {"anyOf": [{"enum": [GOOD[CHAT]["messages"]]}, chat["messages"]]}
     (tmp_path / "openapi.json").write_text(json.dumps(schema))
     options = "-c not_a_server_error -n 25 --seed 0 --phases fuzzing --request-timeout 300"
+    options += " --report har --report-har-path exchanges.json"
     command = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--url", server.url]
     before = server.wait_for(running=0)["steps"]
     done = subprocess.run(
@@ -170,3 +176,9 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert server.wait_for(queued=0, running=0)["steps"] > before
     assert "Traceback" not in server.log
+    # A server that refused everything would have no errors either.
+    entries = json.loads((tmp_path / "exchanges.json").read_text())["log"]["entries"]
+    posts = [one for one in entries if one["request"]["method"] == "POST"]
+    accepted = [urlsplit(one["request"]["url"]).path for one in posts if one["response"]["status"] == 200]
+    assert len(accepted) > len(posts) / 10
+    assert len(set(accepted)) >= 5

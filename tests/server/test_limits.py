@@ -1,6 +1,7 @@
 """Full queues, clients that go away, jobs beside generation, and shutting down."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -53,6 +54,12 @@ def test_a_small_request_cannot_multiply_into_a_huge_one(server):
             {"model": "labels", "input": "a " * 50_000, "pair": ["b"] * 2000, "too_long": "truncate"},
         ),
         ("/fill", {"model": "bert", "input": ["[MASK]"] * 200, "pair": " " * 1000, "top_k": 100}),
+        ("/fill", {"model": "bert", "input": "[MASK] " * 20, "candidates": [f"zq{n}x" for n in range(256)]}),
+        ("/v1/completions", SHORT | {"prompt": [1] * 20_000, "n": 128}),
+        (
+            "/v1/completions",
+            SHORT | {"prompt": [1] * 300, "max_tokens": 99, "n": 128, "echo": True, "logprobs": 20},
+        ),
     ):
         assert server.post(path, body).status_code == 413
 
@@ -109,8 +116,47 @@ def test_long_jobs_let_other_work_through_and_stop_when_their_clients_go(server,
             jobs.enter_context(sent(server, "/fill", LONG_JOB))
         server.wait_for(queued=6, running=4)
         assert client.completions.create(**SHORT).usage.completion_tokens == 3
+        assert len(client.embeddings.create(model="bert", input="a").data) == 1
+        assert len(client.embeddings.create(model="bert", input=["a " * 50] * 100).data) == 100
         assert server.health()["queued"] == 6
     server.wait_for(queued=0, running=0)
+
+
+@pytest.mark.parametrize(
+    "greedy",
+    [{"prompt": [1] * 400_000}, {"n": 128, "max_tokens": 20_000}, {"n": 128, "prompt": ["a", "b"]}],
+    ids=["long prompt", "whole batch", "whole queue and cache"],
+)
+def test_a_short_request_is_answered_while_one_that_takes_hours_goes_on(server, greedy):
+    server.wait_for(queued=0, running=0)
+    with sent(server, "/v1/completions", FOR_EVER | greedy):
+        eventually(lambda: server.health()["running"])
+        assert server.post("/v1/completions", SHORT).json()["usage"]["completion_tokens"] == 3
+        assert server.health()["running"]
+    server.wait_for(queued=0, running=0)
+
+
+def test_large_bodies_are_held_only_up_to_a_total_and_small_ones_still_pass(server):
+    padded = FOR_EVER | {"user": "u" * 1_900_000}
+    server.wait_for(queued=0, running=0)
+    with ExitStack() as requests:
+        for _ in range(16):
+            requests.enter_context(sent(server, "/v1/completions", padded))
+        server.wait_for(queued=16)
+        assert server.post("/tokenize", {"prompt": "a", "user": padded["user"]}).status_code == 429
+        assert server.post("/tokenize", {"prompt": "a"}).status_code == 200
+    server.wait_for(queued=0, running=0)
+
+
+def test_a_hostile_template_is_refused_and_sigterm_still_ends_the_server(folders, tmp_path):
+    folder = shutil.copytree(folders["chat"], tmp_path / "hostile")
+    loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    (folder / "chat_template.jinja").write_text(loops)
+    with serving(folder, "--name", "chat") as server:
+        with pytest.raises(openai.BadRequestError, match="chat template of chat"):
+            server.client.chat.completions.create(model="chat", messages=[{"role": "user", "content": "a"}])
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
 
 
 def refuses_connections(server):

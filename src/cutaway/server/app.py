@@ -1,11 +1,11 @@
-"""The application: its routes, inside its guards."""
+"""Builds the ASGI application from its routes and middleware."""
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, Request
 from starlette.middleware.cors import CORSMiddleware
 
-from cutaway.server.errors import EXPECTED, error_response
+from cutaway.server.errors import EXPECTED, ApiError, error_response
 from cutaway.server.registry import Registry
 from cutaway.server.routes import (
     chat,
@@ -29,6 +29,7 @@ def make_app(registry: Registry, access: Access, limits: Limits, on_loopback: bo
         docs_url=None,  # those pages load their scripts from another site
         redoc_url=None,
         responses={"4XX": {"description": "An error object, with message, type, param and code"}},
+        dependencies=[Depends(_check_query)],
         exception_handlers=dict.fromkeys(EXPECTED, error_response),
     )
     app.state.models = registry
@@ -37,7 +38,7 @@ def make_app(registry: Registry, access: Access, limits: Limits, on_loopback: bo
     app.add_middleware(
         SecurityMiddleware, access=access, on_loopback=on_loopback, body_bytes=int(limits.body_mb * 1e6)
     )
-    if access.origins:  # outermost: a browser's preflight has no key, and its page must be able to read a 401
+    if access.origins:  # added last to run first: a preflight has no key, and pages must see a 401
         app.add_middleware(
             CORSMiddleware,
             allow_origins=access.origins,
@@ -46,3 +47,10 @@ def make_app(registry: Registry, access: Access, limits: Limits, on_loopback: bo
             expose_headers=["Retry-After", "x-should-retry"],
         )
     return app
+
+
+async def _check_query(request: Request) -> None:
+    """Refuses an option in the URL of a POST, where it would be ignored. Azure's clients add a version."""
+    for key in request.query_params if request.method == "POST" else ():
+        if key != "api-version":
+            raise ApiError(400, f"{key:.40}: Options go in the JSON body, not in the URL.", param=key[:40])

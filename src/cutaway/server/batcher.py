@@ -1,36 +1,19 @@
-"""The thread that runs one model's scheduler, with generations that come and go between its steps."""
+"""The thread that runs one model's scheduler, and lets generations join and leave between its steps."""
 
-import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
 
-from cutaway.server.scheduling import FairLock, TimeAccount
+from cutaway.server.scheduling import FairLock, Submission, TimeAccount, WaitingLine
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.generation.scheduler import Scheduler
 from cutaway.tasks.runner import Runner
 
-# A prompt goes in as fast in chunks of this size as in larger ones, which would hold up the streams.
-# It is also the most rows of logits that scoring a prompt holds.
+# Larger steps would not take a prompt in any faster, and would hold up the streams. This is also the most
+# rows of logits that are held while a prompt is scored.
 _STEP_TOKENS = 128
 _KEPT_CACHES = 8
-# Seconds. Waking the event loop and the client for each token of a fast model would slow it down.
+# Seconds between a stream's updates. Waking the event loop for each token would slow a fast model down.
 _STREAM_INTERVAL = 0.03
-
-
-class Submission:
-    """The generations of one request."""
-
-    def __init__(
-        self, generations: Sequence[Generation], notify: Callable[[], object], follows: bool
-    ) -> None:
-        """`notify` is called, on the batcher's thread, as one ends; or if it `follows`, as they go."""
-        self.generations = generations
-        self.notify = notify
-        self.follows = follows
-        self.cancelled = False
-        self.told_at = -math.inf
 
 
 class Batcher:
@@ -39,23 +22,24 @@ class Batcher:
         self.steps = 0
         self.cache_bytes = 0  # as of the latest step, for other threads to read
         self._lock, self._account = lock, TimeAccount()
-        self._changed = threading.Condition()  # guards the two below
-        self._waiting = deque[tuple[Generation, Submission]]()
-        self._closed = False
+        self._changed = threading.Condition()  # held while any of the next three attributes changes
+        self._waiting = WaitingLine(self.scheduler.room)
         self._running: dict[Generation, Submission] = {}
+        self._closed = False
         self._thread = threading.Thread(target=self._work, name="batcher", daemon=True)
         self._thread.start()
 
-    def submit(self, order: Submission) -> None:
+    def submit(self, submission: Submission) -> None:
+        """Each of its generations must fit in the scheduler's room, or it would wait for ever."""
         with self._changed:
-            self._waiting.extend((one, order) for one in order.generations if not one.over)
+            self._waiting.join(submission, self._running)
             self._changed.notify()
 
-    def cancel(self, order: Submission) -> None:
-        """No step that starts after this has any of its generations."""
+    def cancel(self, submission: Submission) -> None:
+        """Its generations take no part in any step that starts after this."""
         with self._changed:
-            order.cancelled = True
-            self._waiting = deque(entry for entry in self._waiting if entry[1] is not order)
+            submission.cancelled = True
+            self._waiting.leave(submission)
 
     def close(self) -> None:
         with self._changed:
@@ -78,14 +62,14 @@ class Batcher:
 
     def _admit(self) -> None:
         with self._changed:
-            for generation, order in [*self._running.items()]:
-                if order.cancelled:
+            for generation, submission in [*self._running.items()]:
+                if submission.cancelled:
                     self.scheduler.remove(generation)
                     del self._running[generation]
-            while self._waiting and self.scheduler.has_room(self._waiting[0][0]):
-                generation, order = self._waiting.popleft()
+            if paused := self._waiting.pause(self._running):
+                self.scheduler.remove(paused)
+            for generation in self._waiting.admit(self._running):
                 self.scheduler.add(generation)
-                self._running[generation] = order
 
     def _step(self) -> None:
         try:
@@ -96,12 +80,14 @@ class Batcher:
                 self.scheduler.remove(generation)
         self.steps += 1
         now = time.monotonic()
-        told = {
-            order
-            for one, order in self._running.items()
-            if one.over or (order.follows and one.pieces and now - order.told_at >= _STREAM_INTERVAL)
+        with_news = {
+            submission
+            for one, submission in self._running.items()
+            if one.done
+            or (submission.streaming and one.pieces and now - submission.notified_at >= _STREAM_INTERVAL)
         }
-        self._running = {one: order for one, order in self._running.items() if not one.over}
-        for order in told:
-            order.told_at = now
-            order.notify()
+        with self._changed:
+            self._running = {one: submission for one, submission in self._running.items() if not one.done}
+        for submission in with_news:
+            submission.notified_at = now
+            submission.notify()

@@ -1,7 +1,8 @@
-"""Every way in which a request fails, as OpenAI's error object."""
+"""Turns every way in which a request can fail into OpenAI's error object."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import Request
@@ -18,9 +19,17 @@ _HEADERS = {
     429: {"Retry-After": "1"},
     500: {"x-should-retry": "false"},
 }
+# For a key that is refused, what to do instead. Any other is to be left out.
+_INSTEAD = {
+    "text_pair": "Send it as pair",
+    "truncate_prompt_tokens": "Shorten the text, or for embeddings and classify, set too_long",
+    "do_sample": "For greedy decoding, set temperature to 0",
+}
 
 
 class ApiError(Exception):
+    """A refusal or failure, with the status and the error object that the client gets."""
+
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -39,7 +48,7 @@ def as_api_error(error: Exception) -> ApiError:
         case ApiError():
             return error
         case TooLongError():
-            return too_long(error, "Shorten it.")
+            return ApiError(400, f"{error.args[0]} Shorten it.", "context_length_exceeded")
         case CutawayError():
             return ApiError(400, str(error))
         case RequestValidationError():
@@ -57,8 +66,24 @@ def as_api_error(error: Exception) -> ApiError:
     return ApiError(500, f"The server failed, with {type(error).__name__}. Its log has the details.")
 
 
-def too_long(error: TooLongError, advice: str, param: str | None = None) -> ApiError:
-    return ApiError(400, f"{error.args[0]} {advice}", "context_length_exceeded", param)
+def too_large(message: str, param: str | None = None) -> ApiError:
+    """For a request that could never fit the server's limits."""
+    return ApiError(413, message, "request_too_large", param)
+
+
+def unsupported(key: str) -> str:
+    """Why a key is refused, and what to do, as a sentence with no full stop."""
+    instead = _INSTEAD.get(key, "Leave it out")
+    return f"This is not supported, and ignoring it could give a wrong answer. {instead}"
+
+
+@contextmanager
+def reporting_too_long(param: str, advice: str) -> Iterator[None]:
+    """Replaces the library's advice on a text that is too long with advice that a client can follow."""
+    try:
+        yield
+    except TooLongError as error:
+        raise ApiError(400, f"{error.args[0]} {advice}", "context_length_exceeded", param) from None
 
 
 async def error_response(request: Request, error: Exception) -> Json:
@@ -78,4 +103,6 @@ def _invalid(errors: Sequence[Mapping[str, Any]]) -> ApiError:
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.40}" for part in place)[1:]
     param = param.removesuffix(".[key]")
     fault = str(first.get("ctx", {}).get("error") or first["msg"]).removesuffix(".")
+    if first["type"] == "extra_forbidden":
+        fault = unsupported(place[-1])
     return ApiError(400, f"{param}: {fault}.", param=param)

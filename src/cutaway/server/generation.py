@@ -1,21 +1,24 @@
-"""What the two routes that generate share: their options, and the course of a reply, streamed or whole."""
+"""What the completions and chat routes share: their options, and sending a reply whole or as a stream."""
 
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import Field
 from starlette.responses import Response
 
-from cutaway.errors import TooLongError
-from cutaway.server.errors import as_api_error, too_long
+from cutaway.server.errors import as_api_error, reporting_too_long, too_large
 from cutaway.server.registry import HEARTBEAT, ServedModel
 from cutaway.server.responses import EventStream, Json, event
-from cutaway.server.schemas import Body, Hidden, Text, Unsupported, one_of, only
+from cutaway.server.schemas import ANY_VALUE, EMPTY, Body, Harmless, RequestBody, Text, one_of
+from cutaway.server.settings import MAX_LOGPROBS, MAX_PROMPT_TOKENS
+from cutaway.tasks.generation.chat import REPLY_TOKENS
 from cutaway.tasks.generation.generate import Generation, Options
+from cutaway.tasks.generation.prefixes import Owner
 
 Choice = dict[str, Any]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
@@ -27,14 +30,36 @@ _Stops = Annotated[
     _Stop | Annotated[list[_Stop], Field(max_length=64, fail_fast=True)],
     one_of("a text of 1 to 1,000 characters, or a list of up to 64 of them"),
 ]
+_CacheKey = Annotated[Text, Field(max_length=1000)]
 _Bias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
 
 
 class StreamOptions(Body):
+    harmless: ClassVar[Harmless] = {"include_obfuscation": ANY_VALUE, "continuous_usage_stats": EMPTY}
+
     include_usage: bool = False
 
 
-class GenerationRequest(Body):
+# Options of OpenAI's and of other servers that do nothing while they are off.
+_OFF = (
+    "allowed_token_ids bad_words early_stopping grammar guided_choice guided_grammar guided_json "
+    "guided_regex include_stop_str_in_output json_schema logits_processors min_tokens mirostat "
+    "no_repeat_ngram_size regex return_token_ids return_tokens_as_token_ids skip_special_tokens "
+    "spaces_between_special_tokens stop_token_ids structured_outputs top_a use_beam_search"
+)
+
+
+class GenerationRequest(RequestBody):
+    harmless: ClassVar[Harmless] = {
+        **RequestBody.harmless,
+        **dict.fromkeys(_OFF.split(), EMPTY),
+        **dict.fromkeys(("length_penalty", "num_beams", "repeat_penalty", "tfs_z", "typical_p"), (1,)),
+        **dict.fromkeys(("prompt_cache_options", "prompt_cache_retention", "store"), ANY_VALUE),
+        "cache_prompt": (True,),
+        "do_sample": (True,),
+        "response_format": ({"type": "text"},),
+    }
+
     model: Text
     n: Samples = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 1
@@ -46,29 +71,26 @@ class GenerationRequest(Body):
     stop: _Stops | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    response_format: Annotated[Hidden, only({"type": "text"})] = None
+    prompt_cache_key: _CacheKey = ""  # requests with the same key may reuse each other's cached prefixes
     # These are not OpenAI's, but are common in other servers.
     top_k: Annotated[int, Field(ge=-1)] = 0
     min_p: _Share = 0
     repetition_penalty: Annotated[float, Field(ge=0.001, le=1000)] = 1
     ignore_eos: bool = False
-    min_tokens: Unsupported = None
-    stop_token_ids: Unsupported = None
-    allowed_token_ids: Unsupported = None
-    bad_words: Unsupported = None
-    use_beam_search: Unsupported = None
-    structured_outputs: Unsupported = None
-    guided_choice: Unsupported = None
-    guided_grammar: Unsupported = None
-    guided_json: Unsupported = None
-    guided_regex: Unsupported = None
-    grammar: Unsupported = None
-    json_schema: Unsupported = None
+    max_new_tokens: TokenCount | None = None  # some of lm-eval's tasks send it beside max_tokens
+    cache_salt: _CacheKey = ""  # vLLM's name for prompt_cache_key
 
-    def options(self, max_tokens: int | None) -> Options:
+    def owner(self, share_cache: bool) -> Owner:
+        """Who owns the request's caches. With `share_cache`, all the requests that have no key share one."""
+        keys = self.prompt_cache_key, self.cache_salt
+        return Owner(repr(keys) if any(keys) or share_cache else None)
+
+    def options(self, max_tokens: int | None, default: int | None = None) -> Options:
+        """The library's options. If the request has two limits on its new tokens, the lower holds."""
+        limits = [limit for limit in (max_tokens, self.max_new_tokens) if limit is not None]
         same = {name: value for name, value in self if name in Options.__annotations__}
         return cast(Options, same) | {
-            "max_tokens": max_tokens,
+            "max_tokens": min(limits, default=default),
             "top_k": max(0, self.top_k),
             "seed": None if self.seed is None else self.seed % 2**64,
             "logit_bias": {int(token): bias for token, bias in self.logit_bias.items()},
@@ -79,19 +101,23 @@ Request = TypeVar("Request", bound=GenerationRequest)
 
 
 class Reply(ABC, Generic[Request]):
-    """To one request. A route says how its generations are made, and what a choice looks like."""
+    """The reply to one request. A route's subclass makes the generations, and shapes the choices."""
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
     prompt_param: ClassVar[str]
 
-    def __init__(self, served: ServedModel, body: Request, prompts: int, samples: int) -> None:
+    def __init__(self, served: ServedModel, body: Request, prompts: int, samples: int, size: int) -> None:
+        """`size` is the total length of the prompts, in characters or ids."""
         self.served = served
         self.samples = samples  # for each prompt
-        self.generations: Sequence[Generation] = ()
+        self.generations: list[Generation] = []  # each prompt's samples, one prompt after another
         self.body = body
+        self._owner = body.owner(served.limits.share_cache)
         self._places = prompts * samples
+        self._size = size * samples
+        self._prompt_tokens = self._logprob_count = 0
         self._heading = {
             "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
             "created": int(time.time()),
@@ -99,20 +125,52 @@ class Reply(ABC, Generic[Request]):
         }
 
     @abstractmethod
-    def prepare(self) -> list[Generation]:
-        """Each prompt's samples, in turn."""
+    def prepare(self) -> None:
+        """Tokenise each prompt, and pass it to `add_prompt`. It runs on a worker thread."""
 
     @abstractmethod
     def choices(self) -> list[Choice]:
-        """Once every generation has ended."""
+        """The choices of a whole reply, once every generation has ended."""
 
     @abstractmethod
     def opening(self, index: int) -> Iterator[Choice]:
-        """What a choice's stream has before its first new token."""
+        """The chunks that a choice's stream starts with, before its first new token."""
 
     @abstractmethod
     def delta(self, index: int, tokens: slice) -> Choice:
-        """What a choice's stream has for those of its new tokens."""
+        """The chunk that holds those of a choice's new tokens."""
+
+    def add_prompt(
+        self,
+        ids: Sequence[int],
+        options: Options,
+        top_logprobs: int | None,
+        score_prompt: bool = False,
+    ) -> None:
+        """Make a generation for each sample of a prompt, unless the first shows that they are too large."""
+        sample = partial(
+            Generation,
+            self.served.runner,
+            ids,
+            options,
+            REPLY_TOKENS,
+            top_logprobs=top_logprobs,
+            score_prompt=score_prompt,
+            owner=self._owner,
+        )
+        first = sample()
+        self.served.check_cache_room(first)
+        self._prompt_tokens += self.samples * first.prompt_length
+        if self._prompt_tokens > MAX_PROMPT_TOKENS:
+            facts = f"Counted once for each sample, the prompts have over {MAX_PROMPT_TOKENS:,} tokens."
+            raise too_large(f"{facts} Split the request.")
+        if top_logprobs is not None:
+            scored = first.max_tokens + score_prompt * first.prompt_length
+            self._logprob_count += self.samples * scored * (1 + top_logprobs)
+        if self._logprob_count > MAX_LOGPROBS:
+            facts = f"The reply could hold over {MAX_LOGPROBS:,} log-probabilities."
+            raise too_large(f"{facts} Split the request, or ask for fewer tokens, samples or alternatives.")
+        self.generations += [first, *(sample(sample=index) for index in range(1, self.samples))]
 
     async def response(self) -> Response:
         if self.body.stream:
@@ -121,14 +179,12 @@ class Reply(ABC, Generic[Request]):
             async with aclosing(await self._start()) as progress:
                 async for _ in progress:
                     pass
-            return await self.served.aside(self._whole)
+            return await self.served.run_on_text(self._whole, self._logprob_count)
 
     async def _start(self) -> AsyncGenerator[None, None]:
-        try:
-            self.generations = await self.served.aside(self.prepare)
-        except TooLongError as error:
-            raise too_long(error, "Shorten it, or lower max_tokens.", self.prompt_param) from None
-        return self.served.generate(self.generations, follow=self.body.stream)
+        with reporting_too_long(self.prompt_param, "Shorten it, or lower max_tokens."):
+            await self.served.run_on_text(self.prepare, self._size)
+        return self.served.generate(self.generations, self.body.stream)
 
     def _whole(self) -> Json:
         choices = [{"index": index, **choice} for index, choice in enumerate(self.choices())]
@@ -142,13 +198,13 @@ class Reply(ABC, Generic[Request]):
                 await anext(progress)
                 followers = [self._follow(index) for index in range(len(self.generations))]
                 try:
-                    yield b"".join(map(next, followers))  # even if it is empty, for the status goes with it
+                    yield b"".join(map(next, followers))  # even if empty, since the status goes out with it
                     last = time.monotonic()
                     async for _ in progress:
                         if (news := b"".join(map(next, followers))) or time.monotonic() - last >= HEARTBEAT:
                             last = time.monotonic()
                             yield news or b": waiting\n\n"  # a comment, or a proxy would hang up
-                except Exception as error:  # a stream that merely ended would pass for a whole one
+                except Exception as error:  # if the stream just ended, the client would think it complete
                     yield event(as_api_error(error).body)
                     return
             if self.body.stream_options.include_usage:
@@ -156,7 +212,7 @@ class Reply(ABC, Generic[Request]):
             yield b"data: [DONE]\n\n"
 
     def _follow(self, index: int) -> Iterator[bytes]:
-        """Without end, the events of one choice that have not been sent yet."""
+        """An endless iterator. Each item holds the events of one choice that have not been sent yet."""
         generation, sent, reason = self.generations[index], 0, None
         while not (generation.pieces or generation.finish_reason):
             yield b""

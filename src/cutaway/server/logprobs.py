@@ -1,4 +1,4 @@
-"""Tokens and their log-probabilities, as OpenAI writes them."""
+"""Writes tokens and their log-probabilities in the two forms that OpenAI uses."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,20 +19,20 @@ class Offsets:
         self._reached = start
 
     def of(self, tokens: Iterable[int]) -> Iterator[int]:
-        """For the tokens that come next."""
+        """The offsets of these tokens, which follow those of earlier calls."""
         for token in tokens:
             spelt = self._spelling.bytes(token)
-            # If it continues no character, then one that is unfinished is broken.
+            # Unless this token starts with a continuation byte, any unfinished character ends here, broken.
             if not b"\x80" <= spelt < b"\xc0":
                 self._reached += len(self._decoder.decode(b"", final=True))
             yield self._reached
             self._reached += len(self._decoder.decode(spelt))
 
 
-def offsets_in_text(stretches: Iterable[tuple[int, int]]) -> Iterator[int]:
-    """From the tokenizer's own offsets, which hold even where it changes the text or cannot spell it."""
+def offsets_in_text(spans: Iterable[tuple[int, int]]) -> Iterator[int]:
+    """Where each token starts, from the tokenizer's own spans. Those hold even if it normalises the text."""
     reached = 0
-    for start, end in stretches:  # some leave out a word's space, and an added token's is empty
+    for start, end in spans:  # a span may leave out a word's space, and a special token's is empty
         yield min(start, reached) if start < end else reached
         reached = max(reached, end)
 
@@ -40,7 +40,7 @@ def offsets_in_text(stretches: Iterable[tuple[int, int]]) -> Iterator[int]:
 def in_columns(
     spelling: Spelling, tokens: Sequence[int], odds: Sequence[Odds], offsets: Iterable[int]
 ) -> dict[str, Any]:
-    """For a completion. A document's first token has no odds."""
+    """The form of /v1/completions. A prompt's first token has no log-probability."""
     unscored = [None] * (len(tokens) - len(odds))
     return {
         "tokens": [spelling.label(token) for token in tokens],
@@ -60,7 +60,7 @@ def _by_label(spelling: Spelling, odds: Odds) -> dict[str, float]:
 
 
 def in_rows(spelling: Spelling, odds: Sequence[Odds]) -> dict[str, Any]:
-    """For a chat."""
+    """The form of /v1/chat/completions."""
 
     def entry(token: int, log_prob: float) -> dict[str, Any]:
         return {

@@ -1,9 +1,11 @@
-"""The server's life: its socket, its start, and its end on a signal."""
+"""Runs the server: opens its socket, starts it, and shuts it down on a signal."""
 
 import asyncio
+import os
 import signal
 import socket
 import sys
+import threading
 import warnings
 from collections.abc import Mapping
 from types import FrameType
@@ -17,7 +19,7 @@ from cutaway.server.registry import Registry
 from cutaway.server.security import is_loopback
 from cutaway.server.settings import Access, Limits
 
-_LAST_WORDS = 2  # seconds for the answers to abandoned requests to go out
+_GRACE = 2  # seconds, after the drain, for the 503s to go out, and then for the threads to end
 _KEEP_ALIVE = 75  # seconds; longer than a load balancer's usual 60, so that it is the one to hang up
 
 
@@ -28,7 +30,7 @@ def listen(access: Access) -> socket.socket:
     except (OSError, TypeError) as error:  # TypeError is for a name that cannot be encoded
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise CutawayError(
-            f"Cannot listen on {access.host}, port {access.port}: {reason}. Choose another --host or --port."
+            f"Cannot listen on {access.host}, port {access.port}: {reason}. Choose another `host` or `port`."
         ) from None
     # Connections inherit it. Without it, each reply would wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -38,8 +40,8 @@ def listen(access: Access) -> socket.socket:
 def run(listener: socket.socket, models: Mapping[str, Model], access: Access, limits: Limits) -> None:
     on_loopback = is_loopback(listener.getsockname()[0])
     if not on_loopback and not access.api_key:
-        warn(f"Anyone who can reach {access.host} can run these models. Set --api-key or CUTAWAY_API_KEY.")
-    warnings.simplefilter("ignore", TruncationWarning)  # the client asked for it, and is told
+        warn(f"Anyone who can reach {access.host} can run these models. Set `api_key` or CUTAWAY_API_KEY.")
+    warnings.simplefilter("ignore", TruncationWarning)  # the reply flags each text that was cut
     registry = Registry(models, limits)
     config = uvicorn.Config(
         make_app(registry, access, limits, on_loopback),
@@ -67,7 +69,7 @@ class _Server(uvicorn.Server):
             print(f"Serving {names} at http://{address}:{port}", file=sys.stderr, flush=True)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """The first signal drains, and Ctrl-C then cuts that short. Either way, the exit status is 0."""
+        """The first signal starts the drain, and a further Ctrl-C ends it. The exit status is 0."""
         if self.should_exit and sig == signal.SIGINT:
             self._drain_seconds = 0
         self.should_exit = True
@@ -79,9 +81,13 @@ class _Server(uvicorn.Server):
             await asyncio.wait([drained], timeout=0.1)
         for served in self._registry:
             served.abandon()
-        await asyncio.wait([drained], timeout=_LAST_WORDS)
+        await asyncio.wait([drained], timeout=_GRACE)
         for connection in [*self.server_state.connections]:  # clients that neither send nor read
             connection.transport.abort()
         await drained
-        for served in self._registry:
-            served.close()
+        closing = threading.Thread(target=self._registry.close, daemon=True)
+        closing.start()
+        closing.join(_GRACE)
+        if closing.is_alive():  # a step cannot be interrupted, and a normal exit would wait for its thread
+            sys.stderr.flush()
+            os._exit(0)

@@ -1,73 +1,62 @@
 """The models that were named at start, each with its queue and the threads that work on it."""
 
 import asyncio
+import math
+import os
+import re
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request
 
 from cutaway.backends.protocol import Backend
+from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.errors import CutawayError, listing
 from cutaway.model import Model
-from cutaway.server.batcher import Batcher, Submission
-from cutaway.server.errors import ApiError
-from cutaway.server.scheduling import FairLock, TimeAccount
+from cutaway.server.batcher import Batcher
+from cutaway.server.errors import ApiError, too_large
+from cutaway.server.scheduling import LARGEST_SHARE, FairLock, Submission
 from cutaway.server.settings import Limits
+from cutaway.server.workers import JobBackend, Result, WorkerPool
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.runner import Runner
 from cutaway.tasks.token_names import Spelling
 
-Result = TypeVar("Result")
-
 HEARTBEAT = 2  # seconds
-
-_JOB_THREADS = 4
-_TEXT_THREADS = 2
-
-
-class _JobBackend:
-    """A backend whose steps wait their turn, and are refused once the calling thread's job is dropped."""
-
-    def __init__(self, backend: Backend, lock: FairLock) -> None:
-        self.job = threading.local()
-        self._backend = backend
-        self._lock, self._account = lock, TimeAccount()
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._backend, name)
-        return partial(self._in_turn, found) if name in ("run", "resume", "profile") else found
-
-    def _in_turn(self, step: Callable[..., Result], *arguments: Any) -> Result:
-        with self._lock.take(self._account):
-            if self.job.dropped.is_set():
-                raise CancelledError
-            return step(*arguments)
+SMALL_JOB = 4096  # tokens
+# How many threads do work of up to each size. Large work is what takes memory, so it has few.
+_JOB_LANES = {SMALL_JOB: 4, 16 * SMALL_JOB: 2, math.inf: 4}  # by tokens
+_TEXT_LANES = {32_768: 2, math.inf: 1}  # by characters, ids or log-probabilities
 
 
 class ServedModel:
-    """Used from the event loop, which does none of the work itself."""
+    """A model under the name that clients call it by. Its methods are called on the event loop."""
 
     def __init__(self, name: str, model: Model, limits: Limits, lock: FairLock) -> None:
-        self.name = name
-        self.runner = model._runner
-        if self.runner.checkpoint.tokenizer is None:
+        stored = model._runner.checkpoint
+        if stored.tokenizer is None:
             raise CutawayError(f"{name} has no tokenizer, and clients send text. Add a tokenizer.json to it.")
+        # Messages and pictures show the architecture's name, which until now was the model's path.
+        checkpoint = replace(stored, architecture=replace(stored.architecture, name=name))
+        self.name = name
+        self.limits = limits
+        self.runner = Runner(checkpoint, model._backend)
         self.spelling = Spelling(self.runner.tokenizer)
-        self._backend = _JobBackend(model._backend, lock)
-        self.model = Model(Runner(self.runner.checkpoint, cast(Backend, self._backend)))
         self.batcher = Batcher(self.runner, lock, int(limits.cache_mb * 1e6))
         self.queued = 0
-        self.jobs = set[threading.Event]()  # those that have a thread
-        self.limits = limits
-        self._job_threads = ThreadPoolExecutor(_JOB_THREADS, "job")
-        self._text_threads = ThreadPoolExecutor(_TEXT_THREADS, "text")
-        self._waits = set[asyncio.Future[Any]]()
+        self.jobs = set[threading.Event]()  # for each running job, the event that cancels it
+        self._paths = _path_pattern(stored)
+        self._job_backend = JobBackend(model._backend, lock)
+        self.model = Model(Runner(checkpoint, cast(Backend, self._job_backend)))
+        self._job_workers = WorkerPool("job", _JOB_LANES)
+        self._text_workers = WorkerPool("text", _TEXT_LANES)
+        self._awaited = set[asyncio.Future[Any]]()
         self._abandoned = False
 
     @cached_property
@@ -76,11 +65,12 @@ class ServedModel:
 
     @contextmanager
     def places(self, count: int = 1) -> Iterator[None]:
-        """Hold that many places in the queue."""
+        """Hold that many places in the queue, but never so many that one request could fill it."""
         limit = self.limits.queue
         if count > limit:
             facts = f"The request is for {count:,} sequences, but the queue of {self.name} takes {limit:,}."
-            raise ApiError(413, f"{facts} Split it, or raise the server's --max-queue.", "request_too_large")
+            raise too_large(f"{facts} Split it, or raise the server's --max-queue.")
+        count = min(count, max(1, math.floor(LARGEST_SHARE * limit)))
         if self.queued + count > limit:
             facts = f"The queue of {self.name} has {self.queued:,} of its {limit:,} places taken."
             raise ApiError(429, f"{facts} Try again in a moment.", "queue_full")
@@ -90,101 +80,127 @@ class ServedModel:
         finally:
             self.queued -= count
 
-    async def run(self, job: Callable[[Model], Result]) -> Result:
-        """Any work but generation. If the caller is cancelled, it stops before its next step."""
-        dropped = threading.Event()
+    async def run_job(self, job: Callable[[Model], Result], tokens: int = 0) -> Result:
+        """Run the model for anything but generation. If the caller is cancelled, it stops within a step.
+
+        `tokens`, about how many it will put through the model, chooses its lane.
+        """
+        cancelled = threading.Event()
 
         def work() -> Result:
-            self._backend.job.dropped = dropped
-            self.jobs.add(dropped)
+            self._job_backend.job.cancelled = cancelled
+            self.jobs.add(cancelled)
             try:
                 return job(self.model)
             finally:
-                self.jobs.remove(dropped)
+                self.jobs.remove(cancelled)
 
-        with self.places():
-            try:
-                return await self._wait(asyncio.wrap_future(self._job_threads.submit(work)))
-            finally:
-                dropped.set()
+        try:
+            return await self._wait(asyncio.wrap_future(self._job_workers.submit(work, tokens)))
+        finally:
+            cancelled.set()
 
-    async def aside(self, work: Callable[[], Result]) -> Result:
-        """Work on text, which needs no step and so must not wait behind the jobs."""
-        return await self._wait(asyncio.wrap_future(self._text_threads.submit(work)))
+    async def run_on_text(self, work: Callable[[], Result], size: int) -> Result:
+        """Do work that needs no model, such as tokenising, on `size` characters or numbers."""
+        return await self._wait(asyncio.wrap_future(self._text_workers.submit(work, size)))
 
-    async def generate(self, generations: Sequence[Generation], follow: bool) -> AsyncGenerator[None, None]:
-        """Yields once they are accepted, on any news or heartbeat, and last when they have all ended."""
-        scheduler = self.batcher.scheduler
-        if (longest := max(one.longest for one in generations)) > scheduler.room:
-            raise ApiError(
-                413,
-                f"A sequence may reach {longest:,} tokens, but the KV cache of {self.name} takes "
-                f"{scheduler.room:,}. Lower max_tokens, or raise the server's --max-cache-mb.",
-                "request_too_large",
+    def check_cache_room(self, generation: Generation) -> None:
+        if generation.max_length > (room := self.batcher.scheduler.room):
+            raise too_large(
+                f"A sequence may reach {generation.max_length:,} tokens, but the KV cache of {self.name} "
+                f"takes {room:,}. Lower max_tokens, or raise the server's --max-cache-mb."
             )
+
+    async def generate(self, generations: Sequence[Generation], stream: bool) -> AsyncGenerator[None, None]:
+        """Run the generations. Yields at once, then on any news or heartbeat, and last when all are done."""
         news = asyncio.Event()
-        order = Submission(
-            generations, partial(asyncio.get_running_loop().call_soon_threadsafe, news.set), follow
-        )
-        self.batcher.submit(order)
+        notify = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
+        submission = Submission(generations, notify, stream)
+        self.batcher.submit(submission)
         try:
             while True:
                 news.clear()
-                over = all(one.over for one in generations)
+                done = all(one.done for one in generations)
                 if failure := next((one.failure for one in generations if one.failure), None):
-                    raise ApiError(500, str(failure)) if isinstance(failure, CutawayError) else failure
+                    if isinstance(failure, CutawayError):
+                        raise ApiError(500, self._without_paths(str(failure)))
+                    raise failure
                 yield
-                if over:
+                if done:
                     return
                 with suppress(TimeoutError):
                     async with asyncio.timeout(HEARTBEAT):
                         await self._wait(asyncio.ensure_future(news.wait()))
         finally:
-            self.batcher.cancel(order)
+            self.batcher.cancel(submission)
 
     async def _wait(self, future: "asyncio.Future[Result]") -> Result:
-        """Every wait of a request goes through here, where `abandon` can end it."""
-        self._waits.add(future)
+        """Every wait of a request goes through here, so that `abandon` can end it."""
+        self._awaited.add(future)
         if self._abandoned:
             future.cancel()
         try:
             return await future
+        except CutawayError as error:
+            error.args = tuple(self._without_paths(str(part)) for part in error.args)
+            raise
         except asyncio.CancelledError:
             if self._abandoned:
                 raise ApiError(503, "The server is shutting down. Try again.", "shutting_down") from None
             raise
         finally:
-            self._waits.remove(future)
+            self._awaited.remove(future)
+
+    def _without_paths(self, message: str) -> str:
+        return self._paths.sub(lambda path: self.name, message)
 
     def abandon(self) -> None:
-        """Answer every request that is still in hand with a 503."""
+        """Answer every unfinished request with a 503."""
         self._abandoned = True
-        for future in self._waits:
+        for future in self._awaited:
             future.cancel()
 
     def close(self) -> None:
+        """Wait for its threads to end."""
         self.batcher.close()
-        for threads in (self._job_threads, self._text_threads):
-            threads.shutdown(cancel_futures=True)
+        self._job_workers.close()
+        self._text_workers.close()
+
+
+def _path_pattern(checkpoint: Checkpoint) -> re.Pattern[str]:
+    """Matches a model's path in a message from its backend, or about one of its files."""
+    folders = [checkpoint.folder, checkpoint.folder.resolve()] if checkpoint.folder else []
+    patterns = []
+    for path in sorted({checkpoint.architecture.name, *map(str, folders)}, key=len, reverse=True):
+        # A folder that is called "model" or "." is told from a message's own words by the slash after it.
+        following = re.escape(os.sep) if re.fullmatch(r"[a-z]+|\.+", path) else r"\W|$"
+        patterns.append(rf"(?<![\w./-]){re.escape(path)}(?={following})")
+    return re.compile("|".join(patterns))
 
 
 class Registry:
+    """The served models, by name."""
+
     def __init__(self, models: Mapping[str, Model], limits: Limits) -> None:
         self.created = int(time.time())
-        lock = FairLock()  # one for all, as they share the cores
+        lock = FairLock()  # one for all the models, since they share the cores
         self._served = {name: ServedModel(name, model, limits, lock) for name, model in models.items()}
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._served.values())
 
     def find(self, name: str | None) -> ServedModel:
-        """With no name, the first."""
+        """The model of that name, or the first model if there is no name."""
         if name is None:
             return next(iter(self))
         if name not in self._served:
             message = f"There is no model {name!r:.100} here. Choose from {listing(self._served, 10)}."
             raise ApiError(404, message, "model_not_found", "model")
         return self._served[name]
+
+    def close(self) -> None:
+        for served in self:
+            served.close()
 
 
 async def _registry(request: Request) -> Registry:

@@ -1,5 +1,6 @@
 """The two forms of a reply: one JSON object, or a stream of them as server-sent events."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -8,23 +9,25 @@ from typing import Any
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+_READ_TIMEOUT = 300  # seconds for which a stream waits for a client that has stopped reading
 
-def _encoded(content: Any) -> bytes:
-    """In ASCII, so that no character in it can be taken for a line end."""
+
+def to_json(content: Any) -> bytes:
+    """The JSON is all ASCII, so that no client can take a character in it for a line end."""
     return json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
 
 
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
-        return _encoded(content)
+        return to_json(content)
 
 
 def event(content: Any) -> bytes:
-    return b"data: " + _encoded(content) + b"\n\n"
+    return b"data: " + to_json(content) + b"\n\n"
 
 
 class EventStream(Response):
-    """The status is sent with the first events, so what is raised before them is an ordinary error."""
+    """The status 200 goes out with the first events, so an error before them gets a status of its own."""
 
     def __init__(self, events: AsyncGenerator[bytes, None]) -> None:
         self._events = events
@@ -41,5 +44,9 @@ class EventStream(Response):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             await send({"type": "http.response.body", "body": first, "more_body": True})
             async for more in events:
-                await send({"type": "http.response.body", "body": more, "more_body": True})
+                try:
+                    async with asyncio.timeout(_READ_TIMEOUT):
+                        await send({"type": "http.response.body", "body": more, "more_body": True})
+                except TimeoutError:  # or it would hold its places in the queue for ever
+                    return
         await send({"type": "http.response.body", "body": b""})

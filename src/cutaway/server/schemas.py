@@ -1,7 +1,7 @@
-"""The parts that request bodies are made of. Types are strict, and unknown keys are ignored."""
+"""The parts that request bodies are made of. Types are strict, and so are keys."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -12,33 +12,60 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
-from pydantic.json_schema import SkipJsonSchema
 
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError
+from cutaway.server.errors import unsupported
 
 Item = TypeVar("Item")
+Harmless = Mapping[str, tuple[Any, ...] | None]
+
+ANY_VALUE = None
+EMPTY: tuple[Any, ...] = (False, "", [], {})  # False also equals 0
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    """A JSON object in a request.
+
+    A key that is not one of its fields is refused, since to ignore it might give a wrong answer in silence.
+    There are two exceptions: a key whose value is null, and a key with a value that `harmless` lists.
+    """
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
+
+    # Keys that are not acted on, each with the values at which it cannot change the answer, or ANY_VALUE.
+    harmless: ClassVar[Harmless] = {}
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, given: Any) -> Any:
-        """Clients send null to mean the default."""
+    def _drop_harmless_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        fields = cls.model_fields
-        required = {name for name, field in fields.items() if field.is_required()}
-        return {
-            name: given[name]
-            for name in fields.keys() & given.keys()
-            if given[name] is not None or name in required
-        }
+        fields, kept = cls.model_fields, {}
+        for key in fields.keys() & given.keys():
+            if given[key] is not None or fields[key].is_required():  # clients send null for the default
+                kept[key] = given[key]
+        for key, value in given.items():
+            if key not in fields and not cls._is_harmless(key, value):
+                # One is enough to refuse the request, and a body may hold a hundred thousand.
+                return kept | {key.encode(errors="replace").decode(): value}
+        return kept
+
+    @classmethod
+    def _is_harmless(cls, key: str, value: Any) -> bool:
+        values = cls.harmless.get(key, ())
+        return value is None or values is ANY_VALUE or value in values
 
 
-def _unicode(text: str) -> str:
+class RequestBody(Body):
+    """The whole body of a request."""
+
+    harmless: ClassVar[Harmless] = dict.fromkeys(
+        ("user", "metadata", "safety_identifier", "service_tier", "request_id", "priority"), ANY_VALUE
+    )
+
+
+def _valid_unicode(text: str) -> str:
     try:
         check_text(text)
     except CutawayError as error:
@@ -47,40 +74,35 @@ def _unicode(text: str) -> str:
 
 
 def one_of(forms: str) -> WrapValidator:
-    """For a union: one message, in place of one for each form that the value does not have."""
+    """Gives a union one error that names its `forms`, in place of an error for each form."""
 
     def validate(value: Any, inner: Callable[[Any], Any]) -> Any:
         try:
             return inner(value)
         except ValidationError as error:
-            own = (one["ctx"]["error"] for one in error.errors() if one["type"] == "value_error")
+            faults = error.errors()
+            inside = [one for one in faults if len(one["loc"]) > 1]  # of the form that the value does have
+            if inside and inside[0]["type"] == "extra_forbidden":
+                key = str(inside[0]["loc"][-1])
+                raise ValueError(f"{key:.40}: {unsupported(key)}") from None
+            own = (one["ctx"]["error"] for one in faults if one["type"] == "value_error")
             raise ValueError(next(own, f"Input should be {forms}")) from None
 
     return WrapValidator(validate)
 
 
-def only(*harmless: Any) -> AfterValidator:
-    """For an option that would change the answer, and so cannot be ignored."""
-
-    def validate(value: Any) -> Any:
-        if value not in harmless:
-            raise ValueError("This is not supported. Leave it out")
-        return value
-
-    return AfterValidator(validate)
-
-
-Text = Annotated[str, AfterValidator(_unicode)]
-Many = Annotated[list[Item], Field(fail_fast=True)]  # or each of a million items might have its own error
-Some = Annotated[list[Item], Field(min_length=1, max_length=2048, fail_fast=True)]
+# Lists stop at their first bad item, or each of a million items might get an error of its own.
+Text = Annotated[str, AfterValidator(_valid_unicode)]
+AnyList = Annotated[list[Item], Field(fail_fast=True)]
+Batch = Annotated[list[Item], Field(min_length=1, max_length=2048, fail_fast=True)]
 Ids = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1, fail_fast=True)]
+Texts = Annotated[Text | Batch[Text], one_of("a text, or a list of 1 to 2,048 texts")]
 Inputs = Annotated[
-    Text | Ids | Some[Text] | Some[Ids],
+    Text | Ids | Batch[Text] | Batch[Ids],
     one_of("a text, a list of token ids, or a list of 1 to 2,048 of either, and no list may be empty"),
 ]
-Hidden = SkipJsonSchema[Any]  # the schema lists only what works
-Unsupported = Annotated[Hidden, only(False, "", [], {})]
 
 
-def as_batch(inputs: Any) -> list[str | list[int]]:
+def as_batch(inputs: Any) -> list[Any]:
+    """`Texts` or `Inputs` as a list, whose items are texts or lists of ids."""
     return [inputs] if isinstance(inputs, str) or isinstance(inputs[0], int) else inputs

@@ -1,18 +1,20 @@
-"""What stands around every route: who may ask, how much they may send, and whether they are still there."""
+"""Middleware for every route. It checks who is calling and how much they send, and notices if they go."""
 
 import asyncio
 import hmac
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cutaway.server.errors import ApiError, as_api_error
-from cutaway.server.settings import Access
+from cutaway.server.errors import ApiError, as_api_error, too_large
+from cutaway.server.settings import MAX_LARGE_BODIES, Access
 
 _NEED_NO_KEY = ("/", "/health", "/openapi.json")
+_SMALL_BODY = 32_768  # bytes
 
 
 def is_loopback(host: str) -> bool:
@@ -28,6 +30,7 @@ class SecurityMiddleware:
         self._checks_host = on_loopback or bool(access.hosts)
         self._hosts = {host.strip("[]").lower() for host in (*access.hosts, access.host)}
         self._body_bytes = body_bytes
+        self._held_bytes = 0  # in the large bodies of unanswered requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -38,14 +41,15 @@ class SecurityMiddleware:
                 self._check_key(headers.get("authorization", ""))
             self._check_size(int(headers.get("content-length", 0)))
             if (body := await self._read(receive)) is not None:
-                await self._serve(scope, body, receive, send)
+                with self._holding(len(body)):
+                    await self._serve(scope, body, receive, send)
         except Exception as error:
             await as_api_error(error).response()(scope, receive, send)
 
     def _check_host(self, header: str, own_address: str) -> None:
-        """A web page can point its own name at 127.0.0.1, but the browser still sends that name.
+        """Stops DNS rebinding: a site can point its name at 127.0.0.1, but browsers still send that name.
 
-        A load balancer's health check sends the address that it connects to.
+        The server's own address passes, since a load balancer's health check sends it.
         """
         name = ""
         with suppress(ValueError):
@@ -57,7 +61,7 @@ class SecurityMiddleware:
             )
 
     def _check_origin(self, origin: str | None, host: str) -> None:
-        """Leaving out the CORS headers would only hide the answer: a form's request would still run."""
+        """Refuses other sites' pages. Just leaving out CORS headers would hide the reply but do the work."""
         allowed = (None, f"http://{host}", f"https://{host}", *self._access.origins)
         if origin not in allowed and "*" not in self._access.origins:
             advice = "Start it with --allow-origin to let them."
@@ -77,10 +81,23 @@ class SecurityMiddleware:
     def _check_size(self, size: int) -> None:
         if size > self._body_bytes:
             advice = "Split the request, or raise the server's --max-body-mb."
-            raise ApiError(413, f"The body is over {self._body_bytes:,} bytes. {advice}", "request_too_large")
+            raise too_large(f"The body is over {self._body_bytes:,} bytes. {advice}")
+
+    @contextmanager
+    def _holding(self, size: int) -> Iterator[None]:
+        """Bounds the total of large bodies, since one can take twenty times its size once it is parsed."""
+        size = size if size > _SMALL_BODY else 0
+        if self._held_bytes + size > MAX_LARGE_BODIES * self._body_bytes:
+            message = "The server has too many large requests to answer. Try again in a moment."
+            raise ApiError(429, message, "queue_full")
+        self._held_bytes += size
+        try:
+            yield
+        finally:
+            self._held_bytes -= size
 
     async def _read(self, receive: Receive) -> bytes | None:
-        """None if the client goes first."""
+        """The whole body, or None if the client disconnects before it has sent it all."""
         body = bytearray()
         while (message := await receive())["type"] == "http.request":
             body += message.get("body", b"")
@@ -90,7 +107,7 @@ class SecurityMiddleware:
         return None
 
     async def _serve(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        """Run the route, and cancel it if the client goes. After the body, that is the only message left."""
+        """Run the route, and cancel it if `receive` returns: after the body, that means a disconnect."""
         messages = asyncio.Queue[Message]()
         messages.put_nowait({"type": "http.request", "body": body})
         route = asyncio.ensure_future(self._app(scope, messages.get, send))

@@ -1,10 +1,19 @@
-"""Who may call the server, and how much it takes on."""
+"""The server's settings: who may call it, and how much work it accepts."""
 
 import math
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
-from cutaway.errors import CutawayError, check_count
+from cutaway.errors import CutawayError, check_choice, check_count
+
+# The limits that no flag changes. docs/serving.md lists them for users.
+MAX_CONTEXTS = 64  # how many times a model's context one text may be
+MAX_EXPANSION = 4  # how many times the largest body a request's texts may come to, with their repeats
+MAX_LARGE_BODIES = 16  # how many times the largest body all unanswered requests may come to
+MAX_PROMPT_TOKENS = 2_000_000  # in one request, with a prompt counted once for each of its samples
+MAX_LOGPROBS = 1_000_000  # in one reply, with the alternatives to each token
+MAX_FILL_TOKENS = 1_000_000  # in all the passes that fill one text's masks
 
 
 @dataclass(frozen=True)
@@ -12,14 +21,14 @@ class Access:
     host: str = "127.0.0.1"
     port: int = 8000
     api_key: str | None = field(default=None, repr=False)
-    origins: tuple[str, ...] = ()  # of the pages that may call it, beside its own
-    hosts: tuple[str, ...] = ()  # the names that it answers to, beside those of loopback
+    origins: tuple[str, ...] = ()  # the web origins that may call it, besides its own
+    hosts: tuple[str, ...] = ()  # the host names that it answers to, besides those of loopback
 
     def __post_init__(self) -> None:
         if not self.host:
-            raise CutawayError("--host is empty. Give 127.0.0.1 for this machine, or 0.0.0.0 for any.")
+            raise CutawayError("`host` is empty. Give 127.0.0.1 for this machine, or 0.0.0.0 for any.")
         if not 0 <= self.port <= 65535:
-            raise CutawayError(f"--port must be from 0 to 65535, not {self.port}.")
+            raise CutawayError(f"`port` must be from 0 to 65535, not {self.port}.")
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise CutawayError("The API key must be one or more printable ASCII characters, with no spaces.")
         for origin in self.origins:
@@ -41,13 +50,12 @@ class Limits:
     queue: int = 256  # for each model: sequences and jobs, running or waiting
     cache_mb: float = 1000.0  # for each model
     drain_seconds: float = 25.0
+    too_long: Literal["chunk", "truncate", "error"] = "chunk"  # for a request that does not say
+    share_cache: bool = False  # whether any request may reuse the cached prefixes of any other
 
     def __post_init__(self) -> None:
-        check_count("--max-queue", self.queue)
-        for flag, value in (
-            ("--max-body-mb", self.body_mb),
-            ("--max-cache-mb", self.cache_mb),
-            ("--drain-seconds", self.drain_seconds),
-        ):
-            if not 0 < value * 1e6 < math.inf:
-                raise CutawayError(f"{flag} must be a number above 0, not {value}.")
+        check_choice("`too_long`", self.too_long, ("chunk", "truncate", "error"))
+        check_count("`queue`", self.queue)
+        for name in ("body_mb", "cache_mb", "drain_seconds"):
+            if not 0 < (value := getattr(self, name)) * 1e6 < math.inf:
+                raise CutawayError(f"`{name}` must be a number above 0, not {value}.")

@@ -182,8 +182,9 @@ def test_a_seeded_request_is_the_same_alone_and_among_seven_others(server, compl
 
 def test_a_shared_prefix_is_computed_once_and_changes_nothing(complete, local):
     prompts = [[*some_ids(200, seed=9), token] for token in range(4)]
+    key = {"prompt_cache_key": "one client"}
     with ThreadPoolExecutor(4) as threads:
-        replies = list(threads.map(lambda ids: complete(prompt=ids, temperature=0), prompts))
+        replies = list(threads.map(lambda ids: complete(prompt=ids, temperature=0, extra_body=key), prompts))
     assert sorted(reply.usage.prompt_tokens_details.cached_tokens for reply in replies) == [0, 200, 200, 200]
     expected = [[local[GPT].generate(ids, temperature=0, max_tokens=16).text] for ids in prompts]
     assert [texts(reply) for reply in replies] == expected

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from functools import partial
 
 import numpy as np
+import openai
 import pytest
 import transformers
 
@@ -35,13 +36,26 @@ def test_embeddings_have_unit_length_in_each_encoding_and_input_form(embed, loca
         np.testing.assert_array_equal(np.frombuffer(base64.b64decode(packed), "<f4"), expected[0])
 
 
+@pytest.mark.parametrize(
+    ("model", "ids"),
+    [("bert", [9906, 1917]), ("bert", [101, 9906]), ("bert", [9906, 102]), ("lab/gpt", [9906, 1917])],
+)
+def test_token_ids_that_may_be_another_tokenizers_are_refused_unless_vouched_for(embed, local, model, ids):
+    """9906 and 1917 are "Hello world" to OpenAI's tokenizer. GPT-2's adds no special tokens."""
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embed(model=model, input=[ids])
+    (found,) = vectors(embed(model=model, input=[ids], extra_body={"add_special_tokens": False}))
+    mean = local[model].hidden(ids).mean(0)
+    np.testing.assert_allclose(found, mean / np.linalg.norm(mean), atol=1e-6)
+
+
 def test_fewer_dimensions_are_normalised_again(embed):
     leading = vectors(embed(input=TEXTS))[:, :5]
     expected = leading / np.linalg.norm(leading, axis=1, keepdims=True)
     np.testing.assert_allclose(vectors(embed(input=TEXTS, dimensions=5)), expected, atol=1e-6)
 
 
-def test_a_text_is_cut_only_on_request_and_is_flagged(embed, server):
+def test_a_text_is_truncated_only_on_request_and_is_flagged(embed, server):
     reply = embed(input=["a", "a " * 99], extra_body={"too_long": "truncate"})
     assert [one.truncated for one in reply.data] == [False, True]
     assert "warning" not in server.log

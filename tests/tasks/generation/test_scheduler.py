@@ -10,6 +10,7 @@ from recipes import lively_weights
 import cutaway
 from cutaway import CutawayError
 from cutaway.tasks.generation.generate import Generation
+from cutaway.tasks.generation.prefixes import Owner
 from cutaway.tasks.generation.scheduler import Scheduler
 
 ARCHITECTURE = cutaway.describe("tiny-gpt:layers=2,width=32,context=700,vocab=67")
@@ -48,14 +49,35 @@ def test_a_long_prompt_is_scored_in_chunks_while_others_decode():
     model = lively()
     scheduler, steps = Scheduler(model._runner, step_tokens=64), watched(model)
     decoding = Generation(model._runner, [1], {"max_tokens": 99})
-    scored = Generation(model._runner, STEM, {"max_tokens": 0}, rivals=1, score_prompt=True)
+    scored = Generation(model._runner, STEM, {"max_tokens": 0}, top_logprobs=1, score_prompt=True)
     scheduler.add(decoding)
     scheduler.add(scored)
-    while not scored.over:
+    while not scored.done:
         scheduler.step()
     assert len(decoding.token_ids) == len(steps) == 10
     assert max(sum(len(span.rows) for span in spans) for spans in steps) == 64
     assert [one.token for one in scored.prompt_odds] == STEM[1:]
+
+
+def test_a_short_prompt_takes_one_step_behind_another_owners_long_ones():
+    model, other = lively(), Owner()
+    scheduler, steps = Scheduler(model._runner, step_tokens=64), watched(model)
+    for seed in range(5):
+        scheduler.add(Generation(model._runner, some_ids(600, seed), {"max_tokens": 1}, owner=other))
+    scheduler.add(short := Generation(model._runner, STEM[:20], {"max_tokens": 1}, owner=Owner()))
+    scheduler.step()
+    assert short.done
+    assert sorted(len(span.ids) for span in steps[0]) == [20, 44]
+
+
+def test_equal_prompts_of_two_owners_share_each_step_and_neither_waits_for_the_other():
+    model = lively()
+    scheduler, steps = Scheduler(model._runner, step_tokens=64), watched(model)
+    for _ in range(2):
+        scheduler.add(Generation(model._runner, STEM[:128], {"max_tokens": 1}, owner=Owner()))
+    while scheduler.running:
+        scheduler.step()
+    assert [[len(span.ids) for span in spans] for spans in steps] == [[32, 32]] * 4
 
 
 def test_edited_keys_are_never_shared():
@@ -94,7 +116,9 @@ def test_no_order_of_coming_and_going_changes_a_bit_or_passes_the_limit(arrivals
 
     def generation(stem, own, new, scored):
         options = {"max_tokens": new, "seed": stem, "frequency_penalty": 1}
-        return Generation(runner, STEM[:stem] + some_ids(own, own), options, rivals=0, score_prompt=scored)
+        return Generation(
+            runner, STEM[:stem] + some_ids(own, own), options, top_logprobs=0, score_prompt=scored
+        )
 
     def outcome(one):
         return one.completion(), [odds.log_prob for odds in (*one.prompt_odds, *one.odds)]
@@ -108,7 +132,7 @@ def test_no_order_of_coming_and_going_changes_a_bit_or_passes_the_limit(arrivals
         if scheduler.running:
             scheduler.step()
         assert scheduler.reserved <= 250
-        if leaves and not one.over:
+        if leaves and not one.done:
             scheduler.remove(one)
         else:
             staying[one] = generation(*arrival)

@@ -40,12 +40,17 @@ _limits = gathered(
     "limits",
     Limits,
     option("--max-body-mb", "body_mb", default=Limits.body_mb, metavar="X", help="The largest request."),
-    count("--max-queue", "queue", default=Limits.queue, help="Sequences and jobs in hand, for each model."),
+    count("--max-queue", "queue", default=Limits.queue, help="Sequences and jobs, running or waiting."),
     option(
         "--max-cache-mb", "cache_mb", default=Limits.cache_mb, metavar="X", help="KV cache for each model."
     ),
     option(
         "--drain-seconds", default=Limits.drain_seconds, metavar="X", help="Time to finish after SIGTERM."
+    ),
+    options.too_long,
+    options.switch(
+        "--share-cache",
+        help="Reuse any client's cached prompts for any other. Each can then find out what the others sent.",
     ),
 )
 

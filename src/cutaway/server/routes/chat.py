@@ -1,64 +1,96 @@
 """The route /v1/chat/completions."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import Field, model_validator
 from starlette.responses import Response
 
 from cutaway.server.errors import ApiError
 from cutaway.server.generation import Choice, GenerationRequest, Reply, TokenCount
 from cutaway.server.logprobs import in_rows
-from cutaway.server.registry import Models
-from cutaway.server.schemas import Body, Hidden, Many, Some, Text, Unsupported, one_of, only
-from cutaway.tasks.generation.chat import REPLY_TOKENS
+from cutaway.server.registry import Models, ServedModel
+from cutaway.server.schemas import ANY_VALUE, EMPTY, AnyList, Batch, Body, Harmless, Text, one_of
 from cutaway.tasks.generation.generate import Generation
 
 router = APIRouter()
 
-_Optional = Annotated[Hidden, only("none", "auto")]  # with no tools, these mean the same
+_TEMPLATE_KEYS = ("name", "reasoning_content", "reasoning", "thinking")  # only some templates use these
+# Labels, and what clients keep from a reply that they send back.
+_NOTES = dict.fromkeys(("id", "index", "annotations", "cache_control", "prompt_cache_breakpoint"), ANY_VALUE)
 
 
-class TextPart(Body):
-    type: Literal["text"]
-    text: Text
+class ContentPart(Body):
+    harmless: ClassVar[Harmless] = _NOTES
+
+    type: Literal["text", "refusal"]
+    text: Text | None = None
+    refusal: Text | None = None
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if self.model_fields_set != {"type", self.type}:
+            raise ValueError(f"A part of the type {self.type} has its text under the key {self.type} alone")
+        return self
 
 
 class ChatMessage(Body):
+    harmless: ClassVar[Harmless] = {
+        **_NOTES,
+        **dict.fromkeys(("tool_calls", "function_call", "audio", "prefix"), EMPTY),
+        **dict.fromkeys(("parsed", "provider_specific_fields"), ANY_VALUE),
+        "type": ("text", "message"),
+    }
+
     role: Literal["system", "developer", "user", "assistant"]
-    # Before the content, which is null beside them, so that they are the fault that is reported.
-    tool_calls: Unsupported = None
-    function_call: Unsupported = None
     content: Annotated[
-        Text | Many[TextPart],
+        Text | AnyList[ContentPart] | None,
         one_of("a text or a list of text parts. Images, audio and files are not supported"),
-    ]
+    ] = None
+    refusal: Text | None = None  # what an assistant said in place of content
+    name: Text | None = None
+    reasoning_content: Text | None = None
+    reasoning: Text | None = None
+    thinking: Text | None = None
+
+    @model_validator(mode="after")
+    def _check_content(self) -> Self:
+        reasonings = {self.reasoning_content, self.reasoning, self.thinking} - {None, ""}
+        if len(reasonings) > 1:
+            raise ValueError("reasoning_content, reasoning and thinking differ. Send only one of them")
+        if self.content is None and self.refusal is None and not reasonings:
+            raise ValueError("The message has no content. Give it a text, which may be empty")
+        return self
 
     def for_template(self) -> dict[str, str]:
-        content = self.content
+        content = self.content or []
+        parts = [content] if isinstance(content, str) else [one.text or one.refusal or "" for one in content]
         return {
             "role": "system" if self.role == "developer" else self.role,
-            "content": content if isinstance(content, str) else "\n".join(part.text for part in content),
-        }
+            "content": "\n".join([*parts, self.refusal] if self.refusal else parts),
+        } | {key: value for key in _TEMPLATE_KEYS if (value := getattr(self, key))}
 
 
 class ChatRequest(GenerationRequest):
-    messages: Some[ChatMessage]
+    harmless: ClassVar[Harmless] = {
+        **GenerationRequest.harmless,
+        **dict.fromkeys(("tools", "functions", "documents", "audio", "echo"), EMPTY),
+        **dict.fromkeys(("chat_template_kwargs", "continue_final_message"), EMPTY),
+        **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),  # the same, with no tools
+        **dict.fromkeys(("parallel_tool_calls", "prediction"), ANY_VALUE),
+        "add_generation_prompt": (True,),
+        "add_special_tokens": (False,),  # the template writes them
+        "best_of": (1,),
+        "modalities": (["text"],),
+        "verbosity": ("medium",),
+    }
+
+    messages: Batch[ChatMessage]
     max_completion_tokens: TokenCount | None = None
     max_tokens: TokenCount | None = None
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
-    tools: Unsupported = None
-    functions: Unsupported = None
-    tool_choice: _Optional = None
-    function_call: _Optional = None
-    audio: Unsupported = None
-    modalities: Annotated[Hidden, only(["text"])] = None
-    web_search_options: Annotated[Hidden, only()] = None
-    chat_template_kwargs: Unsupported = None
-    continue_final_message: Unsupported = None
-    add_generation_prompt: Annotated[Hidden, only(True)] = None
 
 
 @router.post("/v1/chat/completions")
@@ -70,7 +102,7 @@ async def chat(body: ChatRequest, models: Models) -> Response:
         raise ApiError(400, f"{served.name} has no chat template. Use /v1/completions.", param="model")
     if body.top_logprobs and not body.logprobs:
         raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", param="top_logprobs")
-    return await _Chat(served, body, 1, body.n).response()
+    return await _Chat(served, body).response()
 
 
 class _Chat(Reply[ChatRequest]):
@@ -79,17 +111,22 @@ class _Chat(Reply[ChatRequest]):
     chunk_object = "chat.completion.chunk"
     prompt_param = "messages"
 
-    def prepare(self) -> list[Generation]:
+    def __init__(self, served: ServedModel, body: ChatRequest) -> None:
+        self._messages = [message.for_template() for message in body.messages]
+        size = sum(len(text) for message in self._messages for text in message.values())
+        super().__init__(served, body, 1, body.n, size)
+
+    def prepare(self) -> None:
         body, served = self.body, self.served
-        ids = served.template.encode([message.for_template() for message in body.messages])
-        options = body.options(
-            body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
-        )
-        rivals = body.top_logprobs if body.logprobs else None
-        return [
-            Generation(served.runner, ids, options, REPLY_TOKENS, sample=sample, rivals=rivals)
-            for sample in range(body.n)
-        ]
+        ids = served.template.encode_prompt(self._messages, served.runner.architecture.context)
+        for key in _TEMPLATE_KEYS:
+            having = [index for index, message in enumerate(self._messages) if key in message]
+            if having and not served.template.uses_key(self._messages, key):
+                param = f"messages[{having[0]}].{key}"
+                facts = f"The chat template of {served.name} does not use {key}, so it would be lost."
+                raise ApiError(400, f"{param}: {facts} Leave it out, or put it in the content.", param=param)
+        limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
+        self.add_prompt(ids, body.options(limit), body.top_logprobs if body.logprobs else None)
 
     def choices(self) -> list[Choice]:
         return [

@@ -2,29 +2,33 @@
 
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from fastapi import APIRouter
 from pydantic import Field
 from starlette.responses import Response
 
+from cutaway.checkpoints.tokenizers.long_text import stream_ids, stream_tokens
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.server.errors import ApiError
 from cutaway.server.generation import Choice, GenerationRequest, Reply, Samples, TokenCount
+from cutaway.server.jobs import check_expansion
 from cutaway.server.logprobs import Offsets, in_columns, offsets_in_text
 from cutaway.server.registry import Models, ServedModel
-from cutaway.server.schemas import Inputs, Unsupported, as_batch
-from cutaway.tasks.generation.generate import Generation
+from cutaway.server.schemas import EMPTY, Harmless, Inputs, as_batch
 
 router = APIRouter()
 
 
 class CompletionRequest(GenerationRequest):
+    harmless: ClassVar[Harmless] = {**GenerationRequest.harmless, "suffix": EMPTY}
+
     prompt: Inputs | None  # None is the start of a document
     max_tokens: TokenCount = 16
     echo: bool = False
     logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
     best_of: Samples | None = None
-    suffix: Unsupported = None
+    add_special_tokens: bool = True  # to a text; token ids are always used as they are
 
 
 @router.post("/v1/completions")
@@ -51,32 +55,47 @@ class _Completion(Reply[CompletionRequest]):
 
     def __init__(self, served: ServedModel, body: CompletionRequest, samples: int) -> None:
         self._prompts = as_batch(body.prompt or "")
-        super().__init__(served, body, len(self._prompts), samples)
-        self._texts: list[str] = []  # of the prompts
+        size = sum(map(len, self._prompts))
+        super().__init__(served, body, len(self._prompts), samples, size)
+        if body.echo:
+            check_expansion(served, size * body.n)
+        self._texts: list[str] = []  # each prompt as text
         self._prompt_offsets: list[list[int]] = []  # for each prompt, if they are scored
-        self._offsets: list[Offsets] = []  # for each generation. They count from the prompt's start.
+        self._offsets: list[Offsets] = []  # for each generation, counted from the start of its prompt
 
-    def prepare(self) -> list[Generation]:
-        body, runner, generations = self.body, self.served.runner, []
-        options = body.options(body.max_tokens)
-        rivals = 0 if body.logprobs is None and self.samples > body.n else body.logprobs
+    def prepare(self) -> None:
+        body, runner = self.body, self.served.runner
+        runner.require_causal("generate")
+        options = body.options(
+            body.max_tokens if "max_tokens" in body.model_fields_set else None, body.max_tokens
+        )
+        # best_of ranks the samples by their log-probabilities, even if the reply shows none.
+        top_logprobs = 0 if body.logprobs is None and self.samples > body.n else body.logprobs
         scored = body.echo and body.logprobs is not None
         for prompt in self._prompts:
-            ids = runner.span(prompt).ids
-            generations += [
-                Generation(runner, ids, options, sample=sample, rivals=rivals, score_prompt=scored)
-                for sample in range(self.samples)
-            ]
+            self.add_prompt(self._ids_of(prompt), options, top_logprobs, scored)
             text = prompt if isinstance(prompt, str) else runner.tokenizer.decode(prompt)
             self._texts.append(text)
             self._offsets += [Offsets(self.served.spelling, len(text)) for _ in range(self.samples)]
             if scored:
                 self._prompt_offsets.append(self._offsets_in(prompt, text))
-        return generations
+
+    def _ids_of(self, prompt: str | list[int]) -> list[int]:
+        if not isinstance(prompt, str):
+            return prompt
+        runner = self.served.runner
+        runner.refuse_huge(prompt)
+        ids = list(stream_ids(runner.tokenizer, prompt))
+        return with_special_tokens(runner.tokenizer, ids).ids if self.body.add_special_tokens else ids
 
     def _offsets_in(self, prompt: str | list[int], text: str) -> list[int]:
-        if isinstance(prompt, str):  # an empty one becomes the start token
-            return list(offsets_in_text(self.served.runner.tokenizer.encode(prompt).offsets)) or [0]
+        if isinstance(prompt, str):
+            tokenizer = self.served.runner.tokenizer
+            spans = [(token.start, token.end) for token in stream_tokens(tokenizer, prompt)]
+            if self.body.add_special_tokens:
+                special, _, (before,) = with_special_tokens(tokenizer, [])
+                spans = [(0, 0)] * before + spans + [(0, 0)] * (len(special) - before)
+            return list(offsets_in_text(spans)) or [0]  # an empty prompt becomes the start token
         # Decoding may drop the space before the first word.
         spelling = self.served.spelling
         dropped = len(b"".join(map(spelling.bytes, prompt)).decode(errors="replace")) - len(text)

@@ -1,77 +1,117 @@
 """The route /v1/embeddings."""
 
 import base64
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from fastapi import APIRouter
 from pydantic import Field
+from starlette.responses import Response
 
 from cutaway.backends.step import check_ids
-from cutaway.errors import CutawayError
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
+from cutaway.errors import CutawayError, TooLongError
 from cutaway.model import Model
-from cutaway.server.errors import ApiError
+from cutaway.server.errors import ApiError, reporting_too_long
+from cutaway.server.jobs import Item, bounded, run_in_batches
 from cutaway.server.registry import Models
-from cutaway.server.responses import Json
-from cutaway.server.schemas import Body, Inputs, Text, as_batch
-from cutaway.server.tasks import answer, listed
+from cutaway.server.schemas import Harmless, Inputs, RequestBody, Text, as_batch
 from cutaway.tasks.chunks import TooLong
-from cutaway.tasks.embed import Embeddings, embed, embed_ids, of_unit_length
+from cutaway.tasks.embed import Embeddings, embed_ids, of_unit_length
 from cutaway.tasks.runner import Runner
 
 router = APIRouter()
 
-_LANGCHAIN = "LangChain sends the ids of OpenAI's tokenizer, unless check_embedding_ctx_length=False."
+_LANGCHAIN = "LangChain sends the ids of OpenAI's tokenizer, unless you set check_embedding_ctx_length=False."
 
 
-class EmbeddingRequest(Body):
+class EmbeddingRequest(RequestBody):
+    harmless: ClassVar[Harmless] = {**RequestBody.harmless, "normalize": (True,)}
+
     model: Text
     input: Inputs
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Field(ge=1)] | None = None
-    too_long: TooLong = "error"
+    too_long: TooLong | None = None
+    add_special_tokens: bool = True  # false says that token ids are the model's own, and complete
 
 
 @router.post("/v1/embeddings")
-async def embeddings(body: EmbeddingRequest, models: Models) -> Json:
+async def embeddings(body: EmbeddingRequest, models: Models) -> Response:
     """A vector of unit length for each input."""
     served, inputs = models.find(body.model), as_batch(body.input)
+    too_long, as_text, counts = body.too_long or served.limits.too_long, isinstance(inputs[0], str), []
     if not all(inputs):
         raise ApiError(400, f"Input {inputs.index('')} is empty. Leave it out.", param="input")
+    if as_text and not body.add_special_tokens:
+        message = "A text always gets the model's special tokens. To leave them out, send token ids."
+        raise ApiError(400, f"add_special_tokens: {message}", param="add_special_tokens")
 
-    def job(model: Model) -> dict[str, Any]:
-        found = _embedded(model._runner, inputs, body.too_long)
-        if (body.dimensions or 0) > found.shape[1]:
-            message = (
-                f"dimensions is {body.dimensions:,}, but {served.name} gives {found.shape[1]:,}. Lower it."
-            )
-            raise ApiError(400, message, param="dimensions")
-        vectors = of_unit_length(found[:, : body.dimensions]).astype("<f4")
-        if not np.isfinite(vectors).all():  # base64 would hide it
-            raise ApiError(
-                500, f"The vectors of {served.name} are not numbers. Its weights are probably damaged."
-            )
-        packed = body.encoding_format == "base64"
-        data = [
-            {
-                "object": "embedding",
-                "embedding": base64.b64encode(vector.tobytes()).decode() if packed else vector.tolist(),
-                "truncated": truncated,
-            }
-            for vector, truncated in zip(vectors, found.truncated, strict=True)
-        ]
-        return listed(data) | {
-            "usage": dict.fromkeys(("prompt_tokens", "total_tokens"), sum(found.token_counts))
-        }
+    def prepare(given: Any, pair: str | None) -> Item:
+        if as_text:
+            return bounded(served, given, pair, too_long)
+        _check_token_ids(served.runner, given, vouched_for=not body.add_special_tokens)
+        return Item(given, pair, len(given))
 
-    return await answer(served, job, 'Shorten it, or send text with too_long set to "truncate" or "chunk".')
+    def run(model: Model, batch: list[Item]) -> list[dict[str, Any]]:
+        given, runner = [item.input for item in batch], model._runner
+        found = (
+            model.embed(given, too_long=too_long) if as_text else embed_ids(runner, given, runner.embedder)
+        )
+        counts.extend(found.token_counts)
+        return _results(found, body)
+
+    def usage() -> dict[str, Any]:
+        return {"usage": {"prompt_tokens": sum(counts), "total_tokens": sum(counts)}}
+
+    with reporting_too_long("input", 'Split it, or send text with too_long set to "truncate".'):
+        return await run_in_batches(served, [(one, None) for one in inputs], prepare, run, usage)
 
 
-def _embedded(runner: Runner, inputs: list[Any], too_long: TooLong) -> Embeddings:
-    if isinstance(inputs[0], str):
-        return embed(runner, inputs, [None] * len(inputs), runner.embedder, too_long)
+def _check_token_ids(runner: Runner, ids: list[int], vouched_for: bool) -> None:
+    """Refuses ids that may come from another tokenizer, since their vector would be nonsense."""
     try:
-        check_ids([max(map(max, inputs))], runner.architecture.vocab, "token", runner.name)
+        check_ids(ids, runner.architecture.vocab, "token", runner.name)
     except CutawayError as error:
         raise ApiError(400, f"{error} Send text. {_LANGCHAIN}", param="input") from None
-    return embed_ids(runner, inputs, runner.embedder)
+    if len(ids) > (limit := runner.embedder.limit):
+        facts = f"An input has {len(ids):,} tokens, but {runner.name} takes {limit:,}."
+        raise TooLongError(facts, "Shorten it.")
+    if not vouched_for and (doubt := _reason_to_doubt(runner, ids)):
+        advice = "If the ids are the model's own, and complete, set add_special_tokens to false."
+        raise ApiError(400, f"{doubt} Send text. {_LANGCHAIN} {advice}", param="input")
+
+
+def _reason_to_doubt(runner: Runner, ids: list[int]) -> str | None:
+    """Why the ids cannot be known to come from the model's own tokenizer, or None if they can."""
+    tokenizer, name = runner.tokenizer, runner.name
+    empty = with_special_tokens(tokenizer, [])
+    before, after = empty.ids[: empty.starts[0]], empty.ids[empty.starts[0] :]
+    if not empty.ids:
+        return f"{name} adds no special tokens to a text, so nothing shows that these ids are its own."
+    inner = ids[len(before) : len(ids) - len(after)]
+    if before + inner + after != ids:
+        form = ", ".join(map(str, [*before, "…", *after]))
+        return f"The token ids lack the special tokens of {name}, whose ids have the form [{form}]."
+    # One end can match by chance: Llama's start token has the id of OpenAI's quotation mark.
+    if not (before and after) and tokenizer.encode(tokenizer.decode(inner), special=False).ids != inner:
+        return f"The token ids are not those that {name} gives for the text that they spell."
+    return None
+
+
+def _results(found: Embeddings, body: EmbeddingRequest) -> list[dict[str, Any]]:
+    if body.dimensions and body.dimensions > (width := found.shape[1]):
+        message = f"dimensions is {body.dimensions:,}, but {body.model} gives {width:,}. Lower it."
+        raise ApiError(400, message, param="dimensions")
+    vectors = of_unit_length(found[:, : body.dimensions]).astype("<f4")
+    if not np.isfinite(vectors).all():  # base64 would hide it
+        raise ApiError(500, f"The vectors of {body.model} are not numbers. Its weights are probably damaged.")
+    packed = body.encoding_format == "base64"
+    return [
+        {
+            "object": "embedding",
+            "embedding": base64.b64encode(vector.tobytes()).decode() if packed else vector.tolist(),
+            "truncated": truncated,
+        }
+        for vector, truncated in zip(vectors, found.truncated, strict=True)
+    ]

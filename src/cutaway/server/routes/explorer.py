@@ -7,27 +7,27 @@ from fastapi import APIRouter
 from pydantic import Field
 from starlette.responses import HTMLResponse
 
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, TooLongError
 from cutaway.model import Model
-from cutaway.server.errors import ApiError
+from cutaway.server.errors import ApiError, too_large
 from cutaway.server.registry import Models
 from cutaway.server.responses import Json
-from cutaway.server.schemas import Body, Text
+from cutaway.server.schemas import RequestBody, Text
 from cutaway.views.explorer.budget import plan
 from cutaway.views.explorer.bundle import document
 from cutaway.views.explorer.recording import record
 
 router = APIRouter()
 
-MOST_TOKENS = 128
+MAX_TOKENS = 128
 _BUDGET = 24e6  # bytes in a reply
 
 
-class Exploration(Body):
+class Exploration(RequestBody):
     model: Text | None = None
     prompt: Text
     off: list[Annotated[Text, Field(max_length=200)]] = Field([], max_length=256, fail_fast=True)
-    layer: Annotated[int, Field(ge=0, lt=2**31)] = 0  # kept whole, where not every layer fits
+    layer: Annotated[int, Field(ge=0, lt=2**31)] = 0  # the layer to send whole, if not all of them fit
 
 
 @router.get("/", include_in_schema=False)
@@ -50,8 +50,10 @@ async def explore(body: Exploration, models: Models) -> Json:
         runner = model._runner
         for name in body.off:  # one box each, so that a request cannot ask for edits without end
             runner.architecture.graph.box(name.partition("[")[0])
+        most = min(MAX_TOKENS, runner.architecture.context)
+        runner.refuse_huge(body.prompt, limit=most)
         span = runner.span(body.prompt, edits=dict.fromkeys(body.off, 0))
-        count, most = len(span.ids), min(MOST_TOKENS, runner.architecture.context)
+        count = len(span.ids)
         if not count:
             raise ApiError(400, "The prompt has no tokens. Type some text.", param="prompt")
         if count > most:
@@ -64,10 +66,12 @@ async def explore(body: Exploration, models: Models) -> Json:
             ) from None
         return Json(record(runner, span, kept, body.off) | {"name": served.name})
 
-    return await served.run(job)
+    with served.places():
+        try:
+            return await served.run_job(job, len(body.prompt))
+        except TooLongError as error:
+            raise _too_large(error.args[0]) from None
 
 
 def _too_large(facts: str) -> ApiError:
-    return ApiError(
-        413, f"{facts} Shorten it, or save a page with cutaway inspect.", "request_too_large", "prompt"
-    )
+    return too_large(f"{facts} Shorten it, or save a page with cutaway inspect.", "prompt")

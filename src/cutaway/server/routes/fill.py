@@ -1,16 +1,20 @@
 """The route /fill."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, ClassVar
 
 from fastapi import APIRouter
 from pydantic import Field
+from starlette.responses import Response
 
+from cutaway.errors import TooLongError
 from cutaway.model import Model
-from cutaway.server.registry import Models
-from cutaway.server.responses import Json
-from cutaway.server.schemas import Body, Text
-from cutaway.server.tasks import Texts, answer, check_expansion, each, listed
+from cutaway.server.errors import reporting_too_long, too_large
+from cutaway.server.jobs import Item, count_tokens, pair_up, run_in_batches
+from cutaway.server.registry import Models, ServedModel
+from cutaway.server.schemas import Harmless, RequestBody, Text, Texts
+from cutaway.server.settings import MAX_FILL_TOKENS
 
 router = APIRouter()
 
@@ -19,7 +23,9 @@ _Candidates = Annotated[
 ]
 
 
-class FillRequest(Body):
+class FillRequest(RequestBody):
+    harmless: ClassVar[Harmless] = {**RequestBody.harmless, "add_special_tokens": (True,)}
+
     model: Text
     input: Texts
     pair: Text | None = None
@@ -28,16 +34,47 @@ class FillRequest(Body):
 
 
 @router.post("/fill")
-async def fill(body: FillRequest, models: Models) -> Json:
+async def fill(body: FillRequest, models: Models) -> Response:
     """The likeliest ways to fill each text's masks."""
-    served = models.find(body.model)
-    check_expansion(served, body.input, body.pair, body.top_k or len(body.candidates or ()) or 5)
+    served, candidates = models.find(body.model), body.candidates or []
+    served.runner.require_head("fill masks", "masked")
+    count = body.top_k or len(candidates) or 5
+    inputs = pair_up(served, body.input, body.pair, copies=count)
 
-    def job(model: Model) -> dict[str, Any]:
-        filled = (
-            model.fill(text, body.pair, top_k=body.top_k, candidates=body.candidates)
-            for text in each(body.input)
-        )
-        return listed([asdict(one) for one in filled])
+    @cache
+    def passes_per_beam() -> int:
+        """A mask takes one pass, and one more for each further piece of each candidate."""
+        return 1 + sum(max(0, count_tokens(served, word, 400) - 1) for word in candidates)
 
-    return await answer(served, job, "Shorten it.")
+    def prepare(text: str, pair: str | None) -> Item:
+        length, masks = _length_and_masks(served, text, pair or "")
+        # The first mask has one beam. Each later one has as many as there are results, and at least ten.
+        tokens = length * passes_per_beam() * (1 + max(0, masks - 1) * max(count, 10))
+        if tokens > MAX_FILL_TOKENS:
+            raise too_large(
+                f"Filling a text's {masks:,} masks would run about {tokens:,} tokens through {served.name}, "
+                f"of at most {MAX_FILL_TOKENS:,}. Use fewer masks or candidates, or a lower top_k."
+            )
+        return Item(text, pair, tokens)
+
+    def run(model: Model, batch: list[Item]) -> list[dict[str, Any]]:
+        return [
+            asdict(model.fill(item.input, item.pair, top_k=body.top_k, candidates=body.candidates))
+            for item in batch
+        ]
+
+    with reporting_too_long("input", "Shorten it."):
+        return await run_in_batches(served, inputs, prepare, run)
+
+
+def _length_and_masks(served: ServedModel, *texts: str) -> tuple[int, int]:
+    """About how many tokens a text and its pair have, and how many masks."""
+    runner, context = served.runner, served.runner.architecture.context
+    mask = runner.tokenizer.decode([runner.mask_id])
+    texts = tuple(text.replace("[MASK]", mask).replace("<mask>", mask) for text in texts)
+    # The margin leaves a text that is near the limit to the library, which counts it exactly.
+    length = sum(count_tokens(served, text, 2 * context) for text in texts)
+    if length > 2 * context:
+        facts = f"The input has more than {2 * context:,} tokens, but {served.name} holds {context:,}."
+        raise TooLongError(facts, "Shorten it.")
+    return length, sum(text.count(mask) for text in texts)

@@ -11,7 +11,7 @@ router = APIRouter()
 @router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(models: Models) -> Json:
-    """Totals over the models. It needs no key, so it names none of them."""
+    """The load, summed over the models. This route needs no key, so it names no model."""
     return Json(
         {
             "status": "ok",

@@ -1,27 +1,34 @@
-"""The routes through which lm-eval uses a model's tokenizer."""
+"""The routes through which a client, such as lm-eval, uses a model's tokenizer."""
+
+from itertools import islice
 
 from fastapi import APIRouter
 
+from cutaway.checkpoints.tokenizers.long_text import stream_ids
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
+from cutaway.server.errors import reporting_too_long
+from cutaway.server.jobs import over_the_limit, token_limit
 from cutaway.server.registry import Models
 from cutaway.server.responses import Json
-from cutaway.server.schemas import Body, Many, Text
+from cutaway.server.schemas import AnyList, RequestBody, Text
 
 router = APIRouter()
 
 
-class TokenizeRequest(Body):
+class TokenizeRequest(RequestBody):
     model: Text | None = None  # lm-eval names none
     prompt: Text
     add_special_tokens: bool = True
 
 
-class DetokenizeRequest(Body):
+class DetokenizeRequest(RequestBody):
     model: Text | None = None
-    tokens: Many[int]
+    tokens: AnyList[int]
 
 
 @router.get("/tokenizer_info")
 async def tokenizer_info(models: Models, model: str | None = None) -> Json:
+    """The special tokens and the chat template."""
     tokenizer = models.find(model).runner.tokenizer
     named = {role: tokenizer.special(role) for role in ("eos_token", "bos_token", "pad_token")}
     return Json(named | {"chat_template": tokenizer.settings.get("chat_template")})
@@ -29,18 +36,32 @@ async def tokenizer_info(models: Models, model: str | None = None) -> Json:
 
 @router.post("/tokenize")
 async def tokenize(body: TokenizeRequest, models: Models) -> Json:
+    """A text's token ids."""
     served = models.find(body.model)
+    tokenizer, limit = served.runner.tokenizer, token_limit(served)
 
     def work() -> Json:
-        ids = served.runner.tokenizer.encode(body.prompt, special=body.add_special_tokens).ids
+        ids = list(islice(stream_ids(tokenizer, body.prompt), limit + 1))
+        if len(ids) > limit:
+            raise over_the_limit(served)
+        if body.add_special_tokens:
+            ids = with_special_tokens(tokenizer, ids).ids
         return Json({"tokens": ids, "count": len(ids)})
 
-    with served.places():
-        return await served.aside(work)
+    with served.places(), reporting_too_long("prompt", "Split it."):
+        return await served.run_on_text(work, len(body.prompt))
 
 
 @router.post("/detokenize")
 async def detokenize(body: DetokenizeRequest, models: Models) -> Json:
+    """The text that some token ids spell."""
     served = models.find(body.model)
-    with served.places():
-        return await served.aside(lambda: Json({"prompt": served.model.detokenize(body.tokens)}))
+
+    def work() -> Json:
+        # Whatever /tokenize gives is taken back, with its special tokens.
+        if len(body.tokens) > token_limit(served) + len(served.model.tokenize("")):
+            raise over_the_limit(served)
+        return Json({"prompt": served.model.detokenize(body.tokens)})
+
+    with served.places(), reporting_too_long("tokens", "Split it."):
+        return await served.run_on_text(work, len(body.tokens))

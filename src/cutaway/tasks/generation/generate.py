@@ -9,14 +9,17 @@ from cutaway.backends.step import check_ids
 from cutaway.checkpoints.tokenizers.long_text import last_ids
 from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import CutawayError, TooLongError, check_count, check_options
+from cutaway.errors import CutawayError, TooLongError, check_count, check_options, quoted
 from cutaway.tasks.edits import Edits, prepare
+from cutaway.tasks.generation.prefixes import Owner
 from cutaway.tasks.generation.sampling import Sampler, Sampling
 from cutaway.tasks.generation.streaming import TextStream
 from cutaway.tasks.likelihood import Odds, odds
 from cutaway.tasks.runner import Input, Runner
 
 FinishReason = Literal["stop", "length"]
+
+_CALLER = Owner()  # in the library, every generation has the same owner
 
 
 class Options(TypedDict, total=False):
@@ -40,13 +43,25 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Completion:
-    text: str  # the new text, without the stop string or end token
-    token_ids: list[int]  # every token that was chosen, with them
+    """What `generate` or a chat produced.
+
+    Attributes:
+        text: The new text, without the prompt, and without the stop string or end token that ended it.
+        token_ids: Every token that was chosen, including those of a stop string and an end token.
+        finish_reason: "stop" if an end token or a stop string ended it, or "length" if `max_tokens` did.
+    """
+
+    text: str
+    token_ids: list[int]
     finish_reason: FinishReason
 
 
 class Generation:
-    """One sequence. Its lists only grow and its end is set last, so another thread may follow it."""
+    """One sequence that is being generated. A Scheduler runs it.
+
+    Another thread may read its results meanwhile: the lists of results only grow, and `finish_reason` is
+    set after the last of them.
+    """
 
     def __init__(
         self,
@@ -56,12 +71,19 @@ class Generation:
         default_tokens: int = 100,
         *,
         sample: int = 0,
-        rivals: int | None = None,
+        top_logprobs: int | None = None,
         score_prompt: bool = False,
+        owner: Owner = _CALLER,
     ) -> None:
-        """With `rivals`, it keeps the odds of each new token, and with `score_prompt` of the prompt's too."""
+        """Check the prompt and the options.
+
+        `default_tokens` stands in for a missing `max_tokens`. Each `sample` of one seed has its own random
+        stream. With `top_logprobs`, each new token's log-probability is kept, with those of that many of
+        the likeliest tokens. `score_prompt` keeps the same for the prompt's tokens.
+        """
         runner.require_causal("generate")
         check_options(options, Options.__annotations__)
+        self.owner = owner
         self.context = runner.architecture.context
         if isinstance(prompt, str) and options.get("truncate"):  # so it may be of any length
             check_text(prompt)
@@ -72,7 +94,7 @@ class Generation:
                 prompt, advice="Shorten it, or pass `truncate=True` to drop the oldest tokens."
             )
         ids = list(runner.span(prompt).ids) or [runner.start_token()]
-        self.max_tokens = _room(runner, len(ids), options, default_tokens)
+        self.max_tokens = _max_tokens(runner, len(ids), options, default_tokens)
         self.window = ids[-self.context :]  # the tokens that the model sees
         self.prompt_length = len(self.window)
         sliding = bool(options.get("truncate"))
@@ -80,7 +102,7 @@ class Generation:
         self.cache: Cache | None = None  # it holds the beginning of the window
         self.reused_tokens = 0  # of the prompt, which came from another sequence's cache
         self.token_ids: list[int] = []
-        self.pieces: list[str] = []  # for each of them, the text that it released, if any
+        self.pieces: list[str] = []  # for each new token, the text that became final with it, if any
         self.odds: list[Odds] = []
         self.prompt_odds: list[Odds] = []  # from its second token on
         self.scores_prompt = score_prompt
@@ -92,24 +114,33 @@ class Generation:
         sampling = Sampling(**given)
         check_ids(list(sampling.logit_bias or ()), runner.architecture.vocab, "logit_bias token", runner.name)
         self._sampler = Sampler(sampling, self.window, runner.unused_ids, sample)
-        self._rivals = rivals
-        self._ends = frozenset() if options.get("ignore_eos") else runner.end_tokens
+        self._top_logprobs = top_logprobs
+        self._end_tokens = frozenset() if options.get("ignore_eos") else runner.end_tokens
         stops = _stops(options.get("stop"))
         decode = runner.tokenizer.decode if stops or runner.checkpoint.tokenizer else lambda ids: ""
         self._text = TextStream(decode, self.window, stops)
 
     @property
-    def over(self) -> bool:
+    def done(self) -> bool:
         return bool(self.finish_reason or self.failure)
 
     @property
-    def longest(self) -> int:
+    def reached_end_token(self) -> bool:
+        return bool(self.token_ids) and self.token_ids[-1] in self._end_tokens
+
+    @property
+    def uncached(self) -> int:
+        """How many tokens of its window have yet to run."""
+        return len(self.window) - (self.cache.length if self.cache else 0)
+
+    @property
+    def max_length(self) -> int:
         """The most tokens that its cache will hold."""
         return min(self.context, self.prompt_length + self.max_tokens)
 
     @property
     def shareable(self) -> list[int]:
-        """The tokens whose keys and values are what any other sequence would have for them."""
+        """The tokens whose keys and values another sequence could reuse: none, if edits changed them."""
         return [] if self.edits else self.window
 
     def next_span(self, most: int) -> Span:
@@ -125,7 +156,7 @@ class Generation:
         end = self.cache.length if self.cache else 0
         for following, row in enumerate(logits, end - len(logits) + 1):
             if following < len(self.window):
-                self.prompt_odds.append(odds(row, self.window[following], self._rivals or 0))
+                self.prompt_odds.append(odds(row, self.window[following], self._top_logprobs or 0))
             elif self.max_tokens:
                 self._extend(row)
             else:
@@ -133,12 +164,12 @@ class Generation:
 
     def _extend(self, logits: Floats) -> None:
         # The odds are the model's own, from before any penalty or temperature.
-        token = self._sampler.choose(logits if self._rivals is None else logits.copy())
-        if self._rivals is not None:
-            self.odds.append(odds(logits, token, self._rivals))
+        token = self._sampler.choose(logits if self._top_logprobs is None else logits.copy())
+        if self._top_logprobs is not None:
+            self.odds.append(odds(logits, token, self._top_logprobs))
         self.token_ids.append(token)
         self.window.append(token)
-        ended = token in self._ends
+        ended = self.reached_end_token
         piece = "" if ended else self._text.push(token)
         last = ended or self._text.stopped or len(self.token_ids) == self.max_tokens
         self.pieces.append(piece + self._text.flush() if last else piece)
@@ -154,15 +185,15 @@ class Generation:
         return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")
 
 
-def _room(runner: Runner, prompt: int, options: Options, default: int) -> int:
-    """How many tokens to generate, once they are known to fit."""
+def _max_tokens(runner: Runner, prompt: int, options: Options, default: int) -> int:
+    """How many tokens to generate at most. Raises if the prompt and that many would not fit."""
     wanted, context = options.get("max_tokens"), runner.architecture.context
     if wanted is not None:
         check_count("max_tokens", wanted, 0)
         wanted = int(wanted)
     if options.get("truncate"):
         return default if wanted is None else wanted
-    holds, otherwise = f"{runner.name} holds {context:,}", "or pass --truncate to drop the oldest tokens"
+    holds, otherwise = f"{runner.name} holds {context:,}", "or pass `truncate=True` to drop the oldest tokens"
     if prompt > context or (prompt == context and wanted != 0):
         full = ", which leaves no room for more" if prompt == context else ""
         raise TooLongError(
@@ -179,5 +210,5 @@ def _room(runner: Runner, prompt: int, options: Options, default: int) -> int:
 def _stops(given: str | Sequence[str] | None) -> list[str]:
     stops = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(stop, str) and stop for stop in stops):
-        raise CutawayError(f"A stop string must be some text, but stop is {given!r}.")
+        raise CutawayError(f"A stop string must be some text, but `stop` is {quoted(given)}.")
     return [str(stop) for stop in stops]

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from cutaway.backends.protocol import Floats
 from cutaway.errors import CutawayError, check_count, check_number
 
-_BLOCK = 256  # tokens. Looking at blocks first, and then inside them, spares a pass over the vocabulary.
+# The vocabulary is searched in blocks of this many tokens: first for the right block, then inside it.
+# That is quicker than a sort or a running sum over the whole vocabulary.
+_BLOCK = 256
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Applied in this order: the penalties, the bias, temperature, top-k, top-p, min-p."""
+    """How a token is chosen. The settings apply in this order: the penalties, the bias, temperature, top-k, top-p, min-p."""
 
     temperature: float = 0.8  # 0 is greedy
     top_k: int | None = None  # None or 0 keeps every token
@@ -55,10 +57,11 @@ def check_finite(highest_logit: float) -> None:
 
 
 def likeliest(logits: Floats, count: int) -> NDArray[np.intp]:
-    """The `count` highest, the best first, and of equals the lowest id first."""
+    """The ids of the `count` highest logits, the highest first. Of equal ones, the lowest id is first."""
     peaks = np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK))
     check_finite(peaks.max())
-    # At least `count` tokens reach the count-th highest peak, so none below it is wanted.
+    # A peak is a block's highest logit. At least `count` tokens reach the count-th highest peak, so any
+    # token below that peak can be left out before sorting.
     bounds = peaks if count <= len(peaks) else logits
     tokens = np.flatnonzero(logits >= _nth_highest(bounds, count))
     return tokens[np.argsort(-logits[tokens], kind="stable")[:count]]
@@ -70,7 +73,7 @@ def _nth_highest(values: Floats, rank: int) -> float:
 
 
 class Sampler:
-    """One sequence's choices. It has a random stream of its own, so no other sequence affects it."""
+    """Chooses one sequence's tokens. It has its own random stream, so no other sequence affects it."""
 
     def __init__(
         self, sampling: Sampling, prompt: Collection[int], banned: list[int], sample: int = 0
@@ -84,7 +87,7 @@ class Sampler:
         self._random = np.random.default_rng(np.random.SeedSequence(sampling.seed, spawn_key=[sample]))
 
     def choose(self, logits: Floats) -> int:
-        """May change `logits`."""
+        """The next token. It works in place, so `logits` is spoilt afterwards."""
         self._adjust(logits)
         token = int(logits.argmax())
         check_finite(logits[token])
@@ -118,8 +121,9 @@ class Sampler:
         nucleus = sampling.top_p * float(weights.sum()) if sampling.top_p < 1 else None
         if sampling.min_p:
             weights *= weights >= sampling.min_p
-        # Top-p with no sorting: a token is inside it if the likelier ones do not fill it. If the one that
-        # is drawn is outside, so is every one that is no likelier, and the next draw leaves them out.
+        # Top-p by rejection, which needs no sorting. A drawn token is in the nucleus if the likelier tokens
+        # weigh less than the nucleus does. Otherwise, drop it and every token that is no likelier, since
+        # they are all outside too, and draw again.
         while True:
             place = self._draw(weights)
             if nucleus is None or weights[place] == 1:

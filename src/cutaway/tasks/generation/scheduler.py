@@ -1,5 +1,6 @@
-"""Continuous batching: many generations share each step, and the caches of their common beginnings."""
+"""Continuous batching: many generations share each step, and the KV caches of their common prefixes."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -7,106 +8,165 @@ from typing import NamedTuple
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Span
 from cutaway.errors import CutawayError
 from cutaway.tasks.generation.generate import Completion, Generation
-from cutaway.tasks.generation.prefixes import shared_length
+from cutaway.tasks.generation.prefixes import Owner, shared_length
 from cutaway.tasks.runner import Runner
 
-_MOST_SEQUENCES = 32
-_WORTH_SHARING = 16  # tokens; fewer are not worth a copy, or a step's wait
+MAX_SEQUENCES = 32  # that run at once
+_MIN_PREFIX = 16  # tokens; a shorter prefix is quicker to compute than to copy or to wait for
+_MIN_REPLY = 4  # tokens; a shorter reply, such as "Yes.", can be guessed by someone who never saw it
 
 
-class _Held(NamedTuple):
-    """A sequence whose beginning is in a cache."""
+class _CachedPrefix(NamedTuple):
+    """The beginning of a sequence, whose keys and values are in `cache` or are on their way there."""
 
     tokens: list[int]
     cache: Cache
-    room: int  # how many tokens it counts for
+    owner: Owner
+    reserved: int = 0  # how many tokens of the scheduler's room it takes up
+    transcript: list[int] | None = None  # its whole prompt and reply, if another owner may continue them
+
+    def is_open_to(self, generation: Generation) -> bool:
+        """Whether the generation may reuse it, which is so if that can tell its owner nothing new.
+
+        A chat's next turn is a new request, but it repeats all of the last turn's prompt and reply. A
+        prompt that matches only a part gets nothing, so a secret cannot be guessed a token at a time.
+        """
+        if self.owner.trusts(generation.owner):
+            return True
+        return self.transcript is not None and _starts_with(generation.window, self.transcript)
 
 
 class Scheduler:
-    """Runs generations together. One joins as soon as there is room, and prompts go in by chunks."""
+    """Runs generations together. One may join between any two steps, and long prompts go in by chunks."""
 
     def __init__(
         self, runner: Runner, cache_bytes: int = 1 << 30, step_tokens: int = STEP_TOKENS, keep: int = 1
     ) -> None:
-        """The caches of the last `keep` to end are kept for reuse, while `cache_bytes` has room for them."""
+        """The caches of the last `keep` generations to end stay for reuse, while `cache_bytes` has room."""
         self.running: list[Generation] = []
         self.token_bytes = 4 * runner.architecture.cached_per_token
         self.room = cache_bytes // max(1, self.token_bytes)  # in tokens
         self._backend = runner.backend
         self._step_tokens = step_tokens
-        self._kept = deque[_Held](maxlen=keep)  # the oldest first
+        self._kept = deque[_CachedPrefix](maxlen=keep)  # the oldest first
 
     @property
     def reserved(self) -> int:
-        """Tokens of cache that are in use, promised or kept."""
-        return sum(one.longest for one in self.running) + sum(held.room for held in self._kept)
+        """Tokens of cache that are in use, promised to a running generation, or kept for reuse."""
+        return sum(one.max_length for one in self.running) + sum(kept.reserved for kept in self._kept)
 
     def has_room(self, generation: Generation) -> bool:
-        """One alone may take any amount."""
-        tokens = sum(other.longest for other in (*self.running, generation))
-        return not self.running or (len(self.running) < _MOST_SEQUENCES and tokens <= self.room)
+        """Whether it may join now. A generation that would run alone may take any amount of cache."""
+        tokens = sum(other.max_length for other in (*self.running, generation))
+        return not self.running or (len(self.running) < MAX_SEQUENCES and tokens <= self.room)
 
     def add(self, generation: Generation) -> None:
-        if generation.over:
+        if generation.done:
             return
         self.running.append(generation)
         while self._kept and self.reserved > self.room:
             self._kept.popleft()
 
     def remove(self, generation: Generation) -> None:
-        """Whether it has ended or not."""
+        """Take a generation out, and keep its cache for reuse. One that has not ended may be added again."""
         self.running.remove(generation)
         cache, generation.cache = generation.cache, None
-        tokens = generation.shareable[: cache.length if cache else 0]
-        if cache and len(tokens) >= _WORTH_SHARING and not generation.failure:
-            # A conversation's new turn holds all that its last one did.
-            for held in [held for held in self._kept if tokens[: len(held.tokens)] == held.tokens]:
-                self._kept.remove(held)
-            self._kept.append(_Held(tokens, cache, generation.longest))
+        tokens, owner = generation.shareable[: cache.length if cache else 0], generation.owner
+        if not cache or len(tokens) < _MIN_PREFIX or generation.failure:
+            return
+        # The new cache replaces any that holds only its beginning. Another owner's stays, since that
+        # owner could notice its loss, and so learn how this prompt begins.
+        for kept in [*self._kept]:
+            if kept.owner.trusts(owner) and _starts_with(tokens, kept.tokens):
+                self._kept.remove(kept)
+        self._kept.append(_CachedPrefix(tokens, cache, owner, generation.max_length, _transcript(generation)))
 
     def step(self) -> None:
-        spans: dict[Generation, Span] = {}
-        budget = self._step_tokens
-        # Those that are decoding go first, so that they never wait for a prompt; then the oldest.
-        for generation in sorted(self.running, key=lambda one: not one.token_ids):
-            if budget and (generation.cache or self._begin(generation)):
-                spans[generation] = generation.next_span(budget)
-                budget -= len(spans[generation].ids)
+        spans = self._next_spans()
         for generation, values in zip(spans, self._backend.run([*spans.values()], ["head"]), strict=True):
             try:
                 generation.accept(values["head"])
             except CutawayError as error:  # the others go on
                 generation.failure = error
-            if generation.over:
+            if generation.done:
                 self.remove(generation)
 
-    def _begin(self, generation: Generation) -> bool:
-        """Give it a cache with as much of its prompt as another holds, unless waiting would give it more."""
-        # The last token must run, to give the first logits; and every one, if they are all to be scored.
+    def _next_spans(self) -> dict[Generation, Span]:
+        """Divide a step's tokens among the running generations.
+
+        Those that are decoding go first, so that they never wait for a prompt. The rest of the step is
+        shared equally among the owners of prompts, so that a short prompt never waits for a long one.
+        """
+        prompts: dict[Owner, list[Generation]] = {}
+        for generation in self.running:
+            if generation.uncached > 1:
+                prompts.setdefault(generation.owner, []).append(generation)
+        spans: dict[Generation, Span] = {}
+        budget = self._step_tokens
+        budget -= self._fill(spans, [one for one in self.running if one.uncached == 1], budget)
+        # The owner who needs least goes first, and what it leaves of its share goes to the others.
+        groups = sorted(prompts.values(), key=lambda group: sum(one.uncached for one in group))
+        for index, group in enumerate(groups):
+            budget -= self._fill(spans, group, math.ceil(budget / (len(groups) - index)))
+        return spans
+
+    def _fill(self, spans: dict[Generation, Span], generations: list[Generation], budget: int) -> int:
+        """Add spans of up to `budget` tokens in all, the oldest generation first. Returns how many tokens."""
+        used = 0
+        for generation in generations:
+            if used < budget and (generation.cache or self._start(generation)):
+                spans[generation] = generation.next_span(budget - used)
+                used += len(spans[generation].ids)
+        return used
+
+    def _start(self, generation: Generation) -> bool:
+        """Give it a cache, with the longest prefix of its prompt that it may copy from another.
+
+        Returns False, and does nothing, if a running generation is about to compute a longer one.
+        """
+        # The last token must run, to give the first logits; and every token, if they are all to be scored.
         wanted = [] if generation.scores_prompt else generation.shareable[:-1]
-        others = [*self._kept, *(_Held(one.shareable, one.cache, 0) for one in self.running if one.cache)]
+        running = (_CachedPrefix(one.shareable, one.cache, one.owner) for one in self.running if one.cache)
         length, donor, coming = 0, None, 0
-        for other in others:
-            shared = shared_length(wanted, other.tokens)
+        for other in (*self._kept, *running):
+            shared = shared_length(wanted, other.tokens) if other.is_open_to(generation) else 0
             coming = max(coming, shared)
-            if (ready := min(shared, other.cache.length)) >= max(length, _WORTH_SHARING):
+            if (ready := min(shared, other.cache.length)) >= max(length, _MIN_PREFIX):
                 length, donor = ready, other.cache
-        if coming >= length + _WORTH_SHARING:
+        if coming >= length + _MIN_PREFIX:
             return False
-        capacity = min(generation.longest, len(generation.window) + 1024)  # a long answer's cache grows
+        capacity = min(generation.max_length, len(generation.window) + 1024)  # a long reply's cache grows
         generation.cache = donor.copy(length, capacity) if donor else self._backend.new_cache(capacity)
-        generation.reused_tokens = length
+        if not generation.token_ids:  # or it was paused, and this is not its first cache
+            generation.reused_tokens = length
         return True
 
 
+def _transcript(generation: Generation) -> list[int] | None:
+    """The prompt and reply that another owner must repeat, to reuse an ended generation's cache.
+
+    None if no other owner may: its own has a cache key, or the reply is unfinished or very short.
+    """
+    if generation.owner.cache_key is not None or not generation.finish_reason:
+        return None
+    unseen = int(generation.reached_end_token)  # the reply's text leaves that token out
+    if len(generation.token_ids) - unseen < _MIN_REPLY:
+        return None
+    return generation.window[: len(generation.window) - unseen]
+
+
+def _starts_with(tokens: list[int], prefix: list[int]) -> bool:
+    return tokens[: len(prefix)] == prefix
+
+
 def complete(runner: Runner, generations: Iterable[Generation]) -> Iterator[Completion]:
-    """Each one's result, in order."""
+    """Run the generations as one batch, and yield their results in order."""
     scheduler, unreported = Scheduler(runner), deque[Generation]()
 
     def advance() -> Iterator[Completion]:
         if scheduler.running:
             scheduler.step()
-        while unreported and unreported[0].over:
+        while unreported and unreported[0].done:
             yield unreported.popleft().completion()
 
     for generation in generations:
@@ -119,6 +179,7 @@ def complete(runner: Runner, generations: Iterable[Generation]) -> Iterator[Comp
 
 
 def stream(runner: Runner, generation: Generation) -> Iterator[str]:
+    """Run one generation, and yield its text as it comes."""
     scheduler, sent = Scheduler(runner), 0
     scheduler.add(generation)
     while scheduler.running:

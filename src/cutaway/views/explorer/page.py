@@ -72,7 +72,7 @@ def explore(
                 f"A page shows one context, and that of {model.name} holds {model.context:,} tokens. "
                 f"After a prompt of {len(prompt):,}, max_tokens can be at most {room:,}. Lower it."
             )
-        plan(model, generation.longest - 1, budget, layers)  # refuse before the work
+        plan(model, generation.max_length - 1, budget, layers)  # refuse before the work
         generated = next(complete(runner, [generation])).token_ids
         span = Span([*prompt, *generated[:-1]], edits=generation.edits)
     Step([span], model)  # a text that is too long for the model is told so, and not the page's size
