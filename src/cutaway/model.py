@@ -409,12 +409,12 @@ class Model:
         averaged. `too_long="truncate"` cuts it instead, as sentence-transformers does, and
         `too_long="error"` refuses it.
         """
-        from cutaway.tasks.embed import as_embeddings, embed, embedder_for
+        from cutaway.tasks.embed import described, embed, embedder_for
 
         embedder = embedder_for(self._runner, pooling, normalize)
         vectors = embed(self._runner, *_paired(text, pair), embedder, too_long)
         return (
-            as_embeddings(vectors[0], vectors.token_counts, vectors.truncated)
+            described(vectors[0], vectors.token_counts, vectors.truncated)
             if _is_single(text, pair)
             else vectors
         )

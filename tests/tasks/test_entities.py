@@ -17,7 +17,8 @@ LABELS = ["O", "B-LOC", "I-LOC"]
 
 def tagger(folder, tokenizer, tags):
     """A model that gives each token the tag that `tags` lists for it, and O to the rest."""
-    shutil.copy(hf_hub_download(tokenizer, "tokenizer.json"), folder)
+    if tokenizer:
+        shutil.copy(hf_hub_download(tokenizer, "tokenizer.json"), folder)
     core = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     sizes = {"vocab_size": core.get_vocab_size(), "hidden_size": 4, "num_attention_heads": 1}
     model = tiny(folder, "xlm-roberta", "tokens", id2label=dict(enumerate(LABELS)), **sizes)
@@ -77,6 +78,15 @@ def test_punctuation_beside_an_entity_is_no_part_of_it(multilingual, text, expec
 def test_a_character_that_is_split_into_bytes_stays_whole(tmp_path):
     model = tagger(tmp_path, "FacebookAI/roberta-base", {"æĹ": "B-LOC", "æľ": "I-LOC"})
     assert found(model, "和日本和") == [("日本", 1)]
+
+
+def test_a_lone_space_may_carry_a_words_tag_and_a_bracket_in_its_first_token_is_left_out(tmp_path):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁in", "Ł", "ódź", "▁(Oslo", ")"]
+    core = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 3))
+    core.pre_tokenizer, core.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
+    core.save(str(tmp_path / "tokenizer.json"))
+    model = tagger(tmp_path, None, {"▁": "B-LOC", "▁(Oslo": "B-LOC"})
+    assert found(model, "Łódź in Łódź (Oslo)") == [("Łódź", 0), ("Łódź", 8), ("Oslo", 14)]
 
 
 def test_an_entity_is_found_once_wherever_it_falls_among_the_chunks(multilingual):

@@ -40,7 +40,7 @@ class Embeddings(np.ndarray[Any, np.dtype[np.float32]]):
         vars(self).update(getattr(origin, "__dict__", {}))
 
     def __reduce__(self) -> Any:
-        return as_embeddings, (np.asarray(self), self.token_counts, self.truncated)
+        return described, (np.asarray(self), self.token_counts, self.truncated)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
@@ -78,7 +78,7 @@ def embed(
         vectors[index] = _combined(chunks, embedder)
         counts.append(fitted.token_count)
         truncated.append(fitted.truncated)
-    return as_embeddings(_finished(vectors, embedder), counts, truncated)
+    return described(_finished(vectors, embedder), counts, truncated)
 
 
 def _combined(chunks: ChunkValues, embedder: Embedder) -> NDArray[Any]:
@@ -100,7 +100,7 @@ def embed_ids(runner: Runner, sequences: Sequence[TokenIds], embedder: Embedder)
         raise TooLongError(facts, "Shorten it.")
     for index, states in enumerate(runner.values(spans, runner.architecture.hidden_path)):
         vectors[index] = _pooled(states, embedder)
-    return as_embeddings(_finished(vectors, embedder), counts, [False] * len(counts))
+    return described(_finished(vectors, embedder), counts, [False] * len(counts))
 
 
 def _empty_vectors(runner: Runner, embedder: Embedder, count: int) -> Floats:
@@ -126,7 +126,8 @@ def of_unit_length(vectors: Floats) -> Floats:
     return vectors
 
 
-def as_embeddings(vectors: Floats, token_counts: list[int], truncated: list[bool]) -> Embeddings:
+def described(vectors: Floats, token_counts: list[int], truncated: list[bool]) -> Embeddings:
+    """The vectors as Embeddings. Users' pickles of those name this function, so it must keep its name."""
     result = vectors.view(Embeddings)
     result.token_counts, result.truncated = token_counts, truncated
     return result

@@ -51,11 +51,13 @@ TEXTS = {
     "one enormous word": jumble("abcdefgh"),
     "one letter": "x " + "a" * LENGTH + " y",
     "one syllable": "ha" * (LENGTH // 2),
+    "a character that is normalised to three": "…" * 4441,
     "a rule": "Title " + "-" * LENGTH + "\n",
     "digits": jumble("0123456789"),
     "spaces": "a" + " " * LENGTH + "b",
     "spaces that a mask swallows": "a" + " " * LENGTH + "<mask> b",
     "mixed white space": "a" + jumble(" \n\t") + "b",
+    "mixed white space that a mask swallows": "a" + jumble(" \n\t") + "<mask> b",
     "a word around ignored characters": "a" + "\0" * LENGTH + "b",
     "added tokens": jumble(["<mask>", "[SEP]", "</s>", " ", "a"], 2000),
 }

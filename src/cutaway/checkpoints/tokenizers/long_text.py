@@ -108,6 +108,12 @@ class _Reader:
                 skip += len(copies)
         return self.peek(skip, _HELD_CHARACTERS)
 
+    def after_white_space(self) -> str:
+        skip = 0
+        while skip < _MAX_LOOKAHEAD and self.peek(skip, PIECE).isspace():
+            skip += PIECE
+        return self.peek(skip, PIECE + _HELD_CHARACTERS).lstrip()[:_HELD_CHARACTERS]
+
 
 @dataclass(frozen=True)
 class _Buffer:
@@ -144,10 +150,7 @@ def _tables(tokenizer: Tokenizer, text: str | Iterable[str]) -> Iterator[_Table]
         if not reader.peek(0, 1):
             yield _from(table, done)
             return
-        # In a run such as "-----", how the first tokens fall can depend on how the run ends, however far
-        # away that is: Unigram puts the odd piece first, and a mask token swallows the spaces before it.
-        ahead = reader.after_repeats(unit) if (unit := _repeated_unit(buffer, table)) else ""
-        if ahead:
+        if ahead := _after_run(reader, buffer, table):
             table = buffer.tokenise(tokenizer, ahead)
         new = _from(table, done)
         if len(new) > _HELD_TOKENS:
@@ -161,15 +164,28 @@ def _from(table: _Table, position: int) -> _Table:
     return rows
 
 
-def _repeated_unit(buffer: _Buffer, table: _Table) -> str:
-    """If the buffer ends in a run of tokens that repeat, the text of one repetition. Otherwise nothing."""
-    recent = table[-_HELD_TOKENS:-_CONTEXT_TOKENS]  # the very last may be a remainder
-    if not len(recent):
-        return ""
-    starts = np.unique(recent[recent[:, _ID] == recent[-1, _ID], _START])
-    period = int(starts[-1] - starts[-2]) if len(starts) > 1 else 0
-    tail = buffer.text[-_HELD_CHARACTERS // 2 :]
-    return tail[-period:] if 0 < period <= len(tail) // 2 and tail[period:] == tail[:-period] else ""
+def _after_run(reader: _Reader, buffer: _Buffer, table: _Table) -> str:
+    """If the buffer ends in the middle of a run, such as "-----" or white space, the text that ends the run.
+
+    How a run's first tokens fall can depend on its end, however far away that is. Unigram puts the odd piece
+    first, and a mask token may swallow all the white space before it.
+    """
+    tail, period = buffer.text[-_HELD_CHARACTERS // 2 :], _period(table)
+    is_periodic = 0 < period <= len(tail) // 2 and tail[period:] == tail[:-period]
+    ahead = reader.after_repeats(tail[-period:]) if is_periodic else ""
+    if tail.isspace() and not ahead.strip():
+        ahead += reader.after_white_space()
+    return ahead
+
+
+def _period(table: _Table) -> int:
+    """If the last tokens repeat, the number of characters after which they do. Otherwise 0."""
+    recent = table[-_HELD_TOKENS // 2 : -_CONTEXT_TOKENS]  # the very last tokens may be a remainder
+    for count in range(1, len(recent) // 2):
+        change = recent[count:] - recent[:-count]
+        if not change[:, _ID].any() and change[0, _START] and (change[:, _START] == change[0, _START]).all():
+            return int(change[0, _START])
+    return 0
 
 
 def _shortened(tokenizer: Tokenizer, buffer: _Buffer, ahead: str, table: _Table, done: int) -> _Buffer:

@@ -30,7 +30,7 @@ def with_special_tokens(tokenizer: Tokenizer, *texts: Sequence[int]) -> ModelInp
     placeholders = [Encoding() for _ in texts]
     for index, placeholder in enumerate(placeholders):
         placeholder.pad(1, pad_id=_PLACEHOLDER + index, pad_type_id=index)
-    layout = tokenizer.core.post_process(*placeholders)
+    layout = tokenizer.core.post_process(placeholders[0], placeholders[1] if len(texts) > 1 else None)
     result = ModelInput([], [], [0] * len(texts))
     for token, type_id in zip(layout.ids, layout.type_ids, strict=True):
         ids: Sequence[int] = [token]
