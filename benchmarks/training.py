@@ -27,7 +27,8 @@ def ours(dropout: float):
     from cutaway.training.data.corpus import Corpus, Document, append_documents
     from cutaway.training.data.examples import Windows
     from cutaway.training.distributed.process_group import ProcessGroup
-    from cutaway.training.model.initialization import InitialWeights, open_base
+    from cutaway.training.model.adaptation import open_base
+    from cutaway.training.model.initialization import InitialWeights
     from cutaway.training.settings import Hardware, Plan
     from cutaway.training.trainer import Trainer
 
@@ -36,7 +37,7 @@ def ours(dropout: float):
     with tempfile.TemporaryDirectory() as folder:
         ids = np.random.default_rng(0).integers(model.vocab, size=1_000_000).tolist()
         append_documents(Path(folder), [Document(ids)], model.vocab)
-        data = Windows(Corpus(Path(folder), model.vocab), 0, len(ids), TOKENS, base.tokenizer)
+        data = Windows(Corpus(Path(folder), model.vocab), 0, len(ids), TOKENS)
     start = InitialWeights.of(base, model, base.tokenizer, 0)
     trainer = Trainer(model, start.weight, [], plan, Hardware(), ProcessGroup(torch.device("cpu")))
     return lambda number: trainer.step(number, data)

@@ -1,6 +1,8 @@
 """Small files to train on, and small models to train."""
 
+import csv
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,29 @@ GOOD, BAD = ["fine", "warm", "great", "lovely"], ["awful", "cold", "dull", "poor
 
 def train(model, file, output, **options):
     return cutaway.train(model, file, output=output, **{"quiet": True, "threads": 1} | options)
+
+
+def prepared(folder, model, *files, **given):
+    """A run's record, tokenizer, training examples and held-out examples, with nothing trained."""
+    from cutaway.checkpoints.source import resolve
+    from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
+    from cutaway.training.data.preparation import Request, prepare, splits
+
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    record = prepare(Request(resolve(model), files, [], given), folder)
+    tokenizer = read_tokenizer(folder)
+    return record, tokenizer, *splits(record, tokenizer, folder)
+
+
+def table(path, header, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header.split(","), *rows])
+    return path
+
+
+def json_lines_file(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
 
 
 def weights(run):
@@ -42,5 +67,4 @@ def talks(path, conversations):
         {"messages": [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]}
         for texts in conversations
     )
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
+    return json_lines_file(path, records)

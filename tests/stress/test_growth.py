@@ -43,7 +43,7 @@ def test_an_endless_chat_forgets_only_what_the_model_cannot_see(tmp_path, render
 @pytest.mark.filterwarnings("ignore:.*conversations cut")
 def test_a_long_conversation_is_encoded_only_as_far_as_it_is_kept(tmp_path, rendered):
     file = talks(tmp_path / "talks.jsonl", [["a", "b"] * 9] * 4)
-    train(GPT, file, tmp_path / "run", tokenizer="char", steps=1)
+    train(GPT, file, tmp_path / "run", tokenizer="char", steps=1, truncate=True)
     assert max(rendered) == 4  # the second reply begins past the context of 24
 
 

@@ -21,7 +21,8 @@ from cutaway.checkpoints.config import write_config
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.io.reader import read_rows
 from cutaway.training.data.conversations import conversations
-from cutaway.training.data.documents import labelled_rows
+from cutaway.training.data.tables import labelled_rows
+from cutaway.training.settings import Reading
 
 SMALL = "tiny-gpt:layers=1,width=8,heads=2,vocab=300,context=16"
 FIELDS = list(Recipe().settings())
@@ -279,8 +280,8 @@ def test_any_input_file(tmp_path, content, suffix, column, encoding):
     for rows in (
         read_rows(path, column, None, encoding),
         read_rows(path, column, "label", encoding),
-        labelled_rows(path, column, None, None, encoding),
-        conversations(path, column, encoding),
+        labelled_rows(path, Reading(column, encoding=encoding)),
+        conversations(path, Reading(column, encoding=encoding)),
     ):
         with refused_or_done():
             assert len(list(rows)) <= len(content)

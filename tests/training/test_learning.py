@@ -20,14 +20,14 @@ from cutaway.training.data.examples import NO_TARGET, Example
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.model import losses
 from cutaway.training.model.network import TrainingNetwork
-from cutaway.training.optimizer import Optimizer, learning_rate, orthogonalised
+from cutaway.training.optimizer import Optimizer, learning_rate, muon_dtype, orthogonalised
 from cutaway.training.settings import Hardware, Plan
 from cutaway.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 
 
-def learner_for(architecture, weights):
+def network_for(architecture, weights):
     network = TrainingNetwork(architecture)
     network.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
     return network.eval()
@@ -50,7 +50,7 @@ def test_packed_examples_give_the_loss_and_gradients_that_each_gives_alone(data,
     weights, random = lively_weights(model), np.random.default_rng(0)
     answers = 2 if head == "classify" else model.vocab
     examples = [example(random, length, model.vocab, answers, head == "classify") for length in lengths]
-    network, alone = learner_for(model, weights), cutaway.create(model, weights, backend="torch").module
+    network, alone = network_for(model, weights), cutaway.create(model, weights, backend="torch").module
     ours, expected = network(packed(examples, CPU)).loss, 0
     for one in examples:
         logits, targets = alone(torch.tensor(one.ids)[None]), torch.tensor(one.targets)
@@ -68,7 +68,7 @@ def test_the_loss_in_chunks_and_its_gradient_are_those_of_transformers(tmp_path,
     monkeypatch.setattr(losses, "_CPU_CHUNK", 5 * oracle.VOCAB)
     monkeypatch.setattr(losses, "_CPU_STRIP", oracle.VOCAB // 3 + 1)
     theirs, model = oracle.tiny(tmp_path, family), cutaway.load(tmp_path)
-    network = learner_for(model.architecture, model._backend.weights())
+    network = network_for(model.architecture, model._backend.weights())
     ids = np.array(oracle.some_ids(33))
     targets = ids if family == "bert" else np.append(ids[1:], NO_TARGET)
     batch = packed([Example(ids, targets, np.arange(33), np.zeros(33, int))], CPU)
@@ -91,7 +91,7 @@ def test_a_step_in_parts_has_the_mean_over_all_its_targets_and_is_clipped_as_a_w
     plan = Plan("causal", False, None, 1, 2, 30, "adamw", 0.01, 0, 0)
     weight = model._backend.weights().__getitem__
     trainer = Trainer(model.architecture, weight, (), plan, Hardware(micro_batch=1), ProcessGroup(CPU))
-    monkeypatch.setattr(trainer.optimizer, "forget_gradients", lambda: None)
+    monkeypatch.setattr(trainer.optimizer, "zero_grad", lambda: None)
     line = trainer.step(1, SimpleNamespace(drawn=lambda number, seed: examples[number]))
     assert (line["targets"], line["loss"], line["grad_norm"]) == pytest.approx(
         (32, expected.item(), norm), 1e-4
@@ -106,7 +106,7 @@ def test_the_balance_term_is_that_of_transformers_and_ignores_padding():
     model = cutaway.describe(f"{corpora.MOE},layers=1".replace("layers=2,", ""))
     weights, random = lively_weights(model), np.random.default_rng(0)
     examples = [example(random, length, 50, 50) for length in (20, 13, 11)]
-    network = learner_for(model, weights)
+    network = network_for(model, weights)
     outcome = network(packed(examples, CPU))
     traced = cutaway.create(model, weights)
     logits = np.concatenate([traced.trace(one.ids)["blocks.0.ffn.router"] for one in examples])
@@ -134,7 +134,7 @@ def test_the_balance_term_evens_the_load_and_stays_out_of_the_loss(tmp_path):
 
 def test_updates_are_those_of_pytorchs_muon_and_adamw():
     model = cutaway.describe(f"{corpora.GPT},vocab=50")
-    ours, theirs = (dict(learner_for(model, lively_weights(model)).named_parameters()) for _ in range(2))
+    ours, theirs = (dict(network_for(model, lively_weights(model)).named_parameters()) for _ in range(2))
     start = {name: one.detach().clone() for name, one in ours.items()}
     optimizer = Optimizer(model, ours, Plan("causal", True, None, 9, 1, 8, "muon", 0.01, 0, 0.1))
     hidden = [name for name, one in theirs.items() if one.ndim == 2 and name.startswith("blocks")]
@@ -167,6 +167,39 @@ def test_stacked_experts_are_orthogonalised_one_by_one():
     assert not orthogonalised(torch.zeros(1, 4, 4)).any()
 
 
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
+def test_muon_in_bfloat16_gives_pytorchs_direction_in_float32(shape):
+    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    weight = torch.zeros(shape, requires_grad=True)
+    weight.grad = gradient.clone()
+    torch.optim.Muon([weight], lr=1, weight_decay=0, adjust_lr_fn="match_rms_adamw").step()
+    expected = -weight.detach() / (0.2 * 40**0.5)
+    direction = orthogonalised(gradient[None], torch.bfloat16)[0]
+    assert direction.dtype == torch.float32 and torch.equal(direction, direction.bfloat16().float())
+    assert (direction - expected).norm() < 0.04 * expected.norm()
+
+
+def test_muon_uses_bfloat16_only_on_a_gpu_that_trains_in_it():
+    gpu = torch.device("cuda")
+    chosen = [muon_dtype(*one) for one in [(gpu, "bfloat16"), (gpu, "exact"), (CPU, "bfloat16")]]
+    assert chosen == [torch.bfloat16, torch.float32, torch.float32]
+
+
+@pytest.mark.parametrize("positions", ["learned", "rope"])
+def test_a_keys_bias_has_no_gradient_unless_positions_rotate_it(positions):
+    """It adds the same number to all of a query's scores, which softmax ignores.
+
+    Its computed gradient is therefore rounding error, which AdamW scales up to a step of ordinary size.
+    That is why two correct runs can disagree on it, and on nothing else.
+    """
+    model = cutaway.describe(f"{corpora.GPT},vocab=50,positions={positions}")
+    module = cutaway.create(model, lively_weights(model), backend="torch").module
+    ids = torch.arange(20)[None]
+    functional.cross_entropy(module(ids)[0, :-1], ids[0, 1:]).backward()
+    query, key, value = (part.norm() for part in module.get_parameter("blocks.0.attn.qkv.bias").grad.chunk(3))
+    assert key < 1e-5 * min(query, value) if positions == "learned" else key > 0.01 * query
+
+
 def test_the_rate_rises_to_its_peak_and_then_falls():
     plan = Plan("causal", True, None, 6, 1, 8, "muon", 1.0, 2, 0.1)
     assert [learning_rate(plan, step) for step in range(1, 7)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
@@ -174,7 +207,7 @@ def test_the_rate_rises_to_its_peak_and_then_falls():
 
 def test_a_batch_with_no_targets_has_no_loss_and_finite_gradients():
     model = cutaway.describe(f"{corpora.MOE},vocab=50")
-    network = learner_for(model, lively_weights(model))
+    network = network_for(model, lively_weights(model))
     outcome = network(packed([], CPU))
     (outcome.loss + outcome.balance).backward()
     assert outcome.loss == 0

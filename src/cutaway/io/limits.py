@@ -14,6 +14,7 @@ MAX_TEMPLATE_STEPS = 50_000_000  # for the longest conversations; a short one ge
 # Input files
 MAX_LINE = 1 << 24  # characters
 MAX_COLUMNS = 1 << 14
+MAX_TRAINING_ROW = 4096  # tokens of a labelled row, all of whose chunks go through one backward pass
 
 # Texts
 MAX_PAIR_CONTEXTS = 8  # the length of the shorter text of a pair that is read in chunks, in contexts

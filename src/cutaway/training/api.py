@@ -1,4 +1,4 @@
-"""`train`: from a model's name and some files to a folder that is a model."""
+"""`train`: the public function, which checks its arguments and then launches the run."""
 
 import os
 from collections.abc import Iterable
@@ -28,19 +28,20 @@ def train(
 ) -> Run:
     """Train or fine-tune a model on some files, into the folder `output`, which is then a model itself.
 
-    Unless there are `validation` files, the last tenth of the data is held out. `resume` continues the run
-    in `output` exactly, and `overwrite` replaces it. Progress goes to standard error, unless `quiet`.
+    Unless there are `validation` files, a tenth of the data is held out: random rows of a table, or the end
+    of a text. `resume` continues the run in `output` exactly. `overwrite` replaces it, once the new run has
+    finished. Progress goes to standard error, unless `quiet`.
 
     Options that decide the result: objective (causal, masked, classify or chat), from_scratch, tokenizer
-    (char, bpe or a model), steps, batch_size, tokens, optimizer (muon or adamw), lr, warmup, weight_decay,
-    balance and seed; and for tables column, pair_column, label_column and encoding.
+    (char, bpe or a model), steps, batch_size, tokens, truncate, optimizer (muon or adamw), lr, warmup,
+    weight_decay, balance and seed; and for tables column, pair_column, label_column and encoding.
 
     Options for the hardware: device, threads, precision (exact or bfloat16), parallel (ddp or fsdp),
     micro_batch, recompute, compile and save_every.
     """
     given, (folder,) = checked(options), paths_of([output])
     if resume and overwrite:
-        raise CutawayError("A run is either resumed or overwritten. Pass one of --resume and --overwrite.")
+        raise CutawayError("A run is either resumed or overwritten. Pass one of `resume` and `overwrite`.")
     if not (paths := paths_of(files)):
         raise CutawayError("There is nothing to train on. Name at least one file.")
     source = resolve(model)

@@ -1,4 +1,4 @@
-"""The settings that a run gets when it is not told them."""
+"""The settings that are chosen for a run where the user gives none."""
 
 import math
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ def window(model: Architecture, objective: Objective, from_scratch: bool, wanted
         return model.context if whole else min(model.context, _FINE_TUNING_WINDOW)
     if wanted > model.context:
         raise CutawayError(
-            f"--tokens is {wanted:,}, but {model.name} holds {model.context:,}. "
+            f"`tokens` is {wanted:,}, but {model.name} holds {model.context:,}. "
             f"Ask for fewer, or change the model with context={wanted}."
         )
     return wanted
@@ -32,7 +32,10 @@ def vocabulary_size(characters: int) -> int:
 
 
 def complete(given: Mapping[str, Any], model: Architecture, examples: int) -> Plan:
-    """`given` has at least the objective, from_scratch, tokenizer and tokens. An epoch has `examples`."""
+    """Fills in the settings that `given` lacks, for data with this many examples in an epoch.
+
+    The objective, from_scratch, tokenizer and tokens must already be there.
+    """
     plan = dict(given)
     new, objective = plan["from_scratch"], plan["objective"]
     # A few labels give gradients of very low rank, and Muon magnifies the noise in all other directions.

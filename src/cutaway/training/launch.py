@@ -1,6 +1,5 @@
 """Puts a run together on every rank: the folder, the model, the data and the loop."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,80 +14,103 @@ from cutaway.training.data.preparation import Request, splits
 from cutaway.training.distributed.process_group import ProcessGroup, join_process_group
 from cutaway.training.loop import Loop
 from cutaway.training.memory import check_request, check_run
-from cutaway.training.model.initialization import InitialWeights, open_base, with_tokenizer
-from cutaway.training.reports.model_card import write_card
-from cutaway.training.reports.progress import Report
+from cutaway.training.model.adaptation import open_base, with_tokenizer
+from cutaway.training.model.initialization import InitialWeights
+from cutaway.training.reports.progress import ProgressReport
 from cutaway.training.reports.summary import folded_names, summary
-from cutaway.training.run import folder as files
-from cutaway.training.run.checkpoints import prune
-from cutaway.training.run.metrics import logged
+from cutaway.training.run import folder as run_folder
 from cutaway.training.run.record import Record
-from cutaway.training.run.result import METRICS, RECORD, Run
+from cutaway.training.run.result import RECORD, Run
 from cutaway.training.settings import Hardware, picked
-from cutaway.training.signals import held_signals
-from cutaway.training.trainer import Trainer
+from cutaway.training.signals import Stopped, held_signals
+from cutaway.training.trainer import NotFiniteError, Trainer
 
 
-def launch(request: Request, folder: Path, resume: bool, overwrite: bool, quiet: bool) -> None:
+def launch(request: Request, output: Path, resume: bool, overwrite: bool, quiet: bool) -> None:
     hardware = picked(Hardware, request.given)
     with ExitStack() as stack:
         ranks = stack.enter_context(join_process_group(hardware.device))
         stack.enter_context(_own_torch_settings(hardware.threads or available_threads(), ranks))
-        report = stack.enter_context(Report(quiet, ranks.is_main))
-        if not ranks.on_rank_zero(
-            lambda: resume and (folder / RECORD).exists()
-        ):  # whose settings then decide
+        report = stack.enter_context(ProgressReport(quiet, ranks.is_main))
+        # The memory that a resumed run needs depends on its stored settings, so it is checked later.
+        if not ranks.on_rank_zero(lambda: resume and (output / RECORD).exists()):
             check_request(request, hardware, ranks)
-        ranks.on_rank_zero(lambda: stack.enter_context(files.claimed(folder)))
-        record = ranks.on_rank_zero(lambda: files.open_run(folder, request, resume, overwrite))
-        if ranks.on_rank_zero(lambda: Run(folder).finished):
-            report.say(f"The run in {folder} has already taken all of its {record.plan.steps:,} steps.")
-        else:
-            with _enough_memory(record):
-                _train(request, folder, record, hardware, ranks, report)
-        ranks.on_rank_zero(lambda: _finish(folder, record))
+        ranks.on_rank_zero(lambda: stack.enter_context(run_folder.locked(output)))
+        folder, record = ranks.on_rank_zero(lambda: run_folder.open_run(output, request, resume, overwrite))
+        with _saying_what_is_kept(folder, output, record, ranks, report):
+            if ranks.on_rank_zero(lambda: Run(folder).finished):
+                report.say(f"The run in {output} has already taken all of its {record.plan.steps:,} steps.")
+            else:
+                with _explaining_memory(record):
+                    _train(request, folder, output, record, hardware, ranks, report)
+            ranks.on_rank_zero(lambda: run_folder.finish_run(folder, output))
 
 
 def _train(
-    request: Request, folder: Path, record: Record, hardware: Hardware, ranks: ProcessGroup, report: Report
+    request: Request,
+    folder: Path,
+    output: Path,
+    record: Record,
+    hardware: Hardware,
+    ranks: ProcessGroup,
+    report: ProgressReport,
 ) -> None:
     if (tokenizer := read_tokenizer(folder)) is None:
         raise CutawayError(f"There is no tokenizer in {folder}, which every rank must be able to read.")
     base = open_base(request.source, record.plan.from_scratch)
-    model, start = (
-        with_tokenizer(base, record.model, tokenizer),
-        InitialWeights.of(base, record.model, tokenizer, record.plan.seed),
-    )
-    check_run(record, start.frozen, hardware, ranks)
-    ranks.on_rank_zero(lambda: files.restore_corpus(folder, request, record, model))
-    trainer = Trainer(record.model, start.weight, start.frozen, record.plan, hardware, ranks)
-    report.begin(
-        summary(record) | _weights(record, start) | {"Hardware": _hardware(trainer)}, record.plan.steps
-    )
+    model = with_tokenizer(base, record.model, tokenizer)
+    initial = InitialWeights.of(base, record.model, tokenizer, record.plan.seed)
+    check_run(record, initial.frozen, hardware, ranks)
+    ranks.on_rank_zero(lambda: run_folder.restore_corpus(folder, request, record, model))
+    trainer = Trainer(record.model, initial.weight, initial.frozen, record.plan, hardware, ranks)
+    facts = summary(record) | _weights(record, initial) | {"Hardware": _hardware(trainer)}
+    if folder != output:
+        facts["Folder"] = f"{folder}, until it has finished and replaces the run in {output}"
+    report.begin(facts, record.plan.steps)
     with held_signals() as signals:
-        Loop(
-            folder, record, model, trainer, *splits(record, tokenizer, folder / files.CORPUS), report, signals
-        ).run()
+        Loop(folder, record, model, trainer, *splits(record, tokenizer, folder), report, signals).run()
 
 
-def _finish(folder: Path, record: Record) -> None:
-    if (folder / files.CORPUS).exists():
-        write_card(folder, record, deque(logged(folder / METRICS), 1)[0])
-        prune(folder, keep=1)
-        files.remove_corpus(folder)
+@contextmanager
+def _saying_what_is_kept(
+    folder: Path, output: Path, record: Record, ranks: ProcessGroup, report: ProgressReport
+) -> Iterator[None]:
+    """However a run ends early, the user learns what is left of it. No rank waits for another here."""
+    try:
+        yield
+    except (Stopped, KeyboardInterrupt):
+        report.say(
+            f"{run_folder.what_is_kept(folder, output)} To continue, run it again with the resume option."
+        )
+        raise
+    except CutawayError as error:
+        if not ranks.is_main:
+            raise
+        run_folder.discard_if_unsaved(folder, output)
+        kept, remains = run_folder.what_is_kept(folder, output), (folder / RECORD).exists()
+        if isinstance(error, NotFiniteError):
+            raise CutawayError(
+                f"{error}, so training has stopped. {kept} Try a lower `lr` than {record.plan.lr:g}, or a "
+                f"longer `warmup`{', with `overwrite=True`' if remains else ''}."
+            ) from None
+        error.args = (f"{error} {kept}{' Once that is put right, pass `resume=True`.' if remains else ''}",)
+        raise
+    except Exception as error:
+        error.add_note(run_folder.what_is_kept(folder, output))
+        raise
 
 
-def _weights(record: Record, start: InitialWeights) -> dict[str, str]:
+def _weights(record: Record, initial: InitialWeights) -> dict[str, str]:
     def size(names: list[str]) -> str:
         return spell_count(sum(record.model.parameters[name].size for name in names))
 
     facts = {}
-    if start.new and not record.plan.from_scratch:
-        facts["New"] = f"{folded_names(start.new)} ({size(start.new)} parameters)"
-    if start.carried:
-        facts["Refitted"] = f"{folded_names(start.carried)}, from the stored rows"
-    if start.frozen:
-        facts["Frozen"] = f"the other {size(start.frozen)}"
+    if initial.new and not record.plan.from_scratch:
+        facts["New"] = f"{folded_names(initial.new)} ({size(initial.new)} parameters)"
+    if initial.carried:
+        facts["Refitted"] = f"{folded_names(initial.carried)}, from the stored rows"
+    if initial.frozen:
+        facts["Frozen"] = f"the other {size(initial.frozen)}"
     return facts
 
 
@@ -102,7 +124,7 @@ def _hardware(trainer: Trainer) -> str:
 
 
 @contextmanager
-def _enough_memory(record: Record) -> Iterator[None]:
+def _explaining_memory(record: Record) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -114,13 +136,13 @@ def _enough_memory(record: Record) -> Iterator[None]:
         raise CutawayError(
             f"There is not enough memory to train {record.model.name}, whose weights, gradients and "
             f"optimiser take up to {spell_bytes(16 * record.model.parameter_count)}. "
-            "Try --micro-batch 1, --recompute, fewer --tokens, lora_rank=8, or --parallel fsdp."
+            'Try `micro_batch=1`, `recompute=True`, fewer `tokens`, lora_rank=8, or `parallel="fsdp"`.'
         ) from None
 
 
 @contextmanager
 def _own_torch_settings(threads: int, ranks: ProcessGroup) -> Iterator[None]:
-    """The caller gets its own threads, random state and gradient mode back."""
+    """Sets PyTorch's global state for training, and restores the caller's afterwards."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

@@ -17,11 +17,11 @@ from cutaway.training.settings import UNITS, Hardware
 
 _FLOAT = 4  # bytes
 _BATCHED = 32  # bytes for each token of a step: its id, position, segment and place
-_ADVICE = "Try a smaller model, lora_rank=8, or --parallel fsdp on more devices."
+_ADVICE = 'Try a smaller model, lora_rank=8, or `parallel="fsdp"` on more devices.'
 
 
 def check_request(request: Request, hardware: Hardware, ranks: ProcessGroup) -> None:
-    """Before any weights or data are read. It leaves out what the tokenizer and the objective may change."""
+    """A first check, before weights or data are read. It skips the head and embedding, which may change."""
     source, given = request.source, request.given
     model, new = source.architecture, given.get("from_scratch", False)
     changing = ("head.", *(() if "vocab" in source.changed else ("embed.tokens.",))) if model.recipe else ()
@@ -42,7 +42,7 @@ def check_run(record: Record, frozen: Collection[str], hardware: Hardware, ranks
         ranks.device,
         _BATCHED * length * examples + tokens * _kept_for_a_token(model, learnt, hardware, ranks),
         f"A step of {plan.batch_size:,} examples",
-        "Lower --batch-size, --micro-batch or --tokens, or pass --recompute.",
+        "Lower `batch_size`, `micro_batch` or `tokens`, or pass `recompute=True`.",
     )
 
 
@@ -62,18 +62,18 @@ def _check(
     needed = (size(names) + 3 * size(learnt) - size(single)) / (
         ranks.size if hardware.parallel == "fsdp" else 1
     )
-    neighbours = os.environ.get("LOCAL_WORLD_SIZE", "")
-    if ranks.device.type == "cpu" and ranks.size > 1 and neighbours.isdecimal():
-        needed *= int(neighbours)
+    local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    if ranks.device.type == "cpu" and ranks.size > 1 and local_ranks.isdecimal():
+        needed *= int(local_ranks)
     check_room(ranks.device, needed, f"Training {model.name}, with its gradients and optimiser,", _ADVICE)
-    # The leader holds the whole model twice as it saves: as it is trained, and as it is stored.
+    # Rank 0 holds the whole model twice as it saves: as it is trained, and as it is stored.
     ranks.on_rank_zero(lambda: check_memory(2 * size(names), f"Saving {model.name}", "Try a smaller model."))
 
 
 def _kept_for_a_token(
     model: Architecture, learnt: Collection[str], hardware: Hardware, ranks: ProcessGroup
 ) -> float:
-    """Bytes that wait for the backward pass: at least the input of each matrix that learns."""
+    """The bytes that are kept for the backward pass: at least the input of each matrix that is trained."""
     inputs = {
         box.inputs[0]
         for box in model.graph.boxes.values()

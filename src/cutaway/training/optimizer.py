@@ -14,7 +14,7 @@ from cutaway.training.settings import Plan
 _BETAS = 0.9, 0.99
 _MOMENTUM = 0.95
 _LARGEST_NORM = 1.0
-_STACK = 1 << 22  # numbers that are orthogonalised together
+_STACK = 1 << 22  # the most values that are orthogonalised in one call
 
 
 def learning_rate(plan: Plan, step: int) -> float:
@@ -25,9 +25,15 @@ def learning_rate(plan: Plan, step: int) -> float:
 
 
 class Optimizer:
-    def __init__(self, model: Architecture, parameters: Mapping[str, nn.Parameter], plan: Plan) -> None:
+    def __init__(
+        self,
+        model: Architecture,
+        parameters: Mapping[str, nn.Parameter],
+        plan: Plan,
+        muon_dtype: torch.dtype = torch.float32,
+    ) -> None:
         self.updates = 0
-        self._plan = plan
+        self._plan, self._muon_dtype = plan, muon_dtype
         self._parameters = {name: one for name, one in parameters.items() if one.requires_grad}
         hidden = hidden_matrices(model) if plan.optimizer == "muon" else set()
         self._momenta = {
@@ -51,7 +57,7 @@ class Optimizer:
             }
 
     def state(self) -> dict[str, Tensor]:
-        """Its own tensors, not copies."""
+        """Muon's momenta and AdamW's two moments. They are not copies."""
         held = {f"momentum/{name}": momentum for name, momentum in self._momenta.items()}
         for name, one in self._adapted.items():
             held[f"mean/{name}"] = self._adam.state[one]["exp_avg"]
@@ -82,30 +88,40 @@ class Optimizer:
         self.updates += 1
 
     def _muon(self, names: list[str], rate: float) -> None:
-        """torch.optim.Muon takes no stacked experts, and works in bfloat16, which most CPUs emulate."""
+        """We cannot use torch.optim.Muon: it takes no stack of experts, and always works in bfloat16."""
         directions = []
         for name in names:
             gradient = self._parameters[name].grad
             assert gradient is not None
             self._momenta[name].lerp_(gradient, 1 - _MOMENTUM)
             directions.append(whole(gradient.lerp(self._momenta[name], _MOMENTUM)))  # Nesterov
-        for name, direction in zip(names, orthogonalised(torch.stack(directions)), strict=True):
+        for name, direction in zip(
+            names, orthogonalised(torch.stack(directions), self._muon_dtype), strict=True
+        ):
             one = self._parameters[name]
             # At this size it is as large as a typical step of AdamW, so that one rate serves both.
             size = 0.2 * max(one.shape[-2:]) ** 0.5
             one.mul_(1 - rate * self._plan.weight_decay).sub_(own_part(direction, one), alpha=rate * size)
 
-    def forget_gradients(self) -> None:
+    def zero_grad(self) -> None:
         for one in self._parameters.values():
             one.grad = None
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def muon_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """The type in which Muon orthogonalises. Its momentum and the weights are float32 in any case.
+
+    Most CPUs only emulate bfloat16, so there it would be slower.
+    """
+    return torch.bfloat16 if precision == "bfloat16" and device.type == "cuda" else torch.float32
+
+
+def orthogonalised(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Each matrix with its singular values moved close to 1, by Muon's five Newton-Schulz steps."""
     tall = matrices.shape[-2] > matrices.shape[-1]
     wide = matrices.mT if tall else matrices
     x = wide.flatten(0, -3)
-    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(torch.bfloat16 if x.is_cuda else x.dtype)
+    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
     for _ in range(5):
         square = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445)

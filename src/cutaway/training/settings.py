@@ -1,4 +1,4 @@
-"""What a run can be told: the Plan, which decides its result, and the Hardware, which only carries it out."""
+"""The options of train, in three groups: how the files are read, the plan of training, and the hardware."""
 
 import os
 from collections.abc import Mapping
@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     steps: int | None
     batch_size: int | None
     tokens: int | None
+    truncate: bool | None
     optimizer: str | None
     lr: float | None
     warmup: int | None
@@ -51,7 +52,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Reading:
-    """Where the text is in the files."""
+    """Which columns of the files to read, and their encoding. None means that it is found from the file."""
 
     column: str | None = None
     pair_column: str | None = None
@@ -61,23 +62,26 @@ class Reading:
 
 @dataclass(frozen=True)
 class Plan:
+    """The settings that decide a run's result. They are stored, and cannot change when it is resumed."""
+
     objective: Objective
     from_scratch: bool
     tokenizer: str | None  # char, bpe or a model's name; None is the model's own
     steps: int
     batch_size: int  # examples in a step, over all ranks
-    tokens: int  # in a window of text, or at most in a row or conversation
+    tokens: int  # in a window of text, or at most in a conversation or a chunk of a row
     optimizer: Literal["muon", "adamw"]
     lr: float
     warmup: int
     weight_decay: float
     balance: float = 0.01  # the weight of a mixture's balance term
     seed: int = 0
+    truncate: bool = False  # whether a row or conversation is cut to `tokens`
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """It may change when a run is resumed."""
+    """How a run is carried out. These settings may change when it is resumed."""
 
     device: str | None = None
     threads: int | None = None
@@ -114,10 +118,6 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
 
 
 def picked(record: type[Settings], values: Mapping[str, Any]) -> Settings:
-    """A record, from those of the values that are its fields."""
+    """Builds one group of settings, from those of the values that belong to it."""
     names = {field.name for field in fields(record)}  # type: ignore[arg-type]
     return record(**{name: value for name, value in values.items() if name in names})
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

@@ -16,12 +16,12 @@ class Stopped(BaseException):
 
 @dataclass
 class Signals:
-    received: int = 0
+    received: int = 0  # the number of the latest signal, or 0
 
 
 @contextmanager
 def held_signals() -> Iterator[Signals]:
-    """A second Ctrl-C does not wait. Only the main thread can catch signals."""
+    """Notes signals instead of acting on them, except for a second Ctrl-C. It needs the main thread."""
     signals = Signals()
 
     def note(number: int, frame: object) -> None:
@@ -40,7 +40,7 @@ def held_signals() -> Iterator[Signals]:
 
 @contextmanager
 def passing_on_signals() -> Iterator[None]:
-    """Once all is tidied up, the signal has the effect that it would have had."""
+    """Raises a signal that was held back, once the run has saved, so that it has its usual effect."""
     try:
         yield
     except Stopped as stop:

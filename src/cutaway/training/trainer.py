@@ -20,19 +20,20 @@ from cutaway.training.data.shuffling import stable_hash
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.distributed.sharding import build_network, replicated, whole
 from cutaway.training.model.network import Losses
-from cutaway.training.optimizer import Optimizer, learning_rate
+from cutaway.training.optimizer import Optimizer, learning_rate, muon_dtype
+from cutaway.training.run.metrics import MetricsLine
 from cutaway.training.settings import Hardware, Plan
 
-Line = dict[str, Any]  # of metrics.jsonl
-
-_CPU_ACTIVATIONS = 4 << 30  # bytes
+_CPU_ACTIVATIONS = 4 << 30  # the bytes that the values of one forward pass may take, on a CPU
 
 
 class NotFiniteError(CutawayError):
-    pass
+    """A loss or gradient is NaN or infinite, so the run has diverged."""
 
 
 class Trainer:
+    """The network and its optimiser. `weight` gives a parameter's first value, from its name."""
+
     def __init__(
         self,
         model: Architecture,
@@ -45,24 +46,25 @@ class Trainer:
         self.plan, self.hardware, self.ranks = plan, hardware, ranks
         self.network = build_network(model, weight, frozen, hardware, ranks)
         self._parameters = dict(self.network.named_parameters())
+        ranks.barrier()  # a rank that is slow to read its weights must not run out NCCL's time limit
         self._replicas = replicated(self.network, ranks)
-        self.optimizer = Optimizer(model, self._parameters, plan)
-        self._budget = _tokens_in_a_pass(model, plan.tokens, hardware, ranks.device)
         on_gpu = ranks.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.precision = hardware.precision or ("bfloat16" if on_gpu else "exact")
+        self.optimizer = Optimizer(model, self._parameters, plan, muon_dtype(ranks.device, self.precision))
+        self._budget = _tokens_in_a_pass(model, plan.tokens, hardware, ranks.device)
 
     def state(self) -> dict[str, Tensor]:
-        """The tensors that a checkpoint holds: its own, not copies."""
+        """The tensors that a checkpoint holds. They are not copies, so one can be loaded into them."""
         return {
             f"weight/{name}": one.detach() for name, one in self._parameters.items()
         } | self.optimizer.state()
 
     def weights(self) -> dict[str, Array]:
-        """Whole, on the leader. Every rank must ask."""
+        """The unsharded weights on rank 0, and nothing on the others. Every rank must call this."""
         gathered = ((name, whole(one.detach())) for name, one in self._parameters.items())
         return {name: one.cpu().numpy() for name, one in gathered if self.ranks.is_main}
 
-    def step(self, number: int, data: Split) -> Line:
+    def step(self, number: int, data: Split) -> MetricsLine:
         plan, ranks = self.plan, self.ranks
         numbers = range((number - 1) * plan.batch_size, number * plan.batch_size)[ranks.rank :: ranks.size]
         batches = [
@@ -79,10 +81,12 @@ class Trainer:
         self.network.train()
         for index, batch in enumerate(batches):
             torch.manual_seed(stable_hash(plan.seed, number, ranks.rank, index))  # for dropout
-            with self._averaging(index == passes - 1):
-                with self._casting():
+            with self._gradient_sync(index == passes - 1):
+                with self._autocast():
                     outcome: Losses = self._replicas(batch)
-                # Sums over the counts of the whole step. The ranks' gradients are averaged, hence the size.
+                # Dividing by the counts of the whole step makes the passes add up to its mean. The ranks'
+                # gradients are averaged where we want their sum, so they are multiplied by the number of
+                # ranks.
                 terms = torch.stack([outcome.loss / max(1, targets), outcome.balance / tokens])
                 ((terms[0] + plan.balance * terms[1]) * ranks.size).backward()  # type: ignore[no-untyped-call]
             sums += terms.detach()
@@ -93,7 +97,7 @@ class Trainer:
             raise NotFiniteError(f"At step {number:,} the {fault}")
         if targets:
             self.optimizer.update(rate)
-        self.optimizer.forget_gradients()
+        self.optimizer.zero_grad()
         line = {"step": number, "loss": loss, "lr": rate, "grad_norm": norm}
         return (
             line
@@ -102,13 +106,13 @@ class Trainer:
         )
 
     @torch.no_grad()
-    def validate(self, data: Split, indices: Sequence[int], between: Callable[[float], None]) -> Line:
-        """`between` is called after each pass, on every rank, with the share that is done."""
+    def validate(self, data: Split, indices: Sequence[int], between: Callable[[float], None]) -> MetricsLine:
+        """Measures these examples. `between` is called after each pass, with the share that is done."""
         self.network.eval()
         loss = correct = targets = 0.0
         loads: list[Any] = []
-        for share, batch in self._in_step(data, indices):
-            with self._casting():
+        for share, batch in self._batches_in_lockstep(data, indices):
+            with self._autocast():
                 outcome: Losses = self.network(batch)
             loss, correct = loss + float(outcome.loss), correct + float(outcome.correct)
             targets += len(batch.targets)
@@ -116,7 +120,7 @@ class Trainer:
             loads = [old + new for old, new in zip(loads, counts, strict=True)] if loads else counts
             between(share)
         loss, correct, targets = self.ranks.all_gather(loss, correct, targets).sum(0).tolist()
-        line: Line = {"val_loss": loss / max(1, targets), "val_targets": int(targets)}
+        line: MetricsLine = {"val_loss": loss / max(1, targets), "val_targets": int(targets)}
         if self.plan.objective == "classify":
             line["val_accuracy"] = correct / targets
         if loads:
@@ -124,7 +128,7 @@ class Trainer:
             line["expert_load"] = [np.round(total / total.sum(), 4).tolist() for total in totals]
         return line
 
-    def _in_step(self, data: Split, indices: Sequence[int]) -> Iterator[tuple[float, Batch]]:
+    def _batches_in_lockstep(self, data: Split, indices: Sequence[int]) -> Iterator[tuple[float, Batch]]:
         """This rank's batches, and empty ones until the others have run out too."""
         groups, done = self._groups(map(data.fixed, indices[self.ranks.rank :: self.ranks.size])), 0.0
         while count := self.ranks.all_gather(len(group := next(groups, []))).sum():
@@ -134,17 +138,17 @@ class Trainer:
     def _groups(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
         return grouped(examples, self.hardware.micro_batch or self.plan.batch_size, self._budget)
 
-    def _casting(self) -> AbstractContextManager[Any]:
+    def _autocast(self) -> AbstractContextManager[Any]:
         lower = self.precision == "bfloat16"
         return torch.autocast(self.ranks.device.type, torch.bfloat16) if lower else nullcontext()
 
-    def _averaging(self, now: bool) -> AbstractContextManager[Any]:
+    def _gradient_sync(self, now: bool) -> AbstractContextManager[Any]:
         waits = not now and isinstance(self._replicas, DistributedDataParallel)
         return self._replicas.no_sync() if waits else nullcontext()  # type: ignore[operator]
 
 
 def _tokens_in_a_pass(model: Architecture, length: int, hardware: Hardware, device: torch.device) -> float:
-    """As many as leave room for the values of all boxes but the logits, unless the user chose."""
+    """How many tokens fit in one forward pass, if every box's values but the logits are kept."""
     if hardware.micro_batch:
         return math.inf
     kept = (box for box in model.graph.boxes.values() if box.shape[-1].name != "vocab")

@@ -23,7 +23,9 @@ from cutaway.cli.results import json_line
 )
 @switch("--from-scratch", default=None, help="Start from random weights, not the stored ones.")
 @option("--tokenizer", metavar="char|bpe|MODEL", help="By default the model's own, or else bpe.")
-@option("--validation", multiple=True, type=FILE, metavar="FILE", help="Hold this out, not the last tenth.")
+@option(
+    "--validation", multiple=True, type=FILE, metavar="FILE", help="Hold this out, not a tenth of the data."
+)
 @option("--column", metavar="NAME", help="In a table, the column that holds the text.")
 @option("--pair-column", metavar="NAME", help="The column that holds a second text.")
 @option("--label-column", metavar="NAME", help="The column that holds the label.")
@@ -31,6 +33,11 @@ from cutaway.cli.results import json_line
 @count("--steps", help="How many updates.")
 @count("--batch-size", help="The windows, rows or conversations in a step, over all ranks.")
 @count("--tokens", help="The length of a window, or the most that a row or conversation keeps.")
+@switch(
+    "--truncate/--no-truncate",
+    default=None,
+    help="Cut rows and conversations that are too long. By default, only if --tokens is given.",
+)
 @option("--optimizer", metavar="muon|adamw", help="By default muon for a new language model, else adamw.")
 @option("--lr", type=float, metavar="RATE", help="The highest learning rate.")
 @count("--warmup", help="The steps over which the rate rises.")
@@ -38,9 +45,9 @@ from cutaway.cli.results import json_line
     "--weight-decay", type=float, metavar="RATE", help="By default 0.1 from scratch, and 0.01 to fine-tune."
 )
 @option("--balance", type=float, metavar="WEIGHT", help="Of the term that spreads tokens over experts: 0.01.")
-@count("--seed", help="For new weights, the order of the data, masks and dropout: 0.")
+@count("--seed", help="For new weights, the held-out rows, the order of the data, masks and dropout: 0.")
 @switch("--resume", help="Continue the run in DIR exactly.")
-@switch("--overwrite", help="Replace the run in DIR.")
+@switch("--overwrite", help="Replace the run in DIR, once the new one has finished.")
 @count("--save-every", help="Steps between checkpoints. By default, they are timed.")
 @option("--device", metavar="NAME", help="By default cuda if there is one, or else cpu.")
 @count("--threads", help="By default, as many as this process may use.")

@@ -7,22 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cutaway.training.data.examples import NO_TARGET, Example, joined
+from cutaway.training.data.examples import NO_TARGET, Example, Pooling, joined
 
 
 class Batch(NamedTuple):
+    """A "place" is an index into the tokens of all rows, laid end to end."""
+
     ids: Tensor  # rows × tokens, as are the next three
     positions: Tensor
     segments: Tensor
-    documents: Tensor | None  # None if each row is one document
-    real: Tensor  # the places of the tokens that are not padding, counted through all rows
+    documents: Tensor | None  # each token's document, or None if each row is one document
+    real: Tensor  # the places of the tokens that are not padding
     scored: Tensor  # the places that have a target
-    targets: Tensor
-    ends: Tensor  # the place of the last token of each scored place's document
+    targets: Tensor  # one for each scored place or, with `pooling`, for each example
+    ends: Tensor  # for each scored place, the place of its document's last token
+    pooling: Pooling | None  # set if a classifier's example has several chunks
+    owners: Tensor  # for each scored place, the index of its example
 
 
 def grouped(examples: Iterable[Example], most: int, budget: float) -> Iterator[list[Example]]:
-    """Runs of at `most` examples, with no more than `budget` tokens unless one alone has."""
+    """Groups of at `most` examples and `budget` tokens. A larger example is a group by itself."""
     group: list[Example] = []
     tokens = 0
     for example in examples:
@@ -36,13 +40,21 @@ def grouped(examples: Iterable[Example], most: int, budget: float) -> Iterator[l
 
 
 def packed(examples: list[Example], device: torch.device) -> Batch:
-    """With no examples, one token of padding: every rank must take part in every pass."""
-    length = max((len(example.ids) for example in examples), default=1)
-    rows = _rows(examples, length) or [[]]
-    filled = np.array([sum(len(example.ids) for example in row) for row in rows])
-    whole = joined(
-        [one for row, used in zip(rows, filled, strict=True) for one in (*row, _padding(length - used))]
-    )
+    """With no examples, the batch is one token of padding, since every rank must take part in every pass."""
+    pooling = next((example.pooling for example in examples if example.pooling), None)
+    pieces = [
+        (owner, piece)
+        for owner, example in enumerate(examples)
+        for piece in (example.documents() if example.pooling else [example])
+    ]
+    length = max((len(piece.ids) for _, piece in pieces), default=1)
+    rows = _rows(pieces, length) or [[]]
+    filled = np.array([sum(len(piece.ids) for _, piece in row) for row in rows])
+    placed = [
+        one for row, used in zip(rows, filled, strict=True) for one in (*row, (-1, _padding(length - used)))
+    ]
+    whole = joined([piece for _, piece in placed])
+    owners = np.repeat([owner for owner, _ in placed], [len(piece.ids) for _, piece in placed])
     documents = np.cumsum(whole.positions == 0)
     scored = np.flatnonzero(whole.targets != NO_TARGET)
 
@@ -56,21 +68,23 @@ def packed(examples: list[Example], device: torch.device) -> Batch:
         documents=tensor(documents.reshape(-1, length)) if documents[-1] > len(rows) else None,
         real=tensor(np.flatnonzero(np.arange(length) < filled[:, None])),
         scored=tensor(scored),
-        targets=tensor(whole.targets[scored]),
+        targets=tensor(np.array([one.targets[0] for one in examples]) if pooling else whole.targets[scored]),
         ends=tensor(documents.searchsorted(documents[scored], "right") - 1),
+        pooling=pooling,
+        owners=tensor(owners[scored]),
     )
 
 
-def _rows(examples: list[Example], length: int) -> list[list[Example]]:
-    """Longest first, each into the first row that has room."""
-    rows: list[list[Example]] = []
-    room = np.full(len(examples), length)
-    for example in sorted(examples, key=lambda example: -len(example.ids)):
-        row = int((room >= len(example.ids)).argmax())
+def _rows(pieces: list[tuple[int, Example]], length: int) -> list[list[tuple[int, Example]]]:
+    """First-fit packing: the longest piece first, each into the first row that has room for it."""
+    rows: list[list[tuple[int, Example]]] = []
+    room = np.full(len(pieces), length)
+    for owner, piece in sorted(pieces, key=lambda one: -len(one[1].ids)):
+        row = int((room >= len(piece.ids)).argmax())
         if row == len(rows):
             rows.append([])
-        rows[row].append(example)
-        room[row] -= len(example.ids)
+        rows[row].append((owner, piece))
+        room[row] -= len(piece.ids)
     return rows
 
 

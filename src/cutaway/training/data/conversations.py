@@ -1,80 +1,203 @@
-"""Conversations to train on: lists of messages, or prompts with their completions."""
+"""Reads conversations to train on: lists of messages, or prompts with their completions."""
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, quoted
 from cutaway.io.decoding import open_text
 from cutaway.io.reader import FORMATS, read_rows
 from cutaway.io.records import json_items
 from cutaway.io.row import folded
+from cutaway.training.settings import Reading
 
-Conversation = list[dict[str, str]]
+Message = dict[str, Any]
 
-UNSCORED = "unscored"  # the key of a reply that its file gives a weight of 0
-
-_LISTS = ("messages", "conversations", "conversation")
+# The keys of a row, best first.
+_MESSAGES = ("messages", "conversations", "conversation")
+_SYSTEM = ("system", "system prompt", "system message")
+_PROMPTS = ("prompt", "instruction", "question", "query", "input")
+_CONTEXTS = ("input", "context")  # what an instruction or question is about, as in Alpaca and Dolly
 _REPLIES = ("completion", "response", "answer", "output")
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+
+_ROLES = {
+    **dict.fromkeys(("human", "prompter"), "user"),
+    **dict.fromkeys(("gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("observation", "function response", "tool response"), "tool"),
+    "developer": "system",
+}
+_TOOL_CALLS = ("tool calls", "tool call", "function call")  # as a message's key, or as its role
+_TEMPLATE_INPUTS = ("tools", "functions", "documents", "chat template kwargs")
 
 
-def conversations(path: Path, column: str | None, encoding: str | None) -> Iterator[tuple[int, Conversation]]:
-    """Each with its line. `column` is the key of the list of messages."""
-    for line, record in _records(path, encoding):
+@dataclass(frozen=True)
+class Conversation:
+    line: int  # where it begins in its file
+    messages: list[Message]  # each has a role and content, and any other keys that the file gave it
+    targets: list[int]  # the indices of the replies to learn
+    read_keys: list[str]  # the keys of the row that it was made from
+    other_cells: list[tuple[str, Any]]  # the row's remaining keys, with their values
+
+
+class _Fields:
+    """A JSON object whose keys are found in any case and spacing. It remembers which have been taken."""
+
+    def __init__(self, value: Any) -> None:
+        self.rest: dict[str, Any] = dict(value) if isinstance(value, dict) else {}
+        self.taken: list[str] = []
+
+    def find(self, *names: str) -> str | None:
+        """The key that matches the earliest of these names, preferring one whose value is not null."""
+        keys = [key for name in names for key in self.rest if folded(key) == name]
+        return min(keys, key=lambda key: self.rest[key] is None, default=None)
+
+    def take(self, *names: str) -> Any:
+        if (key := self.find(*names)) is None:
+            return None
+        self.taken.append(key)
+        return self.rest.pop(key)
+
+
+def conversations(path: Path, reading: Reading) -> Iterator[Conversation]:
+    """`reading.column` is the key of the list of messages, if that is not a usual one."""
+    for line, row in _rows(path, reading.encoding):
         try:
-            yield line, [_message(message) for message in _messages(record, column)]
+            yield _conversation(line, _Fields(row), reading.column)
         except CutawayError as error:
             raise CutawayError(f"{path}, line {line:,}: {error}") from None
 
 
-def has_conversations(path: Path, column: str | None, encoding: str | None) -> bool:
+def has_conversations(path: Path, reading: Reading) -> bool:
     if path.suffix.lower() in FORMATS:
-        with suppress(CutawayError, StopIteration):
-            _messages(next(_records(path, encoding))[1], column)
+        with suppress(CutawayError, StopIteration):  # a fault is reported when the file is read in earnest
+            _turns(_Fields(next(_rows(path, reading.encoding))[1]), reading.column)
             return True
     return False
 
 
-def _records(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
-    if FORMATS.get(path.suffix.lower()) in ("csv", "tsv"):
-        yield from ((row.line or 0, dict(row.cells)) for row in read_rows(path, "prompt", None, encoding))
-    else:
+def is_empty(value: Any) -> bool:
+    """Whether it is one of the values that exports write for a key that a row does not use."""
+    return value in (None, [], {}) or (isinstance(value, str) and value.strip() in ("", "[]", "{}", "null"))
+
+
+def _rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    if FORMATS.get(path.suffix.lower()) not in ("csv", "tsv"):
         with open_text(path, encoding) as file:
             yield from json_items(file)
+        return
+    errors = []
+    for column in (*_PROMPTS, *_MESSAGES):  # a table's header is found by the name of one of its columns
+        rows = read_rows(path, column, None, encoding)
+        try:
+            first = [next(rows)]
+        except StopIteration:
+            return
+        except CutawayError as error:
+            errors.append(error)
+        else:
+            yield from ((row.line or 0, dict(row.cells)) for row in chain(first, rows))
+            return
+    # If one of the columns was there, its error is about the rows.
+    raise next((error for error in errors if "has no column" not in str(error)), errors[0])
 
 
-def _messages(record: Any, column: str | None) -> list[Any]:
-    if isinstance(found := _first(record, *([folded(column)] if column else _LISTS)), list):
-        return found
-    prompt, reply = _first(record, "prompt"), _first(record, *_REPLIES)
-    if column or prompt is None or reply is None:
+def _conversation(line: int, row: _Fields, column: str | None) -> Conversation:
+    turns = _turns(row, column)
+    for key in filter(None, map(row.find, _TEMPLATE_INPUTS)):
+        if not is_empty(row.rest[key]):
+            raise CutawayError(
+                f'the row has "{key}", which cannot be given to the chat template in training. Remove the '
+                "key, and write what the model should see in a system message."
+            )
+    read = [_message(turn) for turn in (*_history(row.take("history")), *turns)]
+    if not is_empty(system := row.take(*_SYSTEM)):
+        first, _ = _message({"role": "system", "content": system})
+        if not read or read[0][0]["role"] != "system":
+            read.insert(0, (first, False))
+        elif read[0][0] != first:
+            raise CutawayError(f'the row has "{row.taken[-1]}" and a different system message. Keep one.')
+    # A greeting that opens a conversation answers nothing, so the model is only shown it.
+    targets = [turn for turn, (_, is_target) in enumerate(read) if is_target and turn]
+    return Conversation(line, [message for message, _ in read], targets, row.taken, list(row.rest.items()))
+
+
+def _turns(row: _Fields, column: str | None) -> list[Any]:
+    """The row's messages as they are written, or those that its prompt and completion stand for."""
+    names = [folded(column)] if column else _MESSAGES
+    if (key := row.find(*names)) and isinstance(turns := _parsed(row.rest[key]), list):
+        row.take(*names)
+        return turns
+    if column or row.find(*_PROMPTS) is None or row.find(*_REPLIES) is None:
         raise CutawayError(
-            f'there is no list under "{column or "messages"}". Each line needs one, of objects with a "role" '
-            'and "content", or else a "prompt" and "completion". Name another key with --column.'
+            f'there is no list under "{column or "messages"}". Each row needs one, of objects with a "role" '
+            'and "content", or else a "prompt" and "completion". Name another key with `column`.'
         )
-    if isinstance(prompt, list) and isinstance(reply, list):
-        return [*prompt, *reply]
-    return [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
+    prompt, reply = row.take(*_PROMPTS), row.take(*_REPLIES)
+    if not isinstance(prompt, list):
+        parts = [_text(part) for part in (prompt, row.take(*_CONTEXTS)) if not is_empty(part)]
+        prompt = [{"role": "user", "content": "\n\n".join(parts)}]
+    if not isinstance(reply, list):
+        text = "" if reply is None else _text(reply)
+        reply = [{"role": "assistant", "content": text, "weight": int(bool(text.strip()))}]
+    return [*prompt, *reply]
 
 
-def _message(message: Any) -> dict[str, str]:
-    role, content = _first(message, "role", "from"), _first(message, "content", "value")
-    if _first(message, "tool calls"):
-        raise CutawayError("a message has tool_calls, which cannot be trained on. Write them as its text.")
-    if isinstance(content, list) and all(isinstance(_first(part, "text"), str) for part in content):
-        content = "\n".join(_first(part, "text") for part in content)
+def _history(value: Any) -> list[Any]:
+    """Earlier turns: pairs of a question and its answer, or messages."""
+    if is_empty(value):
+        return []
+    if not isinstance(history := _parsed(value), list):
+        raise CutawayError(f'"history" should be a list of [question, answer], but it is {quoted(value)}.')
+    turns = []
+    for item in history:
+        match item:
+            case [question, answer]:
+                turns += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+            case _:
+                turns.append(item)
+    return turns
+
+
+def _message(turn: Any) -> tuple[Message, bool]:
+    """The message as a chat template takes it, and whether it is a reply to learn."""
+    fields = _Fields(turn)
+    role, content = fields.take("role", "from"), fields.take("content", "value")
+    calls = [key for key in fields.rest if folded(key) in _TOOL_CALLS and not is_empty(fields.rest[key])]
+    if calls or (isinstance(role, str) and folded(role) in _TOOL_CALLS):
+        raise CutawayError(
+            f"a message {f'has {calls[0]}' if calls else f'has the role {role}'}, but tool calls cannot be "
+            "trained on. Write the call as the text of an assistant's message, in the model's own format."
+        )
+    if isinstance(content, list):
+        parts = [_Fields(part).take("text") for part in content]
+        content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else None
     if not isinstance(role, str) or not isinstance(content, str):
         raise CutawayError(
-            f'a message needs a "role" and "content" that are text, but one is {json.dumps(message):.80}.'
+            f'a message needs a "role" and "content" that are text, but one is {json.dumps(turn):.80}.'
         )
-    mark = {UNSCORED: "yes"} if _first(message, "weight") == 0 else {}
-    return {"role": _ROLES.get(folded(role), folded(role)), "content": content} | mark
+    role, weight = _ROLES.get(folded(role), folded(role)), fields.take("weight", "train", "training")
+    if weight not in (None, 0, 1):
+        raise CutawayError(
+            f'a message has "{fields.taken[-1]}": {quoted(weight)}. Use 1 to learn a reply, or 0 to only '
+            "show it."
+        )
+    others = {key: value for key, value in fields.rest.items() if not is_empty(value)}
+    return {"role": role, "content": content} | others, role == "assistant" and weight != 0
 
 
-def _first(record: Any, *keys: str) -> Any:
-    """The value of the first of these keys that an object has, in any case and spacing."""
-    values = {folded(key): value for key, value in record.items()} if isinstance(record, dict) else {}
-    return next((values[key] for key in keys if key in values), None)
+def _parsed(value: Any) -> Any:
+    """A table's cell holds a list as JSON text."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise CutawayError(f"a prompt or completion should be text, but one is {quoted(value)}.")
+    return str(value)

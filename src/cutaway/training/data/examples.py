@@ -1,19 +1,21 @@
 """What the model is shown and what it should answer, for each objective."""
 
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
-from cutaway.training.data.corpus import Corpus
+from cutaway.training.data.corpus import NEW_CHUNK, Corpus
 from cutaway.training.data.shuffling import shuffled, stable_hash
-from cutaway.training.settings import Objective
+from cutaway.training.settings import Objective, Reading
 
 Ints = NDArray[np.int64]
+Pooling = Literal["mean", "max"]
 
 NO_TARGET = -100
 MASKED_SHARE = 0.15
@@ -21,44 +23,66 @@ MASKED_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Example:
-    """One entry for each token. A position of 0 begins a document, which sees none of the others."""
+    """Arrays with one entry for each token. Position 0 begins a document, which attends to no other."""
 
     ids: Ints
-    targets: Ints  # a classifier's one target stands at the first token
+    targets: Ints  # a classifier's target stands at the document's first token
     positions: Ints
     segments: Ints
+    pooling: Pooling | None = None  # if the documents are chunks of one row, how their logits are combined
+
+    @property
+    def arrays(self) -> tuple[Ints, Ints, Ints, Ints]:
+        return self.ids, self.targets, self.positions, self.segments
+
+    def documents(self) -> list["Example"]:
+        starts = [*np.flatnonzero(self.positions == 0), len(self.ids)]
+        return [
+            Example(self.ids[part], self.targets[part], self.positions[part], self.segments[part])
+            for part in starmap(slice, pairwise(starts))
+        ]
+
+
+def chunk_pooling(model: Architecture, reading: Reading) -> Pooling:
+    """As in `classify`: a reranker's score is that of its best chunk, and other logits are averaged."""
+    declared = model.recipe is not None and model.recipe.classifier.problem == "multi-label"
+    return "max" if declared or (len(model.labels) == 1 and reading.pair_column) else "mean"
 
 
 def _document(ids: NDArray[Any], targets: NDArray[Any], segments: NDArray[Any] | None = None) -> Example:
     own = np.zeros(len(ids)) if segments is None else segments
-    return Example(*(array.astype(np.int64) for array in (ids, targets, np.arange(len(ids)), own)))
+    return Example(ids.astype(np.int64), targets.astype(np.int64), np.arange(len(ids)), own.astype(np.int64))
 
 
 def joined(examples: list[Example]) -> Example:
-    return Example(*map(np.concatenate, zip(*(vars(example).values() for example in examples), strict=True)))
+    ids, targets, positions, segments = map(
+        np.concatenate, zip(*(one.arrays for one in examples), strict=True)
+    )
+    return Example(ids, targets, positions, segments)
 
 
 class Split:
-    """The part of a corpus from `start` to `stop`: tokens for windows of text, and otherwise documents."""
+    """The examples in one part of a corpus. `start` and `stop` count tokens for text, or else documents."""
 
-    def __init__(self, corpus: Corpus, start: int, stop: int, tokens: int, tokenizer: Tokenizer) -> None:
+    def __init__(self, corpus: Corpus, start: int, stop: int, tokens: int) -> None:
         self.corpus, self.start, self.stop, self.tokens = corpus, start, stop, tokens
 
     def __len__(self) -> int:
-        """The examples in an epoch."""
+        """The number of examples in an epoch."""
         return self.stop - self.start
 
     def drawn(self, number: int, seed: int) -> Example:
-        """The example with this number in an endless run, which goes through all of them in each epoch."""
+        """The example that training sees at this place. Each epoch visits all examples, in a new order."""
         epoch, index = divmod(number, len(self))
         key = stable_hash(seed, epoch)
         return self._example(shuffled(index, len(self), key), key)
 
     def fixed(self, index: int) -> Example:
-        """For validation: the same in every run."""
+        """The example with this index, with no random shift and always the same masks: for validation."""
         return self._example(index, None)
 
     def _example(self, index: int, key: int | None) -> Example:
+        """`key` is the epoch's random number, or None for a fixed example."""
         raise NotImplementedError
 
     def _places(self, index: int) -> slice:
@@ -66,27 +90,41 @@ class Split:
 
 
 class Rows(Split):
+    """Classification. A row that is longer than the model's limit was stored as several chunks."""
+
+    def __init__(self, corpus: Corpus, start: int, stop: int, tokens: int, pooling: Pooling) -> None:
+        super().__init__(corpus, start, stop, tokens)
+        self._pooling = pooling
+
     def _example(self, index: int, key: int | None) -> Example:
-        ids = self.corpus.tokens[self._places(index)]
-        targets = np.full(len(ids), NO_TARGET)
-        targets[0] = self.corpus.labels[self.start + index]
-        return _document(ids, targets, self.corpus.marks[self._places(index)])
+        ids, marks = (array[self._places(index)] for array in (self.corpus.tokens, self.corpus.marks))
+        chunks = []
+        for start, stop in pairwise([0, *np.flatnonzero(marks >= NEW_CHUNK), len(ids)]):
+            targets = np.full(stop - start, NO_TARGET)
+            targets[0] = self.corpus.labels[self.start + index]
+            chunks.append(_document(ids[start:stop], targets, marks[start:stop] % NEW_CHUNK))
+        return chunks[0] if len(chunks) == 1 else replace(joined(chunks), pooling=self._pooling)
 
 
 class Conversations(Split):
+    """Next-token prediction, on the tokens of the replies alone."""
+
     def _example(self, index: int, key: int | None) -> Example:
         ids, replies = (array[self._places(index)] for array in (self.corpus.tokens, self.corpus.marks))
         return _document(ids[:-1], np.where(replies[1:], ids[1:].astype(np.int64), NO_TARGET))
 
 
 class Windows(Split):
-    """Next-token prediction. Each epoch cuts the text at other places."""
+    """Next-token prediction, on windows of `tokens` tokens. Each epoch shifts where the windows begin."""
 
     def __len__(self) -> int:
         return -(-(self.stop - self.start) // self.tokens)
 
     def _pieces(self, index: int, key: int | None) -> list[tuple[int, int]]:
-        """Where the window's part of each document starts and stops. In training, the text is a ring."""
+        """Where the window's part of each document starts and stops.
+
+        In training, a window that runs past the end of the text goes on at its beginning.
+        """
         first = self.start + (index * self.tokens + (key or 0) % self.tokens) % (self.stop - self.start)
         last = first + self.tokens
         stretches = [(first, min(last, self.stop))]
@@ -117,8 +155,8 @@ class MaskedWindows(Windows):
         wrapped = tokenizer.encode(str(tokenizer.special("mask_token"))).ids
         self._before, self._after = wrapped[: wrapped.index(mask)], wrapped[wrapped.index(mask) + 1 :]
         if tokens < len(wrapped):
-            raise CutawayError(f"{tokens} tokens leave no room for text. Raise --tokens or the context.")
-        super().__init__(corpus, start, stop, tokens - len(wrapped) + 1, tokenizer)
+            raise CutawayError(f"{tokens} tokens leave no room for text. Raise `tokens` or the context.")
+        super().__init__(corpus, start, stop, tokens - len(wrapped) + 1)
         self._mask, self._special = mask, np.array([mask, *tokenizer.special_ids, *wrapped])
         self._ordinary = np.setdiff1d(np.arange(tokenizer.core.get_vocab_size()), self._special)
 
@@ -136,9 +174,21 @@ class MaskedWindows(Windows):
         return example
 
 
-SPLITS: dict[Objective, type[Split]] = {
-    "causal": Windows,
-    "masked": MaskedWindows,
-    "classify": Rows,
-    "chat": Conversations,
-}
+def make_split(
+    objective: Objective,
+    corpus: Corpus,
+    start: int,
+    stop: int,
+    tokens: int,
+    tokenizer: Tokenizer,
+    pooling: Pooling = "mean",
+) -> Split:
+    match objective:
+        case "causal":
+            return Windows(corpus, start, stop, tokens)
+        case "masked":
+            return MaskedWindows(corpus, start, stop, tokens, tokenizer)
+        case "classify":
+            return Rows(corpus, start, stop, tokens, pooling)
+        case "chat":
+            return Conversations(corpus, start, stop, tokens)

@@ -1,53 +1,59 @@
-"""From the files to tokenised documents, as each objective needs them."""
+"""Turns the files into tokenised documents, in the way that each objective needs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
+from cutaway.backends.protocol import Backend
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
-from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, warn
+from cutaway.io.limits import MAX_TRAINING_ROW
 from cutaway.io.row import Row
-from cutaway.tasks.generation.prefixes import shared_length
-from cutaway.training.data.conversations import UNSCORED, Conversation, conversations
-from cutaway.training.data.corpus import Document
-from cutaway.training.data.documents import documents, labelled_rows
-from cutaway.training.data.labels import label_key, label_numbers
+from cutaway.tasks.chunks import Fitter
+from cutaway.tasks.runner import Runner
+from cutaway.training.data.conversations import Conversation, conversations
+from cutaway.training.data.corpus import NEW_CHUNK, Document
+from cutaway.training.data.examples import chunk_pooling
+from cutaway.training.data.labels import LabelIds
+from cutaway.training.data.replies import marked_replies, unused_keys
+from cutaway.training.data.shuffling import stable_hash
+from cutaway.training.data.tables import documents, labelled_rows
 from cutaway.training.settings import Objective, Reading
 
 
-def rows(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[Row, str]]:
-    for path in paths:
-        yield from labelled_rows(path, **vars(reading))
-
-
 def plain_text(paths: Sequence[Path], objective: Objective, reading: Reading) -> Iterator[str]:
-    """All that a tokenizer will meet, in blocks."""
-    if objective == "classify":
-        yield from (text for row, _ in rows(paths, reading) for text in (row.text, row.pair or ""))
-        return
+    """All the text that a new tokenizer will meet, in blocks."""
     for path in paths:
-        if objective == "chat":
-            for _, messages in conversations(path, reading.column, reading.encoding):
-                yield from (f"{message['role']}:\n{message['content']}\n" for message in messages)
+        if objective == "classify":
+            yield from (
+                text for row, _ in labelled_rows(path, reading) for text in (row.text, row.pair or "")
+            )
+        elif objective == "chat":
+            for conversation in conversations(path, reading):
+                yield from (f"{one['role']}:\n{one['content']}\n" for one in conversation.messages)
         else:
-            yield from chain.from_iterable(documents(path, reading.column, reading.encoding))
+            yield from chain.from_iterable(documents(path, reading))
 
 
 class Encoder:
-    """`limit` is the most tokens that a row or conversation may have."""
+    """Tokenises files for one model. `limit` is the most tokens that the model is given at a time."""
 
     def __init__(
-        self, model: Checkpoint, tokenizer: Tokenizer, objective: Objective, reading: Reading, limit: int
+        self, model: Checkpoint, objective: Objective, reading: Reading, limit: int, truncate: bool
     ) -> None:
-        self._model, self._tokenizer = model, tokenizer
-        self._objective, self._reading, self._limit = objective, reading, limit
+        assert model.tokenizer
+        self._model, self._tokenizer, self._name = model, model.tokenizer, model.architecture.name
+        self._objective, self._reading, self._limit, self._truncate = objective, reading, limit, truncate
         self._notices: Counter[str] = Counter()
-        unknown = tokenizer.special_id("unk_token")
-        self.unknown = None if unknown == tokenizer.special_id("eos_token") else unknown  # as GPT-2 has it
+        self._checked_forms: set[int] = set()
+        self.unused_keys: dict[str, None] = {}  # of messages, in the order in which they were met
+        unknown = self._tokenizer.special_id("unk_token")
+        # GPT-2 calls its end token its unknown token too, though it can spell any text.
+        self.unknown = None if unknown == self._tokenizer.special_id("eos_token") else unknown
 
     def documents(self, path: Path) -> Iterator[Document]:
         read = {"classify": self._rows, "chat": self._conversations}.get(self._objective, self._texts)
@@ -57,84 +63,91 @@ class Encoder:
             warn(f"In {path}, {notice}: {count:,}.")
 
     def _texts(self, path: Path) -> Iterator[Document]:
-        """A masked model's special tokens are added to each window instead."""
+        """A masked model's special tokens are not added here, but around each window."""
         causal = self._objective == "causal"
         start, end = (
             [token] if causal and token is not None else []
             for token in (self._model.start_token(), self._tokenizer.special_id("eos_token"))
         )
-        for blocks in documents(path, self._reading.column, self._reading.encoding):
-            ids = stream_ids(self._tokenizer, blocks)
+        for blocks in map(iter, documents(path, self._reading)):
+            beginning = next(blocks, "")
+            ids = stream_ids(self._tokenizer, chain([beginning], blocks))
             if (first := next(ids, None)) is not None:
-                yield Document(chain(start, [first], ids, end))
+                yield Document(chain(start, [first], ids, end), fingerprint=_fingerprint(beginning))
 
     def _rows(self, path: Path) -> Iterator[Document]:
+        """A long row is cut or split into chunks just as `classify` will do it."""
         model = self._model.architecture
-        numbers = label_numbers(model.labels)
-        cutter = self._tokenizer.copy_of_core()
-        room = self._limit - cutter.num_special_tokens_to_add(bool(self._reading.pair_column))
-        if room < 2:
-            raise CutawayError(f"{self._limit} tokens leave no room for text. Raise --tokens or the context.")
-        cutter.enable_truncation(self._limit)  # of a pair, the longer text gives way first
-        for row, label in rows([path], self._reading):
-            if not row.text or not label:
-                self._notices["rows left out for having no text, or a label that is empty or NA"] += 1
+        label_ids = LabelIds(model.labels)
+        runner = Runner(self._model, cast(Backend, None))  # fitting a text runs nothing
+        fitter = Fitter(runner, self._limit, "truncate" if self._truncate else "chunk")
+        for row, cell in labelled_rows(path, self._reading):
+            if not row.text or (label := label_ids.get(cell) if cell else None) is None:
+                reason = "no text" if not row.text else f"{cell!r:.20} for a label" if cell else "no label"
+                self._notices[f"rows left out for having {reason}"] += 1
                 continue
-            check_text(row.text + (row.pair or ""))
-            encoding = cutter.encode(row.text, row.pair)
-            if encoding.overflowing:
-                self._notices[f"rows cut to {self._limit:,} tokens"] += 1
-            segments = (
-                encoding.type_ids
-                if model.segments > 1 and self._tokenizer.gives_segments
-                else [0] * len(encoding)
+            try:
+                ids, marks = self._chunks(fitter, row)
+            except CutawayError as error:
+                raise CutawayError(f"{path}, line {row.line:,}: {error}") from None
+            yield Document(ids, marks, label, _fingerprint(row.text, row.pair or ""))
+
+    def _chunks(self, fitter: Fitter, row: Row) -> tuple[list[int], list[int]]:
+        overlap = chunk_pooling(self._model.architecture, self._reading) == "max"
+        fitted, most = fitter.fit(row.text, row.pair, overlap), max(self._limit, MAX_TRAINING_ROW)
+        if fitted.truncated:
+            self._notices[f"rows cut to {self._limit:,} tokens"] += 1
+        elif fitted.token_count > most:
+            raise CutawayError(
+                f"the row has {fitted.token_count:,} tokens, but at most {most:,} can be trained on as one "
+                f"row. Split it, or pass `truncate=True` to keep {self._limit:,} tokens of each row."
             )
-            yield Document(encoding.ids, segments, numbers[label_key(label)])
+        ids: list[int] = []
+        marks: list[int] = []
+        for chunk in fitted.chunks:
+            first, *rest = chunk.span.segments or [0] * len(chunk.span.ids)
+            marks += [first + (NEW_CHUNK if ids else 0), *rest]
+            ids += chunk.span.ids
+        return ids, marks
 
     def _conversations(self, path: Path) -> Iterator[Document]:
-        template, ends = (
-            ChatTemplate(self._tokenizer, self._model.architecture.name),
-            self._model.end_tokens(),
-        )
-        for line, messages in conversations(path, self._reading.column, self._reading.encoding):
+        template, end_tokens = ChatTemplate(self._tokenizer, self._name), self._model.end_tokens()
+        for conversation in conversations(path, self._reading):
             try:
-                parts = list(_marked_replies(template, messages, ends, self._limit + 1))
+                yield from self._replies(template, end_tokens, conversation)
             except CutawayError as error:
-                raise CutawayError(f"{path}, line {line:,}: {error}") from None
-            if not parts:
-                self._notices['conversations left out for having no reply with the role "assistant"'] += 1
-            for ids, marks in parts:
-                kept = self._limit + 1  # the last token is only predicted
-                if not any(marks[1:kept]):
-                    self._notices[f"conversations left out, as no reply is within {kept - 1:,} tokens"] += 1
-                    continue
-                if len(ids) > kept:
-                    self._notices[f"conversations cut to {self._limit:,} tokens"] += 1
-                yield Document(ids[:kept], marks[:kept])
+                raise CutawayError(f"{path}, line {conversation.line:,}: {error}") from None
+
+    def _replies(
+        self, template: ChatTemplate, end_tokens: frozenset[int], conversation: Conversation
+    ) -> Iterator[Document]:
+        most = self._limit + 1  # the last token is only predicted, and never an input
+        parts = list(marked_replies(template, conversation, end_tokens, most))
+        if not parts:
+            self._notices['conversations left out for having no reply with the role "assistant"'] += 1
+            return
+        longest = max(len(part.ids) for part in parts)
+        if longest > most and not self._truncate:
+            context = self._model.architecture.context
+            more = "Raise `tokens`" if self._limit < context else "Shorten it"
+            raise CutawayError(
+                f"the conversation has at least {longest - 1:,} tokens, but the limit is {self._limit:,}. "
+                f"{more}, or pass `truncate=True` to drop the end of each one that is too long."
+            )
+        messages = conversation.messages[: parts[-1].turns]
+        if (form := hash(tuple((one["role"], *one) for one in messages))) not in self._checked_forms:
+            self.unused_keys |= dict.fromkeys(unused_keys(template, messages, self._name))
+            self._checked_forms.add(form)
+        fingerprint = _fingerprint(*(message["content"] for message in conversation.messages))
+        for ids, marks, _ in parts:
+            if not any(marks[1:most]):
+                self._notices[f"conversations left out, as no reply is within {self._limit:,} tokens"] += 1
+                continue
+            if len(ids) > most:
+                self._notices[f"conversations cut to {self._limit:,} tokens"] += 1
+            yield Document(ids[:most], marks[:most], fingerprint=fingerprint)
 
 
-def _marked_replies(
-    template: ChatTemplate, messages: Conversation, ends: Iterable[int], most: int
-) -> Iterator[tuple[list[int], list[int]]]:
-    """The conversation's tokens, with a mark on those that the assistant would generate.
-
-    Some templates rewrite earlier turns, as those that drop past reasoning do. Each such turn is then given
-    apart, as the model will see it. It stops at the first reply that begins past `most` tokens.
-    """
-    ids: list[int] = []
-    marks: list[int] = []
-    for turn, message in enumerate(messages):
-        if message["role"] != "assistant" or not turn or UNSCORED in message:
-            continue
-        prompt, whole = template.encode(messages[:turn]), template.encode(messages[: turn + 1], prompt=False)
-        # A reply's first characters can join the prompt's last token.
-        start = shared_length(prompt, whole)
-        stop = max((at + 1 for at in range(start, len(whole)) if whole[at] in ends), default=len(whole))
-        if whole[: len(ids)] != ids:
-            yield ids, marks
-            marks = []
-        ids, marks = whole[:stop], marks + [int(at >= start) for at in range(len(marks), stop)]
-        if start > most:  # going on would encode each longer beginning, only for it to be cut off
-            break
-    if ids:
-        yield ids, marks
+def _fingerprint(*texts: str) -> int:
+    """Texts that differ only in case or spacing count as copies."""
+    return stable_hash(*(" ".join(text.casefold().split()) for text in texts))

@@ -1,4 +1,4 @@
-"""Fits a model to the hardware, from outside: recompute and compile each block, then shard or replicate."""
+"""Puts a network on the hardware: activation checkpointing, compilation, and then FSDP or DDP."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -19,12 +19,12 @@ from cutaway.training.settings import Hardware
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """Every rank must ask for a sharded one at once."""
+    """The unsharded tensor. If it is sharded, every rank must call this together."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
 def own_part(tensor: Tensor, like: Tensor) -> Tensor:
-    """A tensor that every rank has whole, sharded as another is."""
+    """This rank's shard of a tensor that every rank has in full, cut in the same way as `like`."""
     if not isinstance(like, DTensor):
         return tensor
     return distribute_tensor(tensor.contiguous(), like.device_mesh, like.placements, src_data_rank=None)
@@ -37,7 +37,7 @@ def build_network(
     hardware: Hardware,
     ranks: ProcessGroup,
 ) -> TrainingNetwork:
-    """No rank ever holds more than its share of the parameters, and one whole tensor."""
+    """Builds the network on its device. Under FSDP, a rank holds only its shards and one whole tensor."""
     with torch.device("meta"):
         network = TrainingNetwork(model)
     for name in frozen:

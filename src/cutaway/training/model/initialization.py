@@ -1,113 +1,33 @@
-"""What a run starts from: the model changed to suit the task, and the stored weights that still fit it."""
+"""The weights that a run starts from: the stored ones that still fit the model, and new ones for the rest."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Lookup
 from cutaway.architecture.lora import is_lora
-from cutaway.architecture.recipe import Head
-from cutaway.architecture.transformer import build
-from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, own_tokenizer
-from cutaway.checkpoints.config import family_of, read_config, write_config
-from cutaway.checkpoints.folder import NoWeightsError
-from cutaway.checkpoints.source import Source
+from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.config import read_config
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.checkpoints.weights import StoredWeights, fresh_weight
 from cutaway.errors import CutawayError
+from cutaway.training.model.adaptation import same_tokens
 from cutaway.training.model.local_attention import needs_neighbours, with_neighbours
-from cutaway.training.settings import Objective
-
-HEADS: dict[Objective, Head] = {
-    "causal": "next-token",
-    "chat": "next-token",
-    "masked": "masked",
-    "classify": "classify",
-}
-
-
-def open_base(source: Source, from_scratch: bool) -> Checkpoint:
-    """The named model. From scratch it has no weights, and none are downloaded."""
-    if from_scratch:
-        return Checkpoint(source.architecture, {}, own_tokenizer(source))
-    try:
-        return open_checkpoint(source, complete=False)
-    except NoWeightsError as error:
-        raise CutawayError(f"{error} To train it from random weights, pass --from-scratch.") from None
-
-
-def check_objective(model: Architecture, objective: Objective) -> None:
-    if objective != "classify" and model.causal != (objective != "masked"):
-        fault = (
-            "cannot see the text after a mask" if model.causal else "would see the tokens that it predicts"
-        )
-        raise CutawayError(
-            f"{model.name} cannot learn the {objective} objective, since it {fault}. "
-            f"Choose another objective, or change the model with causal={str(not model.causal).lower()}."
-        )
-    if not model.recipe and model.head != HEADS[objective]:
-        raise CutawayError(
-            f"The {objective} objective needs a {HEADS[objective]} head, but {model.name} has {model.head!r}."
-        )
-    problem = model.recipe.classifier.problem if model.recipe else None
-    if objective == "classify" and problem in ("multi-label", "regression"):
-        raise CutawayError(
-            f"Training gives each text one label, but {model.name} is set to {problem}. "
-            "Change it with classifier.problem=single-label."
-        )
-
-
-def adapted(
-    base: Checkpoint, source: Source, objective: Objective, tokenizer: Tokenizer, labels: Sequence[str]
-) -> Architecture:
-    """With the head that the objective needs, and a row for each token."""
-    model, size = base.architecture, max(tokenizer.core.get_vocab().values()) + 1
-    refitted = not same_tokens(tokenizer, base.tokenizer)
-    if refitted and size > model.vocab and (not model.recipe or "vocab" in source.changed):
-        raise CutawayError(
-            f"The tokenizer has {size:,} tokens, but the vocab of {model.name} is {model.vocab:,}."
-        )
-    if not model.recipe:
-        if labels and len(labels) != len(model.labels):
-            raise CutawayError(
-                f"The rows have {len(labels)} labels, but {model.name} has {len(model.labels)}."
-            )
-        return model
-    changes: dict[str, object] = {"head": HEADS[objective]}
-    if refitted and "vocab" not in source.changed:
-        changes["vocab"] = size
-    if objective == "classify":
-        changes["classifier.labels"] = list(labels)
-        # Its family's own kind of classifier, so that transformers can load the result.
-        plain = build(model.recipe.changed({"lora_rank": 0, "head": "none"}))
-        family = family_of(write_config(plain, family_of(base.config) if base.config else None))
-        if family and "classify" in family.heads and "classifier.pooler" not in source.changed:
-            changes |= family.heads["classify"].settings
-    return build(model.recipe.changed(changes), model.name)
-
-
-def same_tokens(one: Tokenizer, other: Tokenizer | None) -> bool:
-    return other is not None and bool(one.core.get_vocab() == other.core.get_vocab())
-
-
-def with_tokenizer(base: Checkpoint, model: Architecture, tokenizer: Tokenizer) -> Checkpoint:
-    """The base's special tokens and side files come along only with its own vocabulary."""
-    if same_tokens(tokenizer, base.tokenizer):
-        return Checkpoint(model, {}, tokenizer, base.config, base.folder, base.snapshot)
-    family = {key: value for key, value in base.config.items() if key == "model_type"}
-    return Checkpoint(model, {}, tokenizer, family)
 
 
 @dataclass
 class InitialWeights:
-    """Each parameter's first value is made when it is asked for, so that they are never all held twice."""
+    """Makes each parameter's first value when it is asked for, so that the model is never held twice.
+
+    `carried` maps a parameter to the stored table whose rows it takes: a table that changed its length keeps
+    its first rows, and a head that was untied copies the embedding. `new` lists those that are drawn at
+    random.
+    """
 
     model: Architecture
     seed: int
     _stored: StoredWeights | None = None
     _original: StoredWeights | None = None  # at the shapes that they were stored in
-    # A table that changed its length keeps its first rows, and a head that was untied copies the embedding.
     carried: dict[str, str] = field(default_factory=dict)
     new: list[str] = field(default_factory=list)
 
@@ -145,7 +65,7 @@ class InitialWeights:
 
     @property
     def frozen(self) -> list[str]:
-        """Under LoRA, all that was stored and still fits, but for a classifier's head."""
+        """The parameters that are not trained: under LoRA, all stored ones except a classifier's head."""
         if not any(map(is_lora, self.model.parameters)):
             return []
         learning = {*self.new, *self.carried}

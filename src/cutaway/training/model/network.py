@@ -17,8 +17,10 @@ from cutaway.training.model import losses
 
 
 class Losses(NamedTuple):
+    """What one forward pass gives."""
+
     loss: Tensor  # summed over the targets
-    balance: Tensor  # the mean over the mixtures, times the number of real tokens
+    balance: Tensor  # the balance term, averaged over the mixtures, times the number of real tokens
     correct: Tensor  # how many of a classifier's answers were right
     load: list[Tensor]  # for each mixture, the tokens that each expert got
 
@@ -48,11 +50,17 @@ class TrainingNetwork(Network):
         (logits,) = self.flow(self.body, context, ())
         if self.architecture.head != "classify":
             logits = logits.flatten(0, 1)[batch.scored]
+        elif batch.pooling:
+            logits = _pooled(logits.float(), batch)
+        if self.architecture.head == "classify" and logits.shape[-1] == 1:  # the log-odds of the label 1
+            scores, targets = logits[:, 0].float(), batch.targets
+            loss = functional.binary_cross_entropy_with_logits(scores, targets.float(), reduction="sum")
+            return loss, ((scores > 0) == targets).sum()
         loss = functional.cross_entropy(logits.float(), batch.targets, reduction="sum")
         return loss, (logits.argmax(-1) == batch.targets).sum()
 
     def _fused(self, context: Context, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The head runs on the scored tokens alone, and its last projection inside the loss."""
+        """Saves memory: the head runs only on the scored tokens, and its last projection inside the loss."""
         assert self._parts
         trunk, transform, projection = self._parts
         head = self.get_submodule("head")
@@ -65,8 +73,20 @@ class TrainingNetwork(Network):
         return loss, loss.new_zeros(())
 
 
+def _pooled(logits: Tensor, batch: Batch) -> Tensor:
+    """From chunks × labels to examples × labels. In a mean, each chunk counts in proportion to its length."""
+    belongs = functional.one_hot(batch.owners, len(batch.targets))[:, :, None]  # chunks × examples × 1
+    if batch.pooling == "max":
+        return torch.where(belongs.bool(), logits[:, None], -torch.inf).amax(0)
+    weights = belongs * (batch.ends - batch.scored + 1)[:, None, None]
+    return (weights * logits[:, None]).sum(0) / weights.sum(0)
+
+
 def _language_model_parts(model: Architecture) -> tuple[Node, Node, Leaf] | None:
-    """What comes before the head, the head up to its last projection, and that; None for any other form."""
+    """Splits a model into its body, its head without the last projection, and that projection.
+
+    It returns None if the model is not a language model of that form.
+    """
     match model.root:
         case Chain([*trunk, Named("head", body)]) if model.head_is_per_token:
             steps = body.steps if isinstance(body, Chain) else (body,)

@@ -27,7 +27,7 @@ _MOST_SETTINGS = 12  # beyond that many differences, two models are simply diffe
 
 
 def compare(*runs: File | Iterable[File]) -> "Comparison":
-    """Training runs side by side, finished or not. It reads no weights, and needs no PyTorch."""
+    """Compares training runs, finished or not, given their folders. It needs no PyTorch."""
     folders = paths_of(runs)
     if not folders:
         raise CutawayError("There is no run to compare. Name at least one.")
@@ -37,7 +37,11 @@ def compare(*runs: File | Iterable[File]) -> "Comparison":
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """It prints as text, and shows itself in a notebook."""
+    """What `compare` returns. It prints as text, and shows itself as a plot and a table in a notebook.
+
+    Attributes:
+        runs: The runs, in the order in which they were named.
+    """
 
     runs: tuple[Run, ...]
     _records: tuple[Record, ...]
@@ -61,16 +65,19 @@ class Comparison:
     __repr__ = text
 
     def table(self) -> str:
+        """The settings in which the runs differ, with their costs and results, as aligned text."""
         return self._table().text()
 
     def markdown(self) -> str:
+        """The same table, in Markdown."""
         return self._table().markdown()
 
     def svg(self) -> str:
+        """The plot of the training and held-out losses."""
         return self._plot("svg").decode()
 
     def json(self) -> str:
-        """One object a line, one for each run."""
+        """JSON Lines, with one object for each run: its model, settings, costs and results."""
         return "\n".join(json.dumps(facts, ensure_ascii=False) for facts in self._facts())
 
     def _plot(self, format: str) -> bytes:
@@ -94,7 +101,11 @@ class Comparison:
                 yield diff(first, other).svg()
 
     def save(self, path: File) -> None:
-        """The plot as .svg, .png or .pdf; the table as .md; both as .txt or, with diffs, .html; .jsonl."""
+        """Writes a file, in the form that its extension names.
+
+        .svg, .png and .pdf hold the plot, .md the table, and .txt both. .html holds both and a diff of the
+        architectures. .jsonl holds what `json` returns.
+        """
         plots = {f".{format}": partial(self._plot, format) for format in ("svg", "png", "pdf")}
         texts = {".html": lambda: web_page(self._repr_html_()), ".md": self.markdown, ".txt": self.text}
         save_as(path, {**plots, **texts, ".jsonl": self.json})
@@ -173,9 +184,13 @@ def _facts(run: Run, record: Record, progress: Progress) -> dict[str, Any]:
 
 
 def _task(record: Record) -> object:
-    """What must agree for two held-out losses to be compared. Equal counts stand for an equal tokenizer."""
+    """What must be equal for two held-out losses to be comparable.
+
+    The tokenizer is not in the record, but a different one would give a different number of held-out tokens.
+    """
     files = tuple(file.sha256 for file in record.validation or record.files)
-    return record.plan.objective, files, record.held_out
+    drawn_by = record.plan.seed if record.split in ("random", "repeats") else None
+    return record.plan.objective, files, record.held_out, record.split, drawn_by
 
 
 def _differences(settings: Sequence[dict[str, Any]]) -> Iterator[Row]:

@@ -8,15 +8,17 @@ from cutaway.checkpoints.checkpoint import without_lora
 from cutaway.checkpoints.config import family_of, write_config
 from cutaway.errors import CutawayError
 from cutaway.io.saving import write
+from cutaway.training.data.corpus import CORPUS
 from cutaway.training.reports.summary import spell_duration, summary
+from cutaway.training.run.metrics import MetricsLine
 from cutaway.training.run.record import Record
-from cutaway.training.trainer import Line
 from cutaway.views.costs.table import Table, escape_markdown
 from cutaway.views.diagrams.drawings import draw
 from cutaway.views.lettering import short_names
 
 CARD, DIAGRAM = "README.md", "diagram.svg"
 
+_SIGNATURE = "A model trained with Cutaway"
 _USES = {
     "causal": ("text-generation", 'cutaway generate . "Once upon a time"'),
     "chat": ("text-generation", "cutaway chat ."),
@@ -25,10 +27,17 @@ _USES = {
 }
 
 
-def write_card(folder: Path, record: Record, line: Line) -> None:
-    """`line` is that of the step whose weights are in the folder."""
+def is_generated_card(path: Path) -> bool:
+    """Whether a run wrote this file. Otherwise it is the user's own README."""
+    return path.is_file() and _SIGNATURE.encode() in path.read_bytes()
+
+
+def write_card(folder: Path, name: str, record: Record, line: MetricsLine) -> None:
+    """Writes the card of the model called `name`. `line` has the metrics of the step that it was saved at."""
     task, command = _USES[record.plan.objective]
-    saved = replace(without_lora(record.model), name=folder.resolve().name)
+    if record.reading.pair_column:
+        command += ' --pair "Another text."'
+    saved = replace(without_lora(record.model), name=name)
     family = family_of(write_config(saved))
     facts = summary(record) | {"Trained to": f"step {line['step']:,}, in {spell_duration(line['seconds'])}"}
     if "val_loss" in line:
@@ -41,10 +50,17 @@ def write_card(folder: Path, record: Record, line: Line) -> None:
     parts = [
         f"---\npipeline_tag: {task}\nlibrary_name: {'transformers' if family else 'cutaway'}\n---",
         f"# {escape_markdown(title)}",
-        f"A model trained with Cutaway{merged}. {others}. To use it, run this in its folder:",
+        f"{_SIGNATURE}{merged}. {others}. To use it, run this in its folder:",
         f"    {command}",
         Table((("Training", ""), *facts.items())).markdown(align=":--"),
     ]
+    if line["step"] < record.plan.steps:
+        parts.insert(
+            2,
+            f"**Unfinished.** This model was saved at step {line['step']:,} of {record.plan.steps:,}. Until "
+            f"its run finishes, `{CORPUS}` holds a copy of the training text: delete it before you share "
+            "this folder.",
+        )
     picture = None
     with suppress(CutawayError):  # a few wirings made by hand cannot be drawn
         picture = draw(saved)

@@ -1,4 +1,4 @@
-"""What a run says as it goes, on standard error: its settings, its progress and its measurements."""
+"""What a run prints as it goes, on standard error: its settings, its progress and its measurements."""
 
 import statistics
 import sys
@@ -11,15 +11,15 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from cutaway.training.reports.summary import spell_duration
-from cutaway.training.trainer import Line
+from cutaway.training.run.metrics import MetricsLine
 from cutaway.views.lettering import printable
 
-_OVERHEAD = 1.1  # validating and saving, on top of the steps
+_OVERHEAD = 1.1  # the time of a whole run, with validating and saving, over that of its steps
 _SETTLING = 3.0  # seconds of steps that the first estimate waits for
 
 
-class Report:
-    """The bar appears only on a terminal. `quiet` is the same on every rank, of which the leader speaks."""
+class ProgressReport:
+    """Only rank 0 prints, and the progress bar appears only on a terminal."""
 
     def __init__(self, quiet: bool, is_main: bool) -> None:
         self.quiet = quiet
@@ -59,7 +59,7 @@ class Report:
         self._steps = steps
         self._bar.update(self._task, description="starting")
 
-    def step(self, line: Line) -> None:
+    def step(self, line: MetricsLine) -> None:
         step, now = line["step"], time.monotonic()
         if line["targets"]:
             self._losses.append(line["loss"])
@@ -75,7 +75,7 @@ class Report:
     def validating(self, share: float) -> None:
         self._bar.update(self._task, description=f"validating, {share:.0%}")
 
-    def validated(self, line: Line, sample: str | None) -> None:
+    def validated(self, line: MetricsLine, sample: str | None) -> None:
         loss = statistics.fmean(self._losses or [line["loss"]])
         self._losses.clear()
         width = len(f"{self._steps:,}")

@@ -21,12 +21,13 @@ _OBJECTIVES = {
 def summary(record: Record) -> dict[str, str]:
     plan, model, unit = record.plan, record.model, UNITS[record.plan.objective]
     name, *tokenizer = short_names([model.name, *filter(None, [plan.tokenizer])])
-    held_out = listing(one.name for one in record.validation)
     each = (
         f"{plan.batch_size:,} × {plan.tokens:,} tokens" if unit == "tokens" else f"{plan.batch_size:,} {unit}"
     )
     epochs = plan.steps * plan.batch_size * (plan.tokens if unit == "tokens" else 1) / record.trained_on
     labels = f", as {listing(model.labels, 8)}" if plan.objective == "classify" else ""
+    if plan.objective == "classify" and len(model.labels) == 1:
+        labels = ": one score, which is high for the label 1 and low for 0"
     warmup = f" after a {plan.warmup:,}-step warm-up" if plan.warmup else " with no warm-up"
     return {
         "Model": f"{name}, {spell_count(model.parameter_count)} parameters, "
@@ -34,9 +35,8 @@ def summary(record: Record) -> dict[str, str]:
         "Objective": _OBJECTIVES[plan.objective] + labels,
         "Tokenizer": f"{''.join(tokenizer) or 'its own'}, with a vocab of {model.vocab:,}",
         "Data": f"{record.trained_on:,} {unit} of {listing(one.name for one in record.files)}",
-        "Held out": f"{record.held_out:,} {unit} of {held_out}"
-        if held_out
-        else f"the last {record.held_out:,} {unit}",
+        **({"Columns": str(record.columns)} if str(record.columns) else {}),
+        "Held out": _held_out(record),
         "Steps": f"{plan.steps:,} of {each}, or {spell_count(epochs)} epochs",
         "Optimizer": f"{'Muon and AdamW' if plan.optimizer == 'muon' else 'AdamW'}, weight decay "
         f"{plan.weight_decay:g}, seed {plan.seed}",
@@ -44,8 +44,21 @@ def summary(record: Record) -> dict[str, str]:
     }
 
 
+def _held_out(record: Record) -> str:
+    amount = f"{record.held_out:,} {UNITS[record.plan.objective]}"
+    if record.validation:
+        return f"{amount} of {listing(one.name for one in record.validation)}"
+    drawn = f"{amount}, drawn at random{' from each label' if record.plan.objective == 'classify' else ''}"
+    return {
+        "tail": f"the last {amount}",
+        "ends": f"{amount}, from the end of each text",
+        "random": drawn,
+        "repeats": f"{drawn}; so few differ that copies of them are trained on, which flatters the result",
+    }[record.split]
+
+
 def folded_names(names: Iterable[str]) -> str:
-    """Parameters by their boxes, with the same box of several blocks named once."""
+    """Lists the boxes that these parameters belong to, with * for the number of a block."""
     boxes = (starred(name.rpartition(".")[0]) for name in names)
     return listing(dict.fromkeys(re.sub(r"(?<=_lora)\.\w+$", "", box) for box in boxes), 12)
 

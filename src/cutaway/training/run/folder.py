@@ -1,8 +1,10 @@
-"""Writing a run's folder, in such an order that it can be resumed wherever the process is killed."""
+"""Writes a run's folder, in such an order that the run can be resumed wherever its process is killed.
 
-import json
+A new run is prepared in a sub-folder, replacement-…, and then moved up into the output folder. If the output
+folder already holds a model, the new run is also trained down there, and moves up only when it has finished.
+"""
+
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,150 +12,202 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cutaway.checkpoints import folder as model_files
 from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.folder import CONFIG, WEIGHTS
 from cutaway.checkpoints.saving import save_checkpoint
-from cutaway.errors import CutawayError, listing
-from cutaway.io.files import remove_drafts, writing
-from cutaway.training.data.preparation import Request, prepare, write_corpus
-from cutaway.training.reports.model_card import CARD, DIAGRAM
-from cutaway.training.run.checkpoints import CHECKPOINTS, list_checkpoints
+from cutaway.errors import CutawayError
+from cutaway.io.files import writing
+from cutaway.training.data.corpus import CORPUS, CORPUS_FILES
+from cutaway.training.data.preparation import Request, prepare, rebuild_corpus
+from cutaway.training.reports.model_card import CARD, is_generated_card, write_card
+from cutaway.training.run.checkpoints import CHECKPOINTS, list_checkpoints, prune, step_of
+from cutaway.training.run.metrics import MetricsLine, last_line
+from cutaway.training.run.ownership import check_replaceable, check_room_for_a_run, model_files, run_files
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS, RECORD, Run, check_unused, read_record
-from cutaway.training.trainer import Line
-
-CORPUS, _DRAFT, _LOCK = ".corpus", ".draft", ".lock"
-# All that a run writes, but for its record.
-_OURS = (
-    *(CHECKPOINTS, METRICS, CORPUS, CARD, DIAGRAM, model_files.WEIGHTS, model_files.CONFIG),
-    *("tokenizer.json", "tokenizer_config.json", *model_files.CARRIED_FILES),
+from cutaway.training.run.scratch import (
+    delete_files,
+    move_files,
+    names_in,
+    remove_scratch_folders,
+    scratch_folder,
+    unique_path,
+    unique_paths,
 )
+
+_LOCK, _REPLACEMENT = ".cutaway-train.lock", "replacement"
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """No other run may write here meanwhile. A folder that was made for nothing is removed again."""
-    made = [level for level in (folder, *folder.parents) if not level.exists()]
-    if folder.exists() and not folder.is_dir():
-        raise CutawayError(f"{folder} is a file. Name a folder for the run.")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+def locked(output: Path) -> Iterator[None]:
+    """Keeps other runs out of the folder. A folder that is made here and stays empty is removed again."""
+    made, lock_file = [level for level in (output, *output.parents) if not level.exists()], output / _LOCK
+    if output.exists() and not output.is_dir():
+        raise CutawayError(f"{output} is a file. Name a folder for the run.")
+    with writing(output):
+        output.mkdir(parents=True, exist_ok=True)
+        if lock_file.is_symlink() or lock_file.is_dir() or (lock_file.exists() and lock_file.stat().st_size):
+            raise CutawayError(f"A run needs the name {lock_file} for its lock. Move what is there.")
         try:
-            lock = FileLock(folder / _LOCK).acquire(timeout=0)
+            lock = FileLock(lock_file).acquire(timeout=0)
         except Timeout:
             raise CutawayError(
-                f"Another process is training in {folder}. Stop it, or choose another folder."
+                f"Another process is training in {output}. Stop it, or choose another folder."
             ) from None
     try:
         with lock:
-            for name in (RECORD, CARD, DIAGRAM):
-                remove_drafts(folder / name)
             yield
     finally:
         with suppress(OSError):
-            (folder / _LOCK).unlink(missing_ok=True)
+            lock_file.unlink(missing_ok=True)
             for level in made:
                 level.rmdir()
 
 
-def open_run(folder: Path, request: Request, resume: bool, overwrite: bool) -> Record:
-    """The Record of the run that is resumed, or of a new one whose data is then prepared."""
-    ours = {path.resolve() for path in _ours(folder)}
-    for path in (*request.files, *request.validation):
-        if ours & {path.resolve(), *path.resolve().parents}:
-            raise CutawayError(f"{path} is among the files that the run writes. Move it out of {folder}.")
-    if not (folder / RECORD).exists():
-        if present := _ours(folder):
-            raise CutawayError(
-                f"{folder} is not a training run, but holds {listing(path.name for path in present)}, which "
-                "a run would replace. Choose another folder."
-            )
-    elif resume:
+def open_run(output: Path, request: Request, resume: bool, overwrite: bool) -> tuple[Path, Record]:
+    """Finds the run to resume, or prepares a new one. Returns the folder to train in, and its record."""
+    _recover(output)
+    replacements = unique_paths(output, _REPLACEMENT)
+    _check_inputs_survive(request, output, replacements)
+    if resume and (output / RECORD).exists():
+        return _run_to_resume([*replacements, output], request)
+    if not overwrite:
+        check_unused(output)
+    check_room_for_a_run(output)
+    with scratch_folder(output) as scratch:
+        record = prepare(request, scratch)
+        tokenizer_files = tuple(name for name in names_in(scratch) if name not in CORPUS_FILES)
+        replace(record, model_files=tokenizer_files).save(scratch / RECORD)
+        for abandoned in replacements:
+            _delete_replacement(abandoned)
+        folder = scratch.rename(unique_path(output, _REPLACEMENT))
+    if (output / CONFIG).exists():
+        return folder, record
+    _move_up(folder)
+    return output, record
+
+
+def _recover(output: Path) -> None:
+    """Tidies up after a process that was killed."""
+    for folder in (output, *unique_paths(output, _REPLACEMENT)):
+        remove_scratch_folders(folder)
+        remove_scratch_folders(folder / CHECKPOINTS)
+    for replacement in unique_paths(output, _REPLACEMENT):
+        if not (replacement / RECORD).exists():
+            _delete_replacement(replacement)
+        elif not ((output / CONFIG).exists() and (output / RECORD).exists()):
+            _move_up(replacement)
+
+
+def _check_inputs_survive(request: Request, output: Path, replacements: list[Path]) -> None:
+    ours = {(folder / name).resolve() for folder in (output, *replacements) for name in run_files(folder)}
+    location = request.source.location
+    for path in (*request.files, *request.validation, *([location] if isinstance(location, Path) else [])):
+        if path.resolve() in ours:
+            raise CutawayError(f"{path} is among the files that the run writes. Move it out of {output}.")
+
+
+def _run_to_resume(folders: list[Path], request: Request) -> tuple[Path, Record]:
+    """The first of the runs that this command could have begun."""
+    differences, fingerprints = [], request.fingerprints()
+    for folder in folders:
         record = read_record(folder)
-        if difference := record.difference(
-            request.source.architecture, request.given, *request.fingerprints()
-        ):
-            raise CutawayError(
-                f"The run in {folder} cannot be resumed with this command: {difference}. Repeat its command, "
-                f"or start a new run from its model, with: cutaway train {folder} FILE -o NEW"
-            )
-        if list_checkpoints(folder) or Run(folder).finished:
-            return record
-        if (folder / model_files.WEIGHTS).exists():
+        if difference := record.difference(request.source.architecture, request.given, *fingerprints):
+            differences.append(difference)
+        elif (folder / WEIGHTS).exists() and not list_checkpoints(folder) and not Run(folder).finished:
             raise CutawayError(
                 f"{folder} has a model, but no checkpoint to resume from. Train it into a new folder, "
-                "or pass --overwrite to begin again."
+                "or pass `overwrite=True` to begin again."
             )
-        settings = {name: value for name, value in record.settings.items() if value is not None}
-        request = replace(request, given=settings)
-    elif not overwrite:
-        check_unused(folder)
-    with _draft(folder) as draft:
-        record = prepare(request, draft)
-        # Only now that the new run is sure to begin. Its checkpoints go first, and so it cannot be resumed.
-        for path in _ours(folder):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-        record.save(folder / RECORD)
-        for path in draft.glob("tokenizer*"):
-            path.replace(folder / path.name)
-        draft.rename(folder / CORPUS)
-    return record
+        else:
+            return folder, record
+    raise CutawayError(
+        f"The run in {folders[0]} cannot be resumed with this command: {differences[0]}. Repeat its command, "
+        f"or start a new run from its model, with: cutaway train {folders[0]} FILE -o NEW"
+    )
+
+
+def _move_up(replacement: Path) -> None:
+    """Puts the run in place of the one in the folder above. If interrupted, it can be called again."""
+    output, names = replacement.parent, run_files(replacement)
+    check_replaceable(output, names)
+    delete_files(run_files(output), output)
+    move_files(sorted(names, key=lambda name: (name == RECORD, name == CONFIG)), replacement, output)
+    _delete_replacement(replacement)
+
+
+def _delete_replacement(replacement: Path) -> None:
+    delete_files(run_files(replacement), replacement)
+    for folder in (replacement / CHECKPOINTS, replacement):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def restore_corpus(folder: Path, request: Request, record: Record, model: Checkpoint) -> None:
     """Makes the token files again, if they were deleted."""
-    if not (folder / CORPUS).exists():
-        with _draft(folder) as draft:
-            write_corpus(request, model, record.plan.objective, record.reading, record.plan.tokens, draft)
-            draft.rename(folder / CORPUS)
+    if not all((folder / name).exists() for name in CORPUS_FILES):
+        with scratch_folder(folder) as scratch:
+            rebuild_corpus(request, record, model, scratch, folder / METRICS)
+            move_files(CORPUS_FILES, scratch, folder)
 
 
-def remove_corpus(folder: Path) -> None:
-    with _draft(folder) as draft, suppress(FileNotFoundError):
-        (folder / CORPUS).rename(draft / CORPUS)
+def export(folder: Path, line: MetricsLine, model: Checkpoint | None = None) -> None:
+    """Writes the model card for the step that `line` describes, and the model if one is given.
+
+    Each file is replaced whole, and config.json last, so that the folder never holds half of a model.
+    """
+    record = read_record(folder)
+    with scratch_folder(folder) as scratch:
+        if model:
+            save_checkpoint(model, scratch)
+        if not os.path.lexists(folder / CARD) or is_generated_card(folder / CARD):
+            name = (
+                (folder.parent if folder in unique_paths(folder.parent, _REPLACEMENT) else folder)
+                .resolve()
+                .name
+            )
+            write_card(scratch, name, record, line)
+        names, known = sorted(names_in(scratch), key=lambda name: name == CONFIG), model_files(folder, record)
+        if new := [name for name in names if name not in known]:
+            check_replaceable(folder, new)
+            replace(record, model_files=(*known, *new)).save(scratch / RECORD)
+            names.insert(0, RECORD)
+        move_files(names, scratch, folder)
 
 
-def export(folder: Path, model: Checkpoint) -> None:
-    """Each file is replaced whole, and the config last, so that the folder is a model throughout."""
-    with _draft(folder) as draft:
-        save_checkpoint(model, draft)
-        files = [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]
-        for name in sorted(files, key=lambda name: str(name) == model_files.CONFIG):
-            (folder / name).parent.mkdir(exist_ok=True)
-            (draft / name).replace(folder / name)
+def finish_run(folder: Path, output: Path) -> None:
+    """Adds the final results to the card, deletes what only resuming needed, and replaces any older run."""
+    if any((folder / name).exists() for name in CORPUS_FILES):
+        export(folder, last_line(folder / METRICS))
+        prune(folder, keep=1)
+        delete_files(CORPUS_FILES, folder)
+    if folder != output:
+        _move_up(folder)
 
 
-def log(folder: Path, line: Line) -> None:
-    with writing(folder / METRICS), (folder / METRICS).open("ab") as file:
-        file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+def discard_if_unsaved(folder: Path, output: Path) -> None:
+    """After a failure, deletes a run that has no checkpoint, but for its losses if it has logged some."""
+    if list_checkpoints(folder):
+        return
+    with suppress(CutawayError):  # the failure itself is what must be reported
+        if folder != output:
+            _delete_replacement(folder)
+        else:
+            delete_files(CORPUS_FILES if Run(folder).steps else run_files(folder), folder)
 
 
-def settle_log(folder: Path) -> int:
-    """Its size, once it is sure to be on the disk."""
-    with writing(folder / METRICS), (folder / METRICS).open("ab") as file:
-        os.fsync(file.fileno())
-        return file.tell()
-
-
-def cut_log(folder: Path, size: int) -> None:
-    with writing(folder / METRICS), (folder / METRICS).open("ab") as file:
-        file.truncate(min(size, file.tell()))
-
-
-def _ours(folder: Path) -> list[Path]:
-    return [path for pattern in _OURS for path in sorted(folder.glob(pattern))]
-
-
-@contextmanager
-def _draft(folder: Path) -> Iterator[Path]:
-    draft = folder / _DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
-    try:
-        with writing(folder):
-            draft.mkdir()
-            yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def what_is_kept(folder: Path, output: Path) -> str:
+    """For a run that has stopped early: a sentence or two on what is on the disk, and where."""
+    kept = []
+    if checkpoints := list_checkpoints(folder):
+        model = " and an unfinished model are" if (folder / CONFIG).exists() else " is"
+        kept.append(f"The checkpoint of step {step_of(checkpoints[-1]):,}{model} kept in {folder}.")
+    elif (folder / RECORD).exists():
+        kept.append(f"No model was saved. The run's settings, tokenizer and losses are kept in {folder}.")
+    else:
+        kept.append("Nothing of this run was kept.")
+    if any((folder / name).exists() for name in CORPUS_FILES):
+        kept.append(f"A copy of the training text is in {folder / CORPUS}, which is safe to delete.")
+    if folder != output and (output / CONFIG).exists():
+        kept.append(f"The earlier model in {output} is unchanged.")
+    return " ".join(kept)

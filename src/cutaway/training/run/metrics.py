@@ -1,7 +1,9 @@
-"""metrics.jsonl, read a line at a time, since a long run has millions."""
+"""Writes and reads metrics.jsonl. It is read a line at a time, since a long run has millions."""
 
 import json
 import math
+import os
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,16 +12,40 @@ from pathlib import Path
 from typing import Any
 
 from cutaway.errors import CutawayError
+from cutaway.io.files import writing
 from cutaway.io.limits import MAX_LINE
 
+MetricsLine = dict[str, Any]  # the measurements of one step
 Point = tuple[float, float]  # a step and a loss
 
 _POINTS = 100
 _NUMBERS = {"step", "loss", "val_loss", "val_accuracy", "tokens", "seconds"}
 
 
-def logged(path: Path) -> Iterator[dict[str, Any]]:
-    """Its lines, but for a last one that is still being written."""
+def append_line(path: Path, line: MetricsLine) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+
+
+def synced_size(path: Path) -> int:
+    """The file's size in bytes, once all of it is on the disk."""
+    with writing(path), path.open("ab") as file:
+        os.fsync(file.fileno())
+        return file.tell()
+
+
+def truncate(path: Path, size: int) -> None:
+    """Drops the lines that were logged after the checkpoint from which a run resumes."""
+    with writing(path), path.open("ab") as file:
+        file.truncate(min(size, file.tell()))
+
+
+def last_line(path: Path) -> MetricsLine:
+    return deque(logged(path), maxlen=1)[0]
+
+
+def logged(path: Path) -> Iterator[MetricsLine]:
+    """The file's lines, without a last one that is still being written."""
     try:
         with path.open("rb") as file:
             number = 0
@@ -45,7 +71,7 @@ def _checked(line: Any, path: Path, number: int) -> dict[str, Any]:
 
 @dataclass
 class Progress:
-    """What the file came to when it was read."""
+    """A summary of the file, as it was when it was read."""
 
     path: Path
     latest: dict[str, Any] = field(default_factory=dict)  # the last value of each measure
@@ -66,7 +92,7 @@ class Progress:
 
     @cached_property
     def losses(self) -> tuple[list[Point], float | None]:
-        """The means over even stretches of the steps, and the mean of the last twentieth."""
+        """The training losses averaged down to 100 points, and their mean over the last twentieth."""
         stretch, tail = math.ceil(self.scored / _POINTS), math.ceil(self.scored / 20)
         sums, last = [[0.0, 0.0, 0.0] for _ in range(_POINTS)], 0.0
         lines = (line for line in logged(self.path) if line.get("targets", 1))

@@ -10,12 +10,14 @@ from typing import Any
 
 from cutaway.architecture import serial
 from cutaway.architecture.description import Architecture
-from cutaway.architecture.fields import check_fields
-from cutaway.errors import CutawayError, check_count
+from cutaway.architecture.fields import check_field, check_fields
+from cutaway.errors import CutawayError, check_count, quoted
 from cutaway.io.files import read_json, replacing
-from cutaway.training.settings import Plan, Reading, checked, flag, picked
+from cutaway.training.data.columns import Columns
+from cutaway.training.data.splitting import Method
+from cutaway.training.settings import UNITS, Plan, Reading, checked, picked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_readable(path: Path) -> None:
@@ -28,6 +30,8 @@ def check_readable(path: Path) -> None:
 
 @dataclass(frozen=True)
 class DataFile:
+    """A file that a run reads. Its hash shows whether it has changed."""
+
     name: str
     sha256: str
 
@@ -43,15 +47,20 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Record:
+    """The contents of run.json."""
+
     named: Architecture  # as the user named it
     model: Architecture  # as it is trained
     plan: Plan
     reading: Reading
     files: tuple[DataFile, ...]
     validation: tuple[DataFile, ...]
-    # In tokens for windows of text, and otherwise in rows or conversations.
+    # The sizes of the two parts of the corpus: in tokens for text, and otherwise in rows or conversations.
     trained_on: int
     held_out: int
+    split: Method  # how the held-out part was chosen
+    columns: Columns
+    model_files: tuple[str, ...] | None = None  # what the run has written for its model; format 1 has no list
 
     def save(self, path: Path) -> None:
         stored = {
@@ -62,6 +71,9 @@ class Record:
             "validation": list(map(asdict, self.validation)),
             "trained_on": self.trained_on,
             "held_out": self.held_out,
+            "split": self.split,
+            "columns": asdict(self.columns),
+            "model_files": self.model_files,
             "named": serial.to_json(self.named),
             "model": serial.to_json(self.model),
         }
@@ -71,18 +83,26 @@ class Record:
     @classmethod
     def read(cls, path: Path) -> "Record":
         stored = read_json(path)
-        serial.check_version(stored, FORMAT_VERSION, str(path))
+        if "format_version" not in stored:
+            raise CutawayError(f"{path} was not written by Cutaway, so {path.parent} is not a training run.")
+        if stored["format_version"] != 1:
+            serial.check_version(stored, FORMAT_VERSION, str(path))
         try:
+            stored = _from_format_1(stored) if stored["format_version"] == 1 else stored
             named, model = (serial.from_json(stored[key], str(stored["name"])) for key in ("named", "model"))
             files, validation = (
                 tuple(DataFile(**one) for one in stored[key]) for key in ("files", "validation")
             )
             settings = {"tokenizer": None} | checked(stored["settings"])
             plan, reading = picked(Plan, settings), picked(Reading, settings)
+            columns = Columns(**{use: tuple(map(str, names)) for use, names in stored["columns"].items()})
+            sizes, written = (stored["trained_on"], stored["held_out"]), _file_names(stored["model_files"])
             record = cls(
-                named, model, plan, reading, files, validation, stored["trained_on"], stored["held_out"]
+                named, model, plan, reading, files, validation, *sizes, stored["split"], columns, written
             )
-            check_fields(record, skip=["named", "model", "plan", "reading", "trained_on", "held_out"])
+            check_field("split", record.split, Method)
+            for file in (*files, *validation):
+                check_fields(file)
             for key in ("trained_on", "held_out"):
                 check_count(key, stored[key])
         except CutawayError as error:
@@ -107,7 +127,7 @@ class Record:
             return f"it trains {self.named.name}, which is not the same as {named.name}"
         for name, value in self.settings.items():
             if given.get(name, value) != value:
-                return f"its {flag(name)} is {'not set' if value is None else value}, not {given[name]}"
+                return f"its `{name}` is {'not set' if value is None else value}, not {given[name]}"
         for kind, old, new in (("training", self.files, files), ("validation", self.validation, validation)):
             if len(old) != len(new):
                 return f"its {kind} files were {', '.join(one.name for one in old) or 'none'}"
@@ -115,3 +135,24 @@ class Record:
                 if before.sha256 != now.sha256:
                     return f"the data has changed: {now.name} is not the {before.name} that it began with"
         return None
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 always held out the tail of the data, and always cut long rows and conversations."""
+    settings = stored["settings"] | {"truncate": UNITS[stored["settings"]["objective"]] != "tokens"}
+    return stored | {"settings": settings, "split": "tail", "columns": {}, "model_files": None}
+
+
+def _file_names(names: Any) -> tuple[str, ...] | None:
+    """These files may be deleted, so none may lie outside the run's folder."""
+    if names is None:
+        return None
+    for name in names:
+        if (
+            not isinstance(name, str)
+            or not name.isprintable()
+            or Path(name).anchor
+            or ".." in Path(name).parts
+        ):
+            raise CutawayError(f"model_files has {quoted(name)}, which is not a file in its folder.")
+    return tuple(names)

@@ -1,4 +1,4 @@
-"""A run's folder, as those who read it see it."""
+"""`Run`: the settings and results of a training run, read from its folder."""
 
 import os
 from dataclasses import dataclass
@@ -15,7 +15,11 @@ RECORD, METRICS = "run.json", "metrics.jsonl"
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """What train returns. It is a path too, so `cutaway.load(run)` opens its model."""
+    """What `train` returns. It can be used as a path, so `cutaway.load(run)` opens the trained model.
+
+    Attributes:
+        folder: The run's output folder.
+    """
 
     folder: Path
 
@@ -32,7 +36,7 @@ class Run:
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl, but for a last one that is still being written."""
+        """A dictionary of measurements for each step so far, from step 0: the lines of metrics.jsonl."""
         return list(logged(self.folder / METRICS))
 
     @cached_property
@@ -41,33 +45,36 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that were given, and those that were chosen."""
+        """The options that decide the result, by name: those that were given and those that were chosen."""
         return self._record.settings
 
     @property
     def steps(self) -> int:
-        """How many have been taken."""
+        """How many steps have been taken."""
         return int(self._latest.get("step", 0))
 
     @property
     def finished(self) -> bool:
+        """Whether all of the planned steps have been taken."""
         return self.steps == self._record.plan.steps
 
     @property
     def val_loss(self) -> float | None:
-        """The latest. Once the run has finished, it covers all that was held out."""
+        """The latest held-out loss, in nats a target. It covers a sample until the run has finished."""
         return self._latest.get("val_loss")
 
     @property
     def val_accuracy(self) -> float | None:
+        """The share of the held-out rows that a classifier got right, and None for any other model."""
         return self._latest.get("val_accuracy")
 
 
 def check_unused(folder: Path) -> None:
     if os.path.exists(folder / RECORD):
+        read_record(folder)  # it may be another program's file
         raise CutawayError(
-            f"{folder} already holds a run. Pass --resume to continue it or --overwrite to replace it, or "
-            "choose another folder."
+            f"{folder} already holds a run. Pass `resume=True` to continue it or `overwrite=True` to replace "
+            "it, or choose another folder."
         )
 
 

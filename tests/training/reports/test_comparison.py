@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from command import cutaway as command
 from command import json_lines
-from corpora import GPT, PROSE, train
+from corpora import BERT, GPT, PROSE, table, train
 
 import cutaway
 
@@ -40,6 +40,15 @@ def test_the_table_has_what_differs_and_the_costs_and_results(runs):
     ]
 
 
+def test_runs_that_held_out_different_rows_are_pointed_out(tmp_path):
+    file = table(tmp_path / "t.csv", "text,label", [(f"row {n}", n % 2) for n in range(20)])
+    first, same, other = (
+        train(BERT, file, tmp_path / str(index), tokenizer="char", steps=1, seed=seed)
+        for index, seed in enumerate([0, 0, 1])
+    )
+    assert ["measure" in cutaway.compare(first, one).table() for one in (same, other)] == [False, True]
+
+
 def test_the_plot_has_every_run_and_names_stay_text(runs, tmp_path):
     comparison = cutaway.compare(runs)
     for suffix in ("svg", "png", "pdf", "html", "md"):
@@ -68,6 +77,6 @@ def test_a_folder_that_is_not_a_run_or_is_damaged_is_named(runs, tmp_path):
     (folder / "metrics.jsonl").write_text('{"step": 1, "loss": "low"}\n')
     with pytest.raises(cutaway.CutawayError, match=r"metrics\.jsonl, line 1"):
         str(cutaway.compare(folder))
-    (folder / "run.json").write_text('{"format_version": 2}')
-    with pytest.raises(cutaway.CutawayError, match="format version 2"):
+    (folder / "run.json").write_text('{"format_version": 99}')
+    with pytest.raises(cutaway.CutawayError, match="format version 99"):
         cutaway.compare(folder)

@@ -7,24 +7,15 @@ import corpora
 import numpy as np
 import pytest
 import torch
+from corpora import prepared
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cutaway
-from cutaway.checkpoints.source import resolve
-from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 from cutaway.training.data import vocabulary
 from cutaway.training.data.corpus import Corpus, Document, append_documents
 from cutaway.training.data.examples import NO_TARGET, MaskedWindows, Windows
-from cutaway.training.data.preparation import Request, prepare, splits
 from cutaway.training.data.shuffling import shuffled
-
-
-def prepared(folder, model, *files, **given):
-    (folder := folder / "prepared").mkdir()
-    record = prepare(Request(resolve(model), files, [], given), folder)
-    tokenizer = read_tokenizer(folder)
-    return record, tokenizer, *splits(record, tokenizer, folder)
 
 
 def corpus_of(folder, documents, vocab):
@@ -53,7 +44,7 @@ def test_every_target_follows_its_token_within_its_document(tmp_path_factory, le
     # Each token is its own place in the corpus, from above the range of 16 bits.
     ends = np.cumsum([70_000, 9, *lengths])
     corpus = corpus_of(tmp_path_factory.mktemp("corpus"), map(range, ends, ends[1:]), 80_000)
-    windows = Windows(corpus, 0, len(corpus.tokens), tokens, None)
+    windows = Windows(corpus, 0, len(corpus.tokens), tokens)
     wanted = [token for token in range(ends[0], ends[-1]) if token not in ends]
     for epoch, examples in (
         (False, [windows.fixed(index) for index in range(len(windows))]),
@@ -112,7 +103,7 @@ def test_the_last_tenth_is_held_out_up_to_a_cap(tmp_path, monkeypatch):
     assert (record.trained_on, record.held_out) == (900, 100)
     assert "b" not in "".join(tokenizer.decode(data.drawn(number, 0).ids.tolist()) for number in range(200))
     assert set(tokenizer.decode(held_out.fixed(0).ids.tolist())) == {"b"}
-    monkeypatch.setattr("cutaway.training.data.preparation.MOST_HELD_OUT_TOKENS", 30)
+    monkeypatch.setattr("cutaway.training.data.splitting.MOST_HELD_OUT_TOKENS", 30)
     (tmp_path / "again").mkdir()
     assert prepared(tmp_path / "again", corpora.GPT, file, tokenizer="char")[0].held_out == 30
 
@@ -176,7 +167,7 @@ def test_a_template_that_rewrites_past_turns_gives_each_reply_as_it_is_generated
 def test_a_conversation_whose_reply_is_cut_off_is_counted_and_left_out(tmp_path):
     file = corpora.talks(tmp_path / "talks.jsonl", [["x" * 99, "y"], ["a", "b"], ["a", "c"]])
     with pytest.warns(cutaway.CutawayWarning, match="no reply is within 24 tokens: 1"):
-        record, *_ = prepared(tmp_path, corpora.GPT, file, tokenizer="char")
+        record, *_ = prepared(tmp_path, corpora.GPT, file, tokenizer="char", truncate=True)
     assert record.trained_on + record.held_out == 2
 
 
@@ -184,7 +175,7 @@ def test_a_larger_corpus_takes_no_more_memory_to_prepare(tmp_path, monkeypatch):
     for size in (
         "io.decoding._BLOCK",
         "training.data.corpus._PART",
-        "checkpoints.tokenizers.tokenizer._PART",
+        "checkpoints.tokenizers.long_text.PIECE",
     ):
         monkeypatch.setattr(f"cutaway.{size}", 4096)
     peaks, line = [], "a line of some text\n"

@@ -1,19 +1,33 @@
 """However a step is split, it makes the same update."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from functools import partial
 
 import corpora
 import numpy as np
 import pytest
 from corpora import BERT, GPT, MOE, PROSE, train, weights
+from torch import distributed
 
+import cutaway
+
+# It also notes whether any of a checkpoint's messages goes through the default group.
 _ON_EACH_RANK = """
-import json, sys, torch, cutaway
+import json, pathlib, sys, torch, cutaway
 torch.distributed.init_process_group("gloo")
+gather, groups = torch.distributed.gather_object, []
+def noting(*arguments, group=None, **options):
+    groups.append("default" if group in (None, torch.distributed.group.WORLD) else "own")
+    return gather(*arguments, group=group, **options)
+torch.distributed.gather_object = noting
 for job in json.loads(sys.argv[1]):
     cutaway.train(job.pop("model"), job.pop("file"), quiet=True, **job)
+pathlib.Path(sys.argv[0]).with_name(f"groups-{torch.distributed.get_rank()}").write_text(" ".join(groups))
 torch.distributed.destroy_process_group()
 """
 
@@ -82,10 +96,20 @@ def assert_same_run(folder, expected):
     for line, wanted in zip(lines, expected.metrics, strict=True):
         for key in ("loss", "grad_norm", "targets", "val_loss", "val_targets", "val_accuracy"):
             assert line.get(key, 0) == pytest.approx(wanted.get(key, 0), rel=2e-4), key
-    # One step moves a weight by about 1e-3. A key's bias has no gradient but rounding, which Adam magnifies.
-    for name, wanted in weights(expected).items():
-        noisy = name.endswith(("key.bias", "c_attn.bias", "qkv.bias"))
-        np.testing.assert_allclose(weights(folder)[name], wanted, atol=3e-4 if noisy else 2e-5, err_msg=name)
+    # One step moves a weight by about 1e-3.
+    ours, wanted = (without_key_biases(one) for one in (folder, expected))
+    assert ours.keys() == wanted.keys()
+    for name in wanted:
+        np.testing.assert_allclose(ours[name], wanted[name], atol=2e-5, err_msg=name)
+
+
+def without_key_biases(run):
+    """They change no output, so rounding alone moves them: test_learning.py shows it."""
+    kept = {name: array for name, array in weights(run).items() if not name.endswith("key.bias")}
+    for name in kept:
+        if name.endswith(("c_attn.bias", "qkv.bias")):
+            kept[name] = kept[name].reshape(3, -1)[[0, 2]]
+    return kept
 
 
 JOBS = ["dense", "experts", "idle experts", "masked", "classify"]
@@ -101,6 +125,50 @@ def test_micro_batches_make_the_same_update(jobs, whole, tmp_path, job, options)
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
 def test_two_ranks_make_the_same_update(whole, on_two_ranks, job, parallel):
     assert_same_run(on_two_ranks / f"{job} {parallel}", whole[job])
+
+
+def test_a_slow_checkpoint_cannot_run_out_the_time_limit_of_the_default_group(on_two_ranks):
+    """On GPUs the default group is NCCL's, which ends the job if a rank waits ten minutes for another."""
+    assert set((on_two_ranks / "groups-1").read_text().split()) == {"own"}
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("damage", ["missing", "cut short", "empty"])
+def test_resuming_refuses_a_checkpoint_that_lacks_part_of_a_rank(jobs, on_two_ranks, tmp_path, rank, damage):
+    folder = shutil.copytree(on_two_ranks / "masked fsdp", tmp_path / "run")
+    drop_last_line(folder / "metrics.jsonl")
+    (shard,) = folder.glob(f"checkpoints/step-3/shard-0000{rank}-*")
+    if damage == "missing":
+        shard.unlink()
+    else:
+        os.truncate(shard, 0 if damage == "empty" else shard.stat().st_size - 4)
+    model = (folder / "model.safetensors").read_bytes()
+    with pytest.raises(cutaway.CutawayError, match="step-3 is damaged"):
+        run_here(jobs["masked"], folder, resume=True)
+    assert (folder / "model.safetensors").read_bytes() == model
+
+
+def drop_last_line(path):
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+
+
+@pytest.mark.parametrize(("lr", "is_destroyed"), [(1e-3, True), (1e30, False)])
+def test_a_rank_that_fails_does_not_wait_to_destroy_the_process_group(
+    tmp_path, monkeypatch, lr, is_destroyed
+):
+    """Under NCCL that call waits for operations which the other ranks will never join."""
+    start, destroy, calls = distributed.init_process_group, distributed.destroy_process_group, []
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    alone = partial(start, store=distributed.HashStore(), rank=0, world_size=1)
+    monkeypatch.setattr(distributed, "init_process_group", alone)
+    monkeypatch.setattr(distributed, "destroy_process_group", lambda: calls.append("destroy"))
+    try:
+        with nullcontext() if is_destroyed else pytest.raises(cutaway.CutawayError, match="the loss is nan"):
+            train(GPT, PROSE, tmp_path, tokenizer="char", steps=1, lr=lr, device="cpu")
+    finally:
+        destroy()
+    assert bool(calls) == is_destroyed
 
 
 def test_each_rank_has_dropout_of_its_own(on_two_ranks, tmp_path):
@@ -135,7 +203,6 @@ def test_the_command_shards_lora_under_torchrun_and_one_process_resumes_it(whole
     assert done.stderr.count("2 ranks under FSDP") == done.stdout.count("held-out loss") == 1
     assert_same_run(tmp_path / "run", expected)
     # Without its last line and its model, the run has only the two ranks' shards to go on from.
-    metrics = tmp_path / "run/metrics.jsonl"
-    metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:-1]))
+    drop_last_line(tmp_path / "run/metrics.jsonl")
     (tmp_path / "run/model.safetensors").unlink()
     assert_same_run(run_here(job, tmp_path / "run", resume=True).folder, expected)

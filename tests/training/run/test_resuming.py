@@ -6,13 +6,11 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 import time
 
 import corpora
 import numpy as np
 import pytest
-from command import COMMAND
 from command import cutaway as command
 from corpora import BERT, GPT, PROSE, train, weights
 
@@ -39,11 +37,11 @@ def unbroken(text, tmp_path_factory):
 def processes():
     """Each is forked from one that has already imported PyTorch."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cutaway.training.launch", "torch._dynamo"])
+    context.set_forkserver_preload(["cutaway.training.launch", "cutaway.cli.main", "torch._dynamo"])
     return context
 
 
-def run_until(processes, text, folder, event, fragment, count, resume=False, stop="os.kill(os.getpid(), 9)"):
+def run_until(processes, text, folder, event, fragment, count, mode=None, stop="os.kill(os.getpid(), 9)"):
     """Trains in another process, which does `stop` as it makes its `count`th such file operation."""
     code = f"""
 import os, resource, sys, cutaway
@@ -53,7 +51,7 @@ def watch(event, arguments):
         {stop}
 sys.addaudithook(watch)
 try:
-    options = dict(resume={resume}, quiet=True, threads=1, **{JOB})
+    options = dict(quiet=True, threads=1, **{JOB | ({mode: True} if mode else {})})
     cutaway.train({MODEL!r}, {str(text)!r}, output={str(folder)!r}, **options)
 except cutaway.CutawayError as error:
     os.symlink(str(error), {str(folder.with_name("error"))!r})  # a link needs no room
@@ -79,15 +77,16 @@ def assert_ends_as(run, unbroken):
     ("event", "fragment", "count"),
     [
         pytest.param("open", "tokens.bin", 1, id="preparing"),
-        pytest.param("os.rename", "corpus", 1, id="before the first step"),
-        pytest.param("open", "metrics.jsonl", 3, id="before the first save"),
-        pytest.param("open", "metrics.jsonl", 13, id="after a save at an epoch's end"),
+        pytest.param("os.rename", "ends.bin", 1, id="before the first step"),
+        pytest.param("open", "metrics.jsonl", 5, id="before the first save"),
+        pytest.param("open", "metrics.jsonl", 15, id="after a save at an epoch's end"),
         pytest.param("open", "shard-", 3, id="writing the shards"),
-        pytest.param("os.rename", "step-16", 1, id="completing a checkpoint"),
-        pytest.param("os.rename", ".old", 2, id="pruning"),
-        pytest.param("os.rename", "model.safetensors", 6, id="replacing the model"),
-        pytest.param("os.rename", "config.json", 11, id="replacing the last model"),
-        pytest.param("os.rename", "README.md", 7, id="finishing"),
+        pytest.param("os.rename", "step-16/state.json", 1, id="completing a checkpoint"),
+        pytest.param("os.remove", "step-8/shard-", 1, id="pruning"),
+        pytest.param("os.rename", "run/model.safetensors", 3, id="replacing the model"),
+        pytest.param("os.rename", "run/config.json", 6, id="replacing the last model"),
+        pytest.param("os.rename", "run/README.md", 7, id="finishing"),
+        pytest.param("os.remove", "ends.bin", 1, id="deleting the corpus"),
     ],
 )
 def test_a_run_that_is_killed_resumes_to_the_same_weights(
@@ -100,9 +99,30 @@ def test_a_run_that_is_killed_resumes_to_the_same_weights(
     assert_ends_as(train(MODEL, text, folder, resume=True, **JOB), unbroken)
 
 
+@pytest.mark.parametrize(
+    ("event", "fragment", "count", "has_old_model"),
+    [
+        pytest.param("open", "shard-", 3, True, id="training"),
+        pytest.param("os.remove", "run/config.json", 1, True, id="just finished"),
+        pytest.param("os.remove", "run/metrics.jsonl", 1, False, id="deleting the old run"),
+        pytest.param("os.rename", "run/metrics.jsonl", 1, False, id="moving the new run"),
+        pytest.param("os.rename", "run/run.json", 1, False, id="moving its last file"),
+    ],
+)
+def test_an_overwrite_that_is_killed_resumes_to_the_same_weights(
+    processes, text, unbroken, tmp_path, event, fragment, count, has_old_model
+):
+    folder = train(GPT, text, tmp_path / "run", tokenizer="char", steps=1).folder
+    old = (folder / "model.safetensors").read_bytes()
+    assert run_until(processes, text, folder, event, fragment, count, "overwrite") == -signal.SIGKILL
+    if has_old_model:
+        assert (folder / "model.safetensors").read_bytes() == old and cutaway.load(folder).architecture.causal
+    assert_ends_as(train(MODEL, text, folder, resume=True, **JOB), unbroken)
+
+
 def test_it_can_be_killed_again_and_lose_its_token_files_and_be_moved(processes, text, unbroken, tmp_path):
-    for resume in (False, True):
-        assert run_until(processes, text, tmp_path / "run", "open", "shard-", 3, resume) == -signal.SIGKILL
+    for mode in (None, "resume"):
+        assert run_until(processes, text, tmp_path / "run", "open", "shard-", 3, mode) == -signal.SIGKILL
     shutil.rmtree(tmp_path / "run/.corpus")
     moved = shutil.copy(text, tmp_path / "renamed.txt")
     assert_ends_as(train(MODEL, moved, (tmp_path / "run").rename(tmp_path / "moved"), resume=True), unbroken)
@@ -113,47 +133,44 @@ def test_a_full_disk_is_reported_and_the_last_checkpoint_survives(processes, tex
     assert run_until(processes, text, tmp_path / "run", "open", "shard-", 3, stop=limit) == 0
     error = os.readlink(tmp_path / "error")
     assert "Cannot write the checkpoint of step 12" in error and "File too large" in error
-    assert "The checkpoint of step 8 is kept" in error
+    assert f"The checkpoint of step 8 and an unfinished model are kept in {tmp_path / 'run'}" in error
     assert sorted(os.listdir(tmp_path / "run/checkpoints")) == ["step-4", "step-8"]
     assert_ends_as(train(MODEL, text, tmp_path / "run", resume=True), unbroken)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
-def test_a_signal_saves_first(text, tmp_path, number, status):
-    arguments = [
-        "train",
-        GPT,
-        text,
-        "-o",
-        tmp_path,
-        "--tokenizer",
-        "char",
-        "--steps",
-        10**6,
-        "--batch-size",
-        1,
-    ]
-    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
+def test_a_signal_saves_first(processes, text, tmp_path, number, status):
+    folder, errors = tmp_path / "run", tmp_path / "errors.txt"
+    arguments = ["train", GPT, text, "-o", folder, "--tokenizer", "char", "--steps", 10**6, "--batch-size", 1]
+    code = f"""
+import os, signal, sys
+from cutaway.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.dup2(os.open({str(errors)!r}, os.O_WRONLY | os.O_CREAT), 2)
+sys.argv[1:] = {list(map(str, arguments))}
+main()
+"""
+    process, metrics = processes.Process(target=exec, args=(code, {})), folder / "metrics.jsonl"
+    process.start()
     try:
-        while process.poll() is None and not (tmp_path / "metrics.jsonl").exists():
-            time.sleep(0.05)
-        while process.poll() is None and (tmp_path / "metrics.jsonl").read_text().count("\n") < 3:
+        while process.is_alive() and not (metrics.exists() and metrics.read_text().count("\n") >= 3):
             time.sleep(0.05)
         with pytest.raises(CutawayError, match="Another process is training"):
-            train(GPT, text, tmp_path, overwrite=True)
-        process.send_signal(number)
-        said = process.communicate(timeout=600)[1]
+            train(GPT, text, folder, overwrite=True)
+        os.kill(process.pid, number)
+        process.join(600)
     finally:
         process.kill()
-    assert process.returncode == status and "Traceback" not in said
-    step = max(int(name.removeprefix("step-")) for name in os.listdir(tmp_path / "checkpoints"))
-    assert f"Stopped after step {step:,}. To continue, repeat the command with --resume." in said
-    assert cutaway.load(tmp_path).generate("The", max_tokens=3).token_ids
+    said = errors.read_text()
+    assert process.exitcode == status and "Traceback" not in said
+    step = max(int(name.removeprefix("step-")) for name in os.listdir(folder / "checkpoints"))
+    assert f"Stopped after step {step:,}.\nThe checkpoint of step {step:,} and an unfinished model" in said
+    assert cutaway.load(folder).generate("The", max_tokens=3).token_ids
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_model(text, tmp_path):
     with pytest.raises(
-        CutawayError, match=r"(At|After) step \d+ the .* is (nan|inf).* is kept in .* lower --lr"
+        CutawayError, match=r"(At|After) step \d+ the .* is (nan|inf).* are kept in .* lower `lr`"
     ):
         train(GPT, text, tmp_path, tokenizer="char", lr=1e3, steps=200, warmup=0, save_every=1)
     assert np.isfinite(cutaway.load(tmp_path).logits("The")).all()
@@ -162,7 +179,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_model(t
 
 
 def test_weights_that_give_nan_never_become_the_model(text, tmp_path):
-    with pytest.raises(CutawayError, match=r"After step 1 the loss is nan.* Nothing was saved"):
+    with pytest.raises(CutawayError, match=r"After step 1 the loss is nan.* Nothing of this run was kept"):
         train(GPT, text, tmp_path, tokenizer="char", lr=1e30, steps=1)
     assert not (tmp_path / "model.safetensors").exists()
 
@@ -179,7 +196,7 @@ def test_resuming_never_replaces_a_model_that_has_lost_its_checkpoints(text, unb
 
 def test_running_out_of_memory_names_the_ways_to_need_less(text, tmp_path, monkeypatch):
     monkeypatch.setenv("CUTAWAY_MEMORY_GB", "inf")  # so that the allocator is what refuses
-    with pytest.raises(CutawayError, match=r"not enough memory .* --micro-batch"):
+    with pytest.raises(CutawayError, match=r"not enough memory .* `micro_batch=1`"):
         train("tiny-gpt:layers=1,heads=1,width=10000000", text, tmp_path, tokenizer="char")
 
 
@@ -195,7 +212,7 @@ def test_resuming_refuses_another_model_other_settings_or_changed_data(text, unb
     for model, file, options, message in [
         (MODEL, changed, {}, "the data has changed: text.txt"),
         (MODEL, text, {"validation": text}, "its validation files were none"),
-        (MODEL, text, {"steps": 30}, "its --steps is 24, not 30"),
+        (MODEL, text, {"steps": 30}, "its `steps` is 24, not 30"),
         (BERT, text, {}, "which is not the same as"),
         (unbroken.folder, text, {}, "name the model that the run began with"),
     ]:
@@ -218,7 +235,7 @@ def test_nothing_is_overwritten_unasked_or_for_a_run_that_cannot_begin(text, unb
     (folder / "notes.txt").write_text("mine")
     (tmp_path / "empty.txt").touch()
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    with pytest.raises(CutawayError, match=r"already holds a run\. Pass --resume .* --overwrite"):
+    with pytest.raises(CutawayError, match=r"already holds a run\. Pass `resume=True` .* `overwrite=True`"):
         train(MODEL, text, folder)
     with pytest.raises(CutawayError, match="is empty"):
         train(MODEL, tmp_path / "empty.txt", folder, overwrite=True)
@@ -245,13 +262,13 @@ def test_nothing_is_overwritten_unasked_or_for_a_run_that_cannot_begin(text, unb
             "7 tokens, where 27 are needed to fill a window of 24",
         ),
         (GPT, "a.txt", None, {}, "Cannot read .*a.txt: No such file"),
-        (GPT, "a.txt", "text", {"tokens": 25}, "--tokens is 25, but .* holds 24"),
+        (GPT, "a.txt", "text", {"tokens": 25}, "`tokens` is 25, but .* holds 24"),
         (GPT, "a.txt", "text", {"objective": "masked"}, "cannot see the text after a mask.* causal=false"),
         (BERT, "a.txt", "text", {"objective": "causal"}, "would see the tokens that it predicts"),
         (BERT, "a.txt", "text " * 99, {"tokenizer": "gpt2"}, "no mask token"),
         (f"{GPT},vocab=100", "a.txt", "text", {}, "A BPE needs a vocab of at least 257"),
         (f"{GPT},vocab=3", "a.txt", "text", {"tokenizer": "char"}, "has 5 tokens, but the vocab .* is 3"),
-        (GPT, "a.txt", "text", {"tokenizer": "./chars"}, "--tokenizer takes char, bpe or a model"),
+        (GPT, "a.txt", "text", {"tokenizer": "./chars"}, "`tokenizer` takes char, bpe or a model"),
         (GPT, "a.txt", "text", {"lr": float("nan")}, "lr must be a number above 0"),
         (GPT, "a.txt", "text", {"step": 3}, "no option 'step'. Did you mean steps"),
         (GPT, "a.txt", "text", {"objective": "mlm"}, "objective must be one of"),
@@ -269,10 +286,18 @@ def test_nothing_is_overwritten_unasked_or_for_a_run_that_cannot_begin(text, unb
             "a.csv",
             "text,label\n" + "".join(f"a,0.{n}\n" for n in range(9)),
             {},
-            "does not seem to hold classes",
+            "The labels are numbers such as 0.1",
         ),
         (f"{BERT},classifier.labels=a|b|c", "a.csv", "text,label\na,1\nb,2\n", {}, "their numbers from 0"),
-        (BERT, "a.csv", "text,label\na,x\nb,X\n", {}, "at least two labels"),
+        (BERT, "a.csv", "text,label\na,x\nb,x\n", {}, "at least two labels"),
+        (BERT, "a.csv", "text,label\na,x\nb,y\n", {}, "Each label has only one row"),
+        (
+            BERT,
+            "a.csv",
+            "text,label\n" + "".join(f"a,n{n}\n" for n in range(9)),
+            {},
+            "not seem to hold classes",
+        ),
         (
             f"{BERT},classifier.labels=no|yes",
             "a.csv",
@@ -297,12 +322,13 @@ def test_the_stated_minimum_is_enough(tmp_path):
     assert train(GPT, file, tmp_path / "run", tokenizer="char", steps=2).metrics[-1]["val_targets"] == 1
 
 
-def test_rows_sorted_by_label_or_without_one_are_pointed_out(tmp_path):
-    (file := tmp_path / "rows.csv").write_text("text,label\nnone,\nlost,#N/A\n" + "a,x\n" * 18 + "b,y\n" * 2)
+def test_rows_without_a_label_and_labels_that_cannot_be_learnt_are_pointed_out(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("text,label\nnone,\nlost,#N/A\n" + "a,x\n" * 18)
+    (validation := tmp_path / "validation.csv").write_text("text,label\n" + "b,y\n" * 2)
     with pytest.warns(cutaway.CutawayWarning) as caught:
-        train(BERT, file, tmp_path / "run", tokenizer="char", steps=1)
+        train(BERT, file, tmp_path / "run", tokenizer="char", steps=1, validation=validation)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "empty or NA: 2" in said and "Only held-out rows have the label y" in said
+    assert "having no label: 2" in said and "Only held-out rows have the label y" in said
     assert "Only one or two rows have the label 'y'" in said
 
 

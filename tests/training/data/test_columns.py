@@ -1,0 +1,77 @@
+"""A run says which columns it reads, and never leaves one out unless it was told what to train."""
+
+import pytest
+from corpora import BERT, GPT, json_lines_file, table, train
+
+from cutaway import CutawayError
+
+JOB = {"tokenizer": "char", "steps": 1, "batch_size": 2, "quiet": False}
+CELLS = {
+    "text": lambda n: f"text {n}",
+    "sentence": lambda n: f"so {n}",
+    "question": lambda n: f"q{n}",
+    "positive": lambda n: f"like {n}",
+    "label": lambda n: n % 2,
+    "intent": lambda n: ("pay", "quit")[n % 2],
+    "intent_id": lambda n: n % 3,
+    "price": lambda n: n * n / 7,
+    "id": lambda n: f"t-{n // 4}",
+    "ticketId": lambda n: 7919 * n % 1000,
+    "": lambda n: n,
+    "serial": lambda n: 500 + n,
+    "notes": lambda n: "",
+}
+
+
+def table_of(path, header):
+    return table(path, header, [[CELLS[name](n) for name in header.split(",")] for n in range(30)])
+
+
+@pytest.mark.parametrize(
+    ("model", "header", "options", "ignored", "choice"),
+    [
+        (BERT, "text,intent", {}, "intent", 'label_column="intent"'),
+        (BERT, "id,text,positive", {}, "positive", 'objective="masked"'),
+        (BERT, "text,intent_id", {}, "intent_id", "label_column"),
+        (GPT, "text,label", {}, "label", 'label_column="label"'),
+        (BERT, "question,sentence,label", {}, "question", 'pair_column="question"'),
+        (BERT, "question,sentence,intent", {"label_column": "intent"}, "question", "pair_column"),
+    ],
+)
+def test_a_column_that_would_be_ignored_is_refused(tmp_path, model, header, options, ignored, choice):
+    with pytest.raises(CutawayError, match=f"ignore '{ignored}'.*{choice}"):
+        train(model, table_of(tmp_path / "t.csv", header), tmp_path / "run", **JOB, **options)
+
+
+def test_a_column_is_noticed_in_any_file_and_on_any_line(tmp_path):
+    records = [{"text": f"text {n}"} for n in range(2000)] + [{"text": "last", "intent": "pay"}]
+    files = [table_of(tmp_path / "a.csv", "text"), json_lines_file(tmp_path / "b.jsonl", records)]
+    with pytest.raises(CutawayError, match=r"b\.jsonl .* ignore 'intent'"):
+        train(BERT, files, tmp_path / "run", **JOB)
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "said"),
+    [
+        ("text,intent", {"objective": "masked"}, "text from 'text'; not read: 'intent'"),
+        ("text,positive", {"column": "positive"}, "text from 'positive'; not read: 'text'"),
+        ("text,intent,price", {"label_column": "intent"}, "label from 'intent'; not read: 'price'"),
+        ("id,ticketId,,serial,text,notes,label", {}, "text from 'text'; label from 'label'; not read: 'id'"),
+        (
+            "question,sentence,label",
+            {"column": "question", "pair_column": "sentence"},
+            "text from 'question'; second text from 'sentence'; label from 'label'\n",
+        ),
+    ],
+)
+def test_a_table_whose_meaning_is_clear_is_trained_on_and_its_columns_named(
+    tmp_path, capsys, header, options, said
+):
+    train(BERT, table_of(tmp_path / "t.csv", header), tmp_path / "run", **JOB, **options)
+    assert said in capsys.readouterr().err
+
+
+def test_two_columns_that_could_be_the_label_are_refused(tmp_path):
+    file = table(tmp_path / "t.csv", "text,category,sentiment", [(f"t{n}", n % 2, n % 3) for n in range(30)])
+    with pytest.raises(CutawayError, match=r"no column that is clearly the label.*'category', 'sentiment'"):
+        train(BERT, file, tmp_path / "run", column="text", **JOB)
