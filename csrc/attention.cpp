@@ -1,6 +1,4 @@
 // Attention over each sequence's own cache. Its two products use the kernel of the linear layers.
-#include <cmath>
-
 #include "ops.h"
 
 namespace cutaway {
@@ -41,65 +39,71 @@ const std::vector<Task>& tasks_for(const Step& step, const Heads& heads, const i
   return tasks;
 }
 
-// A task's queries, and the four stages of attention over the keys in [first, last).
+// A task's queries, and attention over the keys in [first_, last_).
 class Block {
  public:
   Block(const Attend& op, const Step& step, const Task& task)
       : op_(op), kernels_(*step.kernels), task_(task) {
     const Sequence& sequence = *task.sequence;
     const Matrix x = step[op.in], y = step[op.out];
-    const int group = op.heads.queries / op.heads.shared, keys = sequence.past + sequence.tokens;
-    for (int query = task.begin; query < task.end; ++query, ++count) {
+    const int group = op.heads.queries / op.heads.shared;
+    for (int query = task.begin; query < task.end; ++query, ++count_) {
       const int row = task.first_row + query / group, head = task.shared * group + query % group;
-      const int position = sequence.past + step.selections[op.selection][row] - sequence.first_row;
-      in[count] = x.row(row) + head * (x.width / op.heads.queries);
-      out[count] = y.row(row) + head * (y.width / op.heads.queries);
-      to_[count] = op.causal ? position + 1 : keys;
-      from_[count] = op.window ? std::max(0, position + 1 - op.window) : 0;
+      heads_[count_] = head;
+      positions_[count_] = sequence.past + step.selections[op.selection][row] - sequence.first_row;
+      in_[count_] = x.row(row) + head * (x.width / op.heads.queries);
+      out_[count_] = y.row(row) + head * (y.width / op.heads.queries);
     }
-    // Fused, it skips the keys that none of its queries sees.
-    first = op.stage == Stage::fused ? from_[0] / kPanel * kPanel : 0;
-    last = op.stage == Stage::fused ? to_[count - 1] : keys;
+    last_ = sequence.past + sequence.tokens;
+    if (!op.scale || !op.mixes) return;
+    // Nobody sees the scores of a whole attention, so it skips the keys that its mask hides from every query.
+    for (const Stage& stage : op.stages) {
+      if (const Mask* mask = std::get_if<Mask>(&stage)) {
+        first_ = mask->first_seen(positions_[0]) / kPanel * kPanel;
+        last_ = positions_[count_ - 1] + 1;
+      }
+    }
   }
 
-  void score(float* const* queries, float* const* scores) const {
+  // `scratch` has kBlock rows, `stride` apart, for scores that are not the op's output.
+  void run(float* scratch, size_t stride) const {
+    float* scores[kBlock];
+    for (int i = 0; i < count_; ++i) scores[i] = op_.mixes ? scratch + i * stride : out_[i];
+    if (op_.scale) score(scores);
+    for (int i = 0; i < count_; ++i) {
+      if (!op_.scale) std::copy_n(in_[i], last_, scores[i]);
+      ScoreRow row{&kernels_, scores[i], first_, last_, heads_[i], positions_[i], op_.scale.value_or(1)};
+      for (const Stage& stage : op_.stages) std::visit([&](const auto& kind) { kind.run(row); }, stage);
+      row.scaled();
+    }
+    if (op_.mixes) mix(scores);
+  }
+
+ private:
+  void score(float* const* scores) const {
     const int size = op_.heads.size;
     const Panels keys{keys_of(*task_.sequence, op_.heads, task_.shared), Format::float32, size,
                       size_t(size) * kPanel, kPanel};
     const void* rows[kBlock];
-    std::copy_n(queries, count, rows);
-    kernels_.matmul(rows, scores, count, keys, first, last);
+    std::copy_n(in_, count_, rows);
+    kernels_.matmul(rows, scores, count_, keys, first_, last_);
   }
 
-  void mask(float* const* scores) const {
-    for (int i = 0; i < count; ++i) {
-      std::fill(scores[i] + first, scores[i] + from_[i], -INFINITY);
-      std::fill(scores[i] + to_[i], scores[i] + last, -INFINITY);
-    }
-  }
-
-  void softmax(float* const* scores, float factor, float* const* weights) const {
-    for (int i = 0; i < count; ++i)
-      kernels_.softmax(scores[i] + first, factor, weights[i] + first, last - first);
-  }
-
-  void mix(float* const* weights, float* const* mixed) const {
+  void mix(float* const* weights) const {
     const size_t size = op_.heads.size;
-    const Panels values{values_of(*task_.sequence, op_.heads, task_.shared) + first * size, Format::float32,
-                        last - first, kPanel, size};
+    const Panels values{values_of(*task_.sequence, op_.heads, task_.shared) + first_ * size, Format::float32,
+                        last_ - first_, kPanel, size};
     const void* rows[kBlock];
-    for (int i = 0; i < count; ++i) rows[i] = weights[i] + first;
-    kernels_.matmul(rows, mixed, count, values, 0, size);
+    for (int i = 0; i < count_; ++i) rows[i] = weights[i] + first_;
+    kernels_.matmul(rows, out_, count_, values, 0, size);
   }
 
-  float *in[kBlock], *out[kBlock];
-  int count = 0, first, last;
-
- private:
   const Attend& op_;
   const Kernels& kernels_;
   const Task& task_;
-  int from_[kBlock], to_[kBlock];  // the keys that each query sees
+  float *in_[kBlock], *out_[kBlock];
+  int heads_[kBlock], positions_[kBlock];
+  int count_ = 0, first_ = 0, last_;
 };
 
 }  // namespace
@@ -131,29 +135,7 @@ void Attend::run(Step& step) const {
   float* scratch = step.floats.take(step.threads * kBlock * room);
 
   step.parallel(tasks.size(), [&](int index, int thread) {
-    const Block block(*this, step, tasks[index]);
-    switch (stage) {
-      case Stage::fused: {
-        float* scores[kBlock];
-        for (int i = 0; i < kBlock; ++i) scores[i] = scratch + (thread * kBlock + i) * room;
-        block.score(block.in, scores);
-        block.mask(scores);
-        block.softmax(scores, scale, scores);
-        return block.mix(scores, block.out);
-      }
-      case Stage::scores:
-        block.score(block.in, block.out);
-        for (int i = 0; i < block.count; ++i)
-          step.kernels->affine(block.out[i], scale, 0, block.out[i], block.last);
-        return;
-      case Stage::mask:
-        for (int i = 0; i < block.count; ++i) std::copy_n(block.in[i], block.last, block.out[i]);
-        return block.mask(block.out);
-      case Stage::softmax:
-        return block.softmax(block.in, 1, block.out);
-      case Stage::mix:
-        return block.mix(block.in, block.out);
-    }
+    Block(*this, step, tasks[index]).run(scratch + thread * kBlock * room, room);
   });
 }
 

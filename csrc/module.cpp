@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
@@ -128,12 +129,6 @@ NB_MODULE(_core, m) {
       .value("relu", Function::relu)
       .value("silu", Function::silu)
       .value("tanh", Function::tanh);
-  nb::enum_<Stage>(m, "Stage")
-      .value("fused", Stage::fused)
-      .value("scores", Stage::scores)
-      .value("mask", Stage::mask)
-      .value("softmax", Stage::softmax)
-      .value("mix", Stage::mix);
 
   record<View, int, int, int>(m, "View");
   record<Heads, int, int, int, size_t>(m, "Heads");
@@ -176,7 +171,9 @@ NB_MODULE(_core, m) {
   record<Rotate, View, View, View>(m, "Rotate");
   record<Gather, View, View, int>(m, "Gather");
   record<Remember, View, View, Heads>(m, "Remember");
-  record<Attend, View, View, Stage, Heads, int, float, bool, int>(m, "Attend");
+  record<Mask, int>(m, "Mask");
+  record<Softmax>(m, "Softmax");
+  record<Attend, View, View, Heads, int, std::optional<float>, std::vector<Stage>, bool>(m, "Attend");
   record<Route, View, View, int, bool>(m, "Route");
   record<Dispatch, View, View, View, int>(m, "Dispatch");
   record<Combine, View, View, View, int>(m, "Combine");

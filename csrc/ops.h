@@ -4,6 +4,7 @@
 #include <optional>
 #include <variant>
 
+#include "stages.h"
 #include "step.h"
 
 namespace cutaway {
@@ -97,18 +98,15 @@ struct Remember {
   void run(Step& step) const;
 };
 
-// All of attention, from the queries to the mixed values, or one stage of it. Between stages a row
-// is [head][key], with the keys padded alike for every sequence.
-enum class Stage { fused, scores, mask, softmax, mix };
-
+// All of attention, from the queries to the mixed values, or any run of its stages. Between two runs a
+// row is [head][key], with the keys padded alike for every sequence.
 struct Attend {
   View in, out;
-  Stage stage;
   Heads heads;
   int selection;
-  float scale;
-  bool causal;
-  int window;  // 0 is none
+  std::optional<float> scale;  // if it is set, `in` holds queries, and the run begins by scoring them
+  std::vector<Stage> stages;
+  bool mixes;  // whether the run ends with the weighted sum of the values
   void run(Step& step) const;
 };
 

@@ -1,48 +1,14 @@
-"""The nodes from which a model can be composed by hand."""
+"""The nodes from which a model can be composed by hand: containers, which wire, and leaves, which compute."""
 
-from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Product, Repeat, Residual, Sum
-from cutaway.architecture.leaves import (
-    Activation,
-    Dropout,
-    LayerNorm,
-    Linear,
-    Lookup,
-    MergeHeads,
-    Node,
-    Pick,
-    RMSNorm,
-    Rope,
-    Rotation,
-    Route,
-    Scale,
-    Sinusoid,
-    SplitHeads,
-    Unembed,
-)
+from cutaway.architecture.containers import *
+from cutaway.architecture.leaves.attention import *
+from cutaway.architecture.leaves.elementwise import *
+from cutaway.architecture.leaves.embeddings import *
+from cutaway.architecture.leaves.experts import *
+from cutaway.architecture.leaves.heads import *
+from cutaway.architecture.leaves.norms import *
+from cutaway.architecture.leaves.projections import *
+from cutaway.architecture.node import Node as Node
 
-__all__ = [
-    "Activation",
-    "Attention",
-    "Chain",
-    "Dropout",
-    "LayerNorm",
-    "Linear",
-    "Lookup",
-    "MergeHeads",
-    "Mixture",
-    "Named",
-    "Node",
-    "Pick",
-    "Product",
-    "RMSNorm",
-    "Repeat",
-    "Residual",
-    "Rope",
-    "Rotation",
-    "Route",
-    "Scale",
-    "Sinusoid",
-    "SplitHeads",
-    "Sum",
-    "Unembed",
-]
+# Set in this way so that type checkers, which cannot evaluate it, go by the imports above.
+globals()["__all__"] = [name for name in dir() if not name.startswith("_")]

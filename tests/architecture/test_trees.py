@@ -45,8 +45,8 @@ def test_it_is_saved_with_its_description(tmp_path):
     again = cutaway.load(tmp_path)
     assert again.architecture == model.architecture
     assert np.array_equal(again.logits([1, 2, 3]), model.logits([1, 2, 3]))
-    edit_json(tmp_path / "config.json", format_version=2)
-    with pytest.raises(CutawayError, match="format version 2"):
+    edit_json(tmp_path / "config.json", format_version=99)
+    with pytest.raises(CutawayError, match="format version 99"):
         cutaway.load(tmp_path)
 
 
@@ -96,12 +96,9 @@ class Novel(leaves.Leaf):
     pass
 
 
-def test_a_new_kind_of_node_is_told_each_step_that_it_lacks():
+def test_a_kind_of_node_that_could_not_be_loaded_again_is_not_saved():
     architecture = Architecture(n.Chain(EMBED, Novel("new"), HEAD), context=4)
-    for backend, file in [("native", "lowering"), ("torch", "boxes")]:
-        with pytest.raises(CutawayError, match=rf"cannot run new, which is a Novel\. Add .*{file}\.py"):
-            cutaway.create(architecture, backend=backend).logits([1])
-    with pytest.raises(CutawayError, match=r"Declare it in architecture/leaves\.py"):
+    with pytest.raises(CutawayError, match=r"Declare it in architecture/leaves"):
         serial.to_json(architecture)
 
 

@@ -102,7 +102,7 @@ def test_left_padding_under_a_causal_mask_stays_finite_and_changes_nothing(dtype
         [[0, 0, 1, 1, 1]],
     )
     context = Context(ids, positions, 0 * ids, torch.tensor(real), watched=set(architecture.paths * watched))
-    (padded,) = module.flow(module.body, context, ())
+    padded = module.flow(context)
     assert padded.isfinite().all()
     torch.testing.assert_close(padded[:, 2:], module(ids[:, 2:]), rtol=0, atol=32 * torch.finfo(dtype).eps)
 

@@ -98,13 +98,17 @@ struct Attention {
     step.selections = {every.data()};
     Remember{{all, mixed(), shared()}, {all, mixed() + shared(), shared()}, heads}.run(step);
     View last{all, 0, mixed()};
-    using Stages = std::vector<Stage>;
-    for (Stage stage :
-         fused ? Stages{Stage::fused} : Stages{Stage::scores, Stage::mask, Stage::softmax, Stage::mix}) {
-      const bool ends = stage == Stage::fused || stage == Stage::mix;
-      const View out = step.add(rows, ends ? mixed() : heads.queries * sequences[0].capacity);
-      Attend{last, out, stage, heads, 0, 0.3f, causal, window}.run(step);
+    std::vector<Stage> stages{Softmax{}};
+    if (causal) stages.insert(stages.begin(), Mask{window});
+    const auto attend = [&](std::optional<float> scale, const std::vector<Stage>& run, bool mixes) {
+      const View out = step.add(rows, mixes ? mixed() : heads.queries * sequences[0].capacity);
+      Attend{last, out, heads, 0, scale, run, mixes}.run(step);
       last = out;
+    };
+    attend(0.3f, fused ? stages : std::vector<Stage>{}, fused);
+    if (!fused) {
+      for (const Stage& stage : stages) attend({}, {stage}, false);
+      attend({}, {}, true);
     }
     return step.owned.back();
   }

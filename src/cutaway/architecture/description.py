@@ -1,22 +1,27 @@
 """An Architecture: a tree, with the few facts about it that are not boxes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.fields import check_fields
-from cutaway.architecture.graph import Graph, unfold
-from cutaway.architecture.leaves import Lookup, Node, Parameter
+from cutaway.architecture.graph import Graph
+from cutaway.architecture.leaves import Lookup, Parameter
+from cutaway.architecture.lora import add_lora, remove_lora
+from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.architecture.shapes import TOKENS, sizes, spell, volume
-from cutaway.errors import CutawayError
+from cutaway.architecture.shapes import TOKENS, sizes, spell
+from cutaway.architecture.unfolding import unfold
+from cutaway.errors import CutawayError, check_count
 
 
 @dataclass(frozen=True, repr=False)
 class Architecture:
-    """What a model computes. It holds no weights.
+    """What a model computes. It holds no weights: `cutaway.create` gives it some.
 
-    `context` is the most tokens that it takes. Unless `head` is "none", the tree ends in a node
-    named head, which gives the logits.
+    `root` is a tree of `cutaway.nodes`, whose shapes are checked at once. `context` is the most tokens that
+    the model takes. `head` is "next-token", "masked", "classify", "tokens" or "none". Unless it is "none",
+    the tree ends in a node named head, which gives the logits. `name` is what pictures and messages call it.
     """
 
     root: Node
@@ -59,6 +64,7 @@ class Architecture:
 
     @cached_property
     def graph(self) -> Graph:
+        """The tree, unfolded into boxes. It is for Cutaway's own use, and may change in any release."""
         return unfold(self.root)
 
     @property
@@ -73,10 +79,12 @@ class Architecture:
 
     @property
     def parameter_count(self) -> int:
+        """How many learned numbers it has."""
         return sum(parameter.size for parameter in self.parameters.values())
 
     @cached_property
     def vocab(self) -> int:
+        """How many token ids it takes."""
         return min(lookup.rows - lookup.offset for lookup in self._lookups("tokens"))
 
     @cached_property
@@ -86,7 +94,7 @@ class Architecture:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """A classifier's. Those of a tree that was composed by hand are numbered."""
+        """The names of a classifier's labels. Those of a hand-made tree are LABEL_0, LABEL_1 and so on."""
         if self.recipe:
             return self.recipe.classifier.labels
         return tuple(f"LABEL_{index}" for index in range(sizes(self.graph.box("head").shape, 1)[-1]))
@@ -94,13 +102,21 @@ class Architecture:
     @cached_property
     def causal(self) -> bool:
         """Whether no token sees a later one, so that keys and values can be cached."""
-        return all(site.node.causal for site in self.graph.attention)
+        return all(site.mask for site in self.graph.attention)
+
+    @cached_property
+    def cache(self) -> tuple[LayerCache, ...]:
+        """What each layer keeps between the steps of generation. It is empty unless the model is causal."""
+        return tuple(site.cache for site in self.graph.attention if site.cache) if self.causal else ()
+
+    def cache_bytes(self, tokens: int) -> int:
+        """The size of one sequence's cache after that many tokens."""
+        return sum(layer.nbytes(tokens) for layer in self.cache)
 
     @cached_property
     def cached_per_token(self) -> int:
         """How many numbers each token adds to the KV cache."""
-        held = [path for site in self.graph.attention for path in (site.key, site.value)]
-        return sum(volume(self.graph.boxes[path].shape, 1) for path in held) if self.causal else 0
+        return sum(layer.size(1) for layer in self.cache)
 
     @cached_property
     def hidden_path(self) -> str:
@@ -120,6 +136,21 @@ class Architecture:
             and all(path in head or path == self.hidden_path for path in box.inputs)
             for box in head.values()
         )
+
+    @cached_property
+    def adapter_parameters(self) -> frozenset[str]:
+        """The names of the parameters that belong to LoRA's adapters."""
+        adapters = (box for box in self.graph.boxes.values() if "adapter" in box.roles)
+        return frozenset(name for box in adapters for name in box.parameters())
+
+    def with_lora(self, rank: int) -> "Architecture":
+        """The same model with adapters of that rank beside each projection in its blocks. 0 removes them."""
+        check_count("rank", rank, 0)
+        root = add_lora(self.root, rank) if rank else remove_lora(self.root)
+        changed = replace(self, root=root, recipe=self.recipe and self.recipe.changed({"lora_rank": rank}))
+        if rank and not changed.adapter_parameters:
+            raise CutawayError(f"{self.name} has no Linear inside a Repeat, so LoRA has nothing to adapt.")
+        return changed
 
     def _lookups(self, source: str) -> list[Lookup]:
         leaves = (box.leaf for box in self.graph.boxes.values())

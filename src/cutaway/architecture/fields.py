@@ -4,8 +4,9 @@ import math
 from collections.abc import Collection
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
+from cutaway.architecture.node import Node
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
 from cutaway.io.limits import MAX_CONTEXT, MAX_EXPERTS, MAX_SIZE
 
@@ -21,7 +22,8 @@ _LEAST, _MOST = 1e-38, 1e38  # what float32 holds
 
 @cache
 def field_types(record: type) -> dict[str, Any]:
-    return {name: kind for name, kind in get_type_hints(record).items() if name != "arity"}
+    hints = get_type_hints(record)
+    return {name: kind for name, kind in hints.items() if get_origin(kind) is not ClassVar}
 
 
 def required(kind: Any) -> tuple[Any, bool]:
@@ -32,7 +34,7 @@ def required(kind: Any) -> tuple[Any, bool]:
 
 
 def check_fields(record: object, prefix: str = "", skip: Collection[str] = ()) -> None:
-    """Whole numbers of other types, such as NumPy's, are made ints on the way."""
+    """Checks each field of a dataclass. A whole number of another type, such as NumPy's, is made an int."""
     if hasattr(record, "__dataclass_fields__"):
         for name, kind in field_types(type(record)).items():  # type: ignore[arg-type]
             value = getattr(record, name)
@@ -61,7 +63,7 @@ def check_field(label: str, value: Any, kind: Any) -> None:
     elif not isinstance(value, kind):
         wanted = {bool: "true or false", str: "text"}.get(kind, f"a {kind.__name__}")
         raise CutawayError(f"{label} must be {wanted}, not {quoted(value)}.")
-    elif kind.__name__ != "Node":  # nodes are checked as their tree is measured
+    elif not issubclass(kind, Node):  # nodes are checked as their tree is measured
         check_fields(value, f"{label}.")
 
 

@@ -1,37 +1,28 @@
-"""LoRA, as a rewrite of the tree: each projection x Wᵀ becomes x Wᵀ + x Aᵀ Bᵀ, with A and B of low rank."""
+"""LoRA, as a rewrite of the tree: adapters are added beside the projections, and can be taken out again."""
 
 from dataclasses import replace
 
-from cutaway.architecture.containers import Chain, Mixture, Named, Product, Repeat, Residual, Sum
-from cutaway.architecture.leaves import Linear, Node
+from cutaway.architecture.containers import Lora, Mixture, Repeat
+from cutaway.architecture.leaves import Linear
+from cutaway.architecture.node import Node
 
-_ADAPTER, _SUM = "_lora", "_lora_add"
 
-
-def with_lora(node: Node, rank: int) -> Node:
-    """Routers are left as they are."""
+def add_lora(node: Node, rank: int, in_block: bool = False) -> Node:
+    """With an adapter beside each projection in the blocks. Routers are left as they are."""
     match node:
         case Linear():
-            # B starts at zero, so the model starts as the one that it adapts.
-            down = Linear("down", node.inputs, rank, False, "rank", init_std=node.inputs**-0.5)
-            up = Linear("up", rank, node.outputs, False, node.axis, init_std=0.0)
-            return Sum(node, Named(node.name + _ADAPTER, Chain(down, up)), name=node.name + _SUM)
-        case Chain():
-            return Chain(*(with_lora(step, rank) for step in node.steps))
-        case Named() | Repeat() | Residual():
-            return replace(node, body=with_lora(node.body, rank))
-        case Product():
-            return replace(node, left=with_lora(node.left, rank), right=with_lora(node.right, rank))
+            return Lora(node, rank) if in_block else node
+        case Lora():
+            return replace(node, rank=rank)
         case Mixture():
-            return replace(node, expert=with_lora(node.expert, rank))
-    return node
+            return replace(node, expert=add_lora(node.expert, rank, in_block))
+    return node.map(lambda child: add_lora(child, rank, in_block or isinstance(node, Repeat)))
+
+
+def remove_lora(node: Node) -> Node:
+    return node.projection if isinstance(node, Lora) else node.map(remove_lora)
 
 
 def adapter_of(projection: str) -> tuple[str, str]:
-    """The names of A and B, for the path of a projection."""
-    return f"{projection}{_ADAPTER}.down.weight", f"{projection}{_ADAPTER}.up.weight"
-
-
-def is_lora(path: str) -> bool:
-    """Whether a box, group or parameter is one that the rewrite added."""
-    return any(name.endswith((_ADAPTER, _SUM)) for name in path.split("."))
+    """The names of the adapter's matrices A and B, for the path of a projection."""
+    return f"{projection}_lora.down.weight", f"{projection}_lora.up.weight"

@@ -10,7 +10,8 @@ from cutaway.architecture.recipe import Recipe
 from cutaway.architecture.transformer import build
 from cutaway.errors import CutawayError
 
-FORMAT_VERSION = 1
+# Version 2 stores an Attention's stages and a group's role. The constructors still take version 1's fields.
+FORMAT_VERSION = 2
 
 _KINDS = {
     name: kind
@@ -33,9 +34,9 @@ def to_json(architecture: Architecture) -> dict[str, Any]:
 
 
 def check_version(stored: dict[str, Any], readable: int, name: str) -> None:
-    if (version := stored.get("format_version")) != readable:
+    if (version := stored.get("format_version")) not in range(1, readable + 1):
         raise CutawayError(
-            f"{name} has format version {version}, but this release reads {readable}. Upgrade Cutaway."
+            f"{name} has format version {version}, but this release reads up to {readable}. Upgrade Cutaway."
         )
 
 
@@ -54,7 +55,7 @@ def _encode(value: object) -> object:
         return [_encode(item) for item in value]
     if is_dataclass(value):
         if _KINDS.get(kind := type(value).__name__) is not type(value):
-            raise CutawayError(f"A saved {kind} could not be loaded. Declare it in architecture/leaves.py.")
+            raise CutawayError(f"A saved {kind} could not be loaded. Declare it in architecture/leaves.")
         return {"kind": kind} | {key: _encode(item) for key, item in vars(value).items()}
     return value
 

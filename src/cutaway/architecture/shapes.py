@@ -33,3 +33,8 @@ def volume(shape: Shape, tokens: int, keys: int | None = None) -> int:
 
 def spell(shape: Shape) -> str:
     return " × ".join(map(str, shape))
+
+
+def has_heads(shape: Shape) -> bool:
+    """Whether it is heads × tokens × something, as the values inside attention are."""
+    return len(shape) == 3 and shape[1] == TOKENS

@@ -8,25 +8,27 @@ from cutaway.architecture.leaves import (
     LayerNorm,
     Linear,
     Lookup,
+    Mask,
     MergeHeads,
-    Node,
     Pick,
     RMSNorm,
     Rope,
     Route,
     Scale,
     Sinusoid,
+    Softmax,
     SplitHeads,
     Unembed,
 )
-from cutaway.architecture.lora import with_lora
+from cutaway.architecture.lora import add_lora
+from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import NormPlacement, Recipe
 
 
 def build(recipe: Recipe, name: str = "model") -> Architecture:
     root = Chain(
         embedding(recipe),
-        with_lora(blocks(recipe), recipe.lora_rank) if recipe.lora_rank else blocks(recipe),
+        add_lora(blocks(recipe), recipe.lora_rank) if recipe.lora_rank else blocks(recipe),
         norm(recipe, "final_norm") if recipe.final_norm else None,
         head(recipe),
     )
@@ -88,9 +90,11 @@ def attention(r: Recipe, window: int | None) -> Named:
         key=positioned(r, SplitHeads("k", r.kv_heads, r.head_size, queries, shared)),
         value=SplitHeads("v", r.kv_heads, r.head_size, queries + keys, shared),
         scale=r.multipliers.attention or r.head_size**-0.5,
-        causal=r.causal,
-        window=window,
-        dropout=r.dropout,
+        stages=Chain(
+            Mask("masked", window) if r.causal else None,
+            Softmax("weights"),
+            dropout(r, "weights_dropout"),
+        ),
     )
     qkv = Linear("qkv", r.width, queries + 2 * keys, qkv_bias, axis="qkv")
     out = Linear("out", queries, r.width, out_bias, init_std=residual_std(r))
@@ -154,8 +158,8 @@ def norm(r: Recipe, name: str, width: int | None = None) -> Node:
     return LayerNorm(name, width or r.width, r.epsilon, r.bias)
 
 
-def dropout(r: Recipe) -> Dropout | None:
-    return Dropout("dropout", r.dropout) if r.dropout else None
+def dropout(r: Recipe, name: str = "dropout") -> Dropout | None:
+    return Dropout(name, r.dropout) if r.dropout else None
 
 
 def scale(factor: float) -> Scale | None:

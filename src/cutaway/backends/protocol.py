@@ -1,5 +1,6 @@
 """What the tasks ask of a backend: run these sequences, and return these paths at these rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,17 +17,22 @@ Edit = Callable[[Floats, Ids], Floats]
 STEP_TOKENS = 512  # how many tokens the tasks pack into one step
 
 
-class Cache(Protocol):
-    """One sequence's keys and values. Its owner may lower `length` to forget the latest tokens."""
+class Cache(ABC):
+    """What one sequence keeps between steps: the values that `Architecture.cache` declares."""
 
-    length: int
+    length = 0  # how many tokens it holds; a step raises it
+
+    def truncate(self, length: int) -> None:
+        """Forget every token after the first `length`."""
+        self.length = min(self.length, length)
 
     @property
+    @abstractmethod
     def nbytes(self) -> int: ...
 
+    @abstractmethod
     def copy(self, length: int, capacity: int) -> "Cache":
         """A new cache with this one's first `length` tokens, and room for `capacity` in all."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,11 @@ class Step:
             if span.cache:
                 span.cache.length = end
 
+    def cache_bytes(self, architecture: Architecture) -> int:
+        """What its sequences' caches hold once it has run."""
+        ends = [end for span, end in zip(self.spans, self.ends, strict=True) if span.cache]
+        return sum(map(architecture.cache_bytes, ends))
+
     def describe(self, name: str, paths: Collection[str]) -> tuple[str, str]:
         """What to call it, and what to advise, if it does not fit in memory."""
         kept = f", keeping {len(paths):,} values," if len(paths) > 2 else ""

@@ -151,12 +151,3 @@ def _computation(architecture: Architecture) -> list[object]:
         else:
             steps.append((box.path, box.leaf, inputs))
     return steps
-
-
-def without_lora(architecture: Architecture) -> Architecture:
-    recipe = architecture.recipe
-    return (
-        build(recipe.changed({"lora_rank": 0}), architecture.name)
-        if recipe and recipe.lora_rank
-        else architecture
-    )

@@ -14,7 +14,7 @@ import numpy as np
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.lora import adapter_of
 from cutaway.checkpoints import folder as files
-from cutaway.checkpoints.checkpoint import Checkpoint, without_lora
+from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.config import carried_settings, family_of, read_config, write_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.layout import layout
@@ -161,9 +161,9 @@ def _move(source: Path, target: Path) -> None:
 
 def _with_lora_merged(checkpoint: Checkpoint) -> Checkpoint:
     """With LoRA's matrices added into those that they adapt: W + B A."""
-    plain, weights = without_lora(checkpoint.architecture), checkpoint.weights
-    if plain is checkpoint.architecture:
+    if not checkpoint.architecture.adapter_parameters:
         return checkpoint
+    plain, weights = checkpoint.architecture.with_lora(0), checkpoint.weights
     merged = {name: weights[name] for name in plain.parameters}
     for path in plain.graph.boxes:
         down, up = adapter_of(path)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -205,11 +205,15 @@ def _parse_changes(text: str) -> dict[str, str]:
 def _changed(source: Source, changes: Mapping[str, object], name: str) -> Source:
     recipe = source.architecture.recipe
     if recipe is None:
-        if changes:
+        if changes.keys() - {"lora_rank"}:
             raise CutawayError(
-                f"{source.architecture.name} was composed by hand, so it has no Recipe to change."
+                f"{source.architecture.name} was composed by hand, so it has no Recipe to change. "
+                "Only lora_rank applies to it."
             )
-        return source
+        if not changes:
+            return source
+        adapted = source.architecture.with_lora(Recipe().changed(changes).lora_rank)
+        return Source(replace(adapted, name=name), source.location, source.changed.union(changes))
     recipe = recipe.changed(changes)
     for setting in filter(recipe.ignores, changes):
         warn(f"{setting} does nothing in {name}, which has {recipe.ignores(setting)}.")

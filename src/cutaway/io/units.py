@@ -1,4 +1,4 @@
-"""Large and small quantities in three figures. Prefixes are decimal: a kB is 1,000 bytes."""
+"""Writes numbers for people. Sizes get three figures and decimal prefixes: a kB is 1,000 bytes."""
 
 from collections.abc import Sequence
 
@@ -26,3 +26,18 @@ def spell_flops(count: float) -> str:
 
 def spell_seconds(seconds: float) -> str:
     return _scaled(seconds * 1e6, (" µs", " ms", " s"))
+
+
+def spell_number(value: float) -> str:
+    """A setting such as an epsilon or a RoPE base: whole numbers in full, and others to six figures."""
+    return f"{value:,.0f}" if value == int(value) and abs(value) < 1e12 else f"{value:.6g}"
+
+
+def counted(count: int, noun: str) -> str:
+    """A number and its noun, as in "1 head" or "12 heads", which stay on one line."""
+    return unbroken(f"{count} {noun}{'' if count == 1 else 's'}")
+
+
+def unbroken(text: str) -> str:
+    """The text, with spaces at which no line will break."""
+    return text.replace(" ", "\N{NO-BREAK SPACE}")

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Linear
-from cutaway.architecture.lora import is_lora
 from cutaway.architecture.shapes import volume
 from cutaway.backends.torch.devices import check_room
 from cutaway.io.machine import check_memory
@@ -26,8 +25,8 @@ def check_request(request: Request, hardware: Hardware, ranks: ProcessGroup) -> 
     model, new = source.architecture, given.get("from_scratch", False)
     changing = ("head.", *(() if "vocab" in source.changed else ("embed.tokens.",))) if model.recipe else ()
     names = [name for name in model.parameters if not name.startswith(changing)]
-    adapted = not new and any(map(is_lora, names))
-    learnt = list(filter(is_lora, names)) if adapted else names
+    adapted = not new and bool(model.adapter_parameters)
+    learnt = model.adapter_parameters if adapted else names
     _check(model, names, learnt, given.get("optimizer", "muon" if new else "adamw"), hardware, ranks)
 
 
@@ -77,7 +76,7 @@ def _kept_for_a_token(
     inputs = {
         box.inputs[0]
         for box in model.graph.boxes.values()
-        if isinstance(box.leaf, Linear) and f"{box.path}.weight" in learnt and not box.path.startswith("head")
+        if isinstance(box.leaf, Linear) and f"{box.path}.weight" in learnt and "head" not in box.roles
     }
     halved = hardware.precision == "bfloat16" or ranks.device.type != "cpu"
     blocks = max(1, len(model.graph.blocks)) if hardware.recompute else 1

@@ -1,8 +1,9 @@
 """How wide text is, on a terminal and in a picture, and how it is broken into lines."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
+
+from rich.cells import cell_len
 
 _GLUE = "\N{NO-BREAK SPACE}"
 
@@ -22,11 +23,6 @@ _EMS = {
 }
 
 
-def unbroken(text: str) -> str:
-    """The text, with spaces at which no line will break."""
-    return text.replace(" ", _GLUE)
-
-
 def printable(text: str) -> str:
     """With an escape for each character that would move the cursor, or that XML forbids."""
     return "".join(
@@ -42,30 +38,16 @@ def short_names(names: Sequence[str]) -> list[str]:
     return short if len(set(short)) == len(set(plain)) else list(names)
 
 
-def cells(text: str) -> int:
-    """How many columns of a terminal it takes."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.category(character) in ("Mn", "Me") else 1 + _is_wide(character)
-        for character in text
-    )
-
-
 def flush_left(text: str, columns: int) -> str:
-    return text + " " * (columns - cells(text))
+    return text + " " * (columns - cell_len(text))
 
 
 def flush_right(text: str, columns: int) -> str:
-    return " " * (columns - cells(text)) + text
-
-
-def _is_wide(character: str) -> bool:
-    return unicodedata.east_asian_width(character) in "WF"
+    return " " * (columns - cell_len(text)) + text
 
 
 def ems(text: str) -> float:
-    return sum(_EMS.get(character, 1.3 if _is_wide(character) else 1.0) for character in text)
+    return sum(_EMS.get(character, 1.3 if cell_len(character) == 2 else 1.0) for character in text)
 
 
 def wrap(text: str, room: float, limit: float, measure: Callable[[str], float]) -> list[str]:

@@ -26,7 +26,7 @@ def counted_flops(network, batch, tokens, cache=None):
     spans = [(slice(0, tokens), cache)] if cache else []
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         context = Context(ids, ids, ids, spans=spans, watched=set(network.architecture.paths))
-        network.flow(network.body, context, ())
+        network.flow(context)
     return counter.get_total_flops()
 
 
@@ -46,7 +46,7 @@ def test_parameters_and_flops_equal_those_of_the_module(model):
     assert cost.parameters == sum(cost.parameters_by_part.values())
     assert cost.prefill_flops == counted_flops(network, BATCH, TOKENS)
     if model.causal:
-        cache = TorchCache(TOKENS + 1)
+        cache = TorchCache({site.output: site.cache for site in model.graph.attention}, TOKENS + 1)
         counted_flops(network, 1, TOKENS, cache)
         cache.length = TOKENS
         assert cost.decode_flops == BATCH * counted_flops(network, 1, 1, cache)

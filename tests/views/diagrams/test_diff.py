@@ -11,7 +11,8 @@ from specimens import DETAILS, models, seeded
 
 import cutaway
 from cutaway import CutawayError
-from cutaway.views.diagrams.diagram import Bars, parts, tiles
+from cutaway.architecture.leaves.figures import Bars
+from cutaway.views.diagrams.diagram import parts, tiles
 from cutaway.views.diagrams.formats.text import Cells
 from cutaway.views.diagrams.layout import lay_out
 

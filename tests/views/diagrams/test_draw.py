@@ -9,12 +9,12 @@ import sys
 import pytest
 from command import cutaway as command
 from pypdf import PdfReader
+from rich.cells import cell_len
 from specimens import ROOT, named
 
 import cutaway
 from cutaway import CutawayError
 from cutaway.views.diagrams.diagram import parts
-from cutaway.views.lettering import cells
 
 
 def words_of(picture):
@@ -89,7 +89,7 @@ def test_opening_a_later_block_draws_and_marks_that_copy():
 def test_wide_characters_keep_the_borders_aligned():
     lines = cutaway.draw(named("注意力")).text().splitlines()
     row = next(index for index, line in enumerate(lines) if "[注意力]" in line)
-    assert len(lines[row]) + 3 == cells(lines[row]) == len(lines[row - 1])
+    assert len(lines[row]) + 3 == cell_len(lines[row]) == len(lines[row - 1])
 
 
 @pytest.mark.parametrize(

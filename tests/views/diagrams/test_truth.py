@@ -12,7 +12,6 @@ from specimens import BATCH, ODD, PARALLEL, TOKENS, models, seeded
 
 import cutaway
 from cutaway.backends.torch.boxes import BoxModule
-from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Network
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -37,7 +36,7 @@ def forward_pass(model):
             module.register_forward_hook(lambda *seen, path=path: record(path, *seen))
     ids = torch.zeros(BATCH, TOKENS, dtype=torch.long)
     with torch.no_grad():
-        network.flow(network.body, Context(ids, ids, ids, watched=set(model.paths)), ())
+        network(ids)
     return shapes, weights, edges
 
 

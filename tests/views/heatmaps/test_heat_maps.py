@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from hooks import small
+from rich.cells import cell_len
 
 import cutaway
 from cutaway.views.heatmaps.grid import Grid, Side
 from cutaway.views.heatmaps.svg import to_svg
 from cutaway.views.heatmaps.text import to_text
-from cutaway.views.lettering import cells
 
 SVG = "{http://www.w3.org/2000/svg}"
 HOSTILE = "</script><s>&amp;\x1b[2J\x00\n\u202e漢字 ]]>"
@@ -89,7 +89,7 @@ def test_every_view_fits_the_terminal_and_cannot_move_its_cursor(views):
         for width in (60, 120):
             lines = view.text(width).split("\n")
             assert all(line.isprintable() for line in lines)
-            assert max(map(cells, lines)) <= width, lines[0]
+            assert max(map(cell_len, lines)) <= width, lines[0]
 
 
 def test_every_view_is_a_small_svg_in_which_tokens_are_text(views):

@@ -30,12 +30,12 @@ class Function(Enum):
     silu = 4
     tanh = 5
 
-class Stage(Enum):
-    fused = 0
-    scores = 1
-    mask = 2
-    softmax = 3
-    mix = 4
+# A stage of Attend is made from its settings, in the order of stages.h.
+class _Stage:
+    def __init__(self, *settings: object) -> None: ...
+
+class Mask(_Stage): ...
+class Softmax(_Stage): ...
 
 class View:
     def __init__(self, buffer: int, column: int, width: int, /) -> None: ...

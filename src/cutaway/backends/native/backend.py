@@ -11,8 +11,9 @@ from cutaway.backends.native import _core
 from cutaway.backends.native.buffers import Buffers, Workspace, workspace
 from cutaway.backends.native.cache import NativeCache
 from cutaway.backends.native.fusing import fuse
+from cutaway.backends.native.leaves import check_supported
 from cutaway.backends.native.lowering import Lowering
-from cutaway.backends.native.matrices import round_up
+from cutaway.backends.native.matrices import cache_capacity
 from cutaway.backends.native.packing import Packing
 from cutaway.backends.native.program import Program
 from cutaway.backends.native.store import entry_for, packed_block, stored_block
@@ -39,11 +40,11 @@ def instruction_set() -> str:
 
 def smaller(precision: str) -> str:
     """The advice for weights that do not fit in memory."""
-    return "Choose a smaller model" + (", or --precision int8." if precision == "exact" else ".")
+    return "Choose a smaller model" + (', or `precision="int8"`.' if precision == "exact" else ".")
 
 
 def _check_cache(architecture: Architecture, held: int, tokens: int) -> None:
-    needed = held + 4 * architecture.cached_per_token * tokens
+    needed = held + architecture.cache_bytes(tokens)
     check_memory(needed, *describe_cache(architecture.name, tokens))
 
 
@@ -51,6 +52,8 @@ class NativeBackend:
     def __init__(
         self, architecture: Architecture, weights: Mapping[str, Array], precision: str, threads: int
     ) -> None:
+        for box in architecture.graph.boxes.values():
+            check_supported(box)
         self.architecture = architecture
         self.precision = precision
         self.threads = min(threads, _core.MAX_THREADS)
@@ -67,7 +70,8 @@ class NativeBackend:
             block = packed_block(self.packing, weights, entry)
         self._arrays = self.packing.views(block)
         keys = [sizes(architecture.graph.boxes[site.key].shape, 1) for site in architecture.graph.attention]
-        self._head_sizes = tuple(size for heads, _, size in keys for _ in range(2 * heads))
+        kept = [sizes(layer.shape, 1) for layer in architecture.cache for _ in layer.boxes]
+        self._head_sizes = tuple(size for heads, _, size in kept for _ in range(heads))
         self._widest_attention = max((2 * heads * size for heads, _, size in keys), default=0)
         table = (
             weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
@@ -131,14 +135,13 @@ class NativeBackend:
 
     def _buffers(self, program: Program, step: Step) -> Buffers:
         def check(size: int) -> None:
-            cached = sum([end for span, end in zip(step.spans, step.ends, strict=True) if span.cache])
-            needed = self._held + size + 4 * self.architecture.cached_per_token * cached
+            needed = self._held + size + step.cache_bytes(self.architecture)
             check_memory(needed, *step.describe(self.architecture.name, program.results))
 
         return Buffers(program, step, check)
 
     def _execute(self, program: Program, buffers: Buffers, step: Step, timed: bool) -> list[float]:
-        rooms = [0 if span.cache else round_up(len(span.ids), _core.PANEL) for span in step.spans]
+        rooms = [0 if span.cache else cache_capacity(len(span.ids)) for span in step.spans]
         spaces = _passing_caches.take([(1, room * self._widest_attention) for room in rooms])
         sequences = [
             self._cached(span.cache, start, end) if span.cache else (end, 0, room, space, False)

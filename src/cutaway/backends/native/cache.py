@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutaway.backends.native._core import PANEL
-from cutaway.backends.native.matrices import round_up
-from cutaway.backends.protocol import Floats
+from cutaway.backends.native.matrices import cache_capacity
+from cutaway.backends.protocol import Cache, Floats
 from cutaway.io.machine import TooLargeError
 
 
@@ -17,7 +16,7 @@ def aligned(count: int) -> Floats:
     return spare[skip : skip + count]
 
 
-class NativeCache:
+class NativeCache(Cache):
     def __init__(self, head_sizes: tuple[int, ...], capacity: int, check: Callable[[int], None]) -> None:
         """`head_sizes` has an entry for each value head and each key head of every attention, in order.
 
@@ -25,9 +24,8 @@ class NativeCache:
         """
         check(capacity)
         self._check = check
-        self.length = 0
         self.head_sizes = head_sizes
-        self.capacity = round_up(int(capacity), PANEL)
+        self.capacity = cache_capacity(int(capacity))
         self.numbers = aligned(sum(head_sizes) * self.capacity)
 
     @property
@@ -38,7 +36,7 @@ class NativeCache:
         twin = NativeCache(self.head_sizes, max(length, capacity), self._check)
         twin.length, start = length, 0
         for size in self.head_sizes:  # each head's tokens fill its own stretch from the front
-            count = size * round_up(length, PANEL)
+            count = size * cache_capacity(length)
             twin.numbers[start * twin.capacity :][:count] = self.numbers[start * self.capacity :][:count]
             start += size
         return twin

@@ -1,27 +1,16 @@
 """From the graph to ops: only the boxes that are needed, each on only the rows that are needed."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
-
-import numpy as np
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 
 from cutaway.architecture import leaves
 from cutaway.architecture.graph import AttentionSite, Box, Graph
-from cutaway.architecture.shapes import KEYS, TOKENS, volume
+from cutaway.architecture.shapes import KEYS, TOKENS, sizes
 from cutaway.backends.native import _core
-from cutaway.backends.native.ops import Buffer, Op, Pause, Rows, View
-from cutaway.backends.native.packing import Packing
-from cutaway.backends.protocol import Floats, Ids
-from cutaway.backends.step import Step, between
-from cutaway.checkpoints.tensors import Array, widen
-from cutaway.errors import CutawayError
-
-_STAGES = {
-    leaves.Scores: _core.Stage.scores,
-    leaves.Mask: _core.Stage.mask,
-    leaves.Softmax: _core.Stage.softmax,
-    leaves.Mix: _core.Stage.mix,
-}
+from cutaway.backends.native.builder import Builder
+from cutaway.backends.native.leaves import LOWERINGS, STAGES
+from cutaway.backends.native.ops import Op, Pause, Rows, View
+from cutaway.backends.step import between
 
 
 def needed_rows(
@@ -42,7 +31,7 @@ def needed_rows(
     for path in wanted:
         need(path, Rows.PICKED if picked and narrow else Rows.ALL)
     sites = {site.output: site for site in graph.attention}
-    first_stages = {site.inside[0] for site in graph.attention}
+    scores = {site.scores for site in graph.attention}
     for box in reversed(graph.boxes.values()):
         site = sites.get(box.path)
         if site and (cached or any(path in needs for path in (*site.inside, site.output))):
@@ -55,7 +44,8 @@ def needed_rows(
             rows = needs[box.path]
             if isinstance(box.leaf, leaves.Pick):
                 rows = Rows[box.leaf.token.upper()] if narrow else Rows.ALL
-            for source in box.inputs[:1] if site or box.path in first_stages else box.inputs:
+            # The scores and the mix read the keys and values from the cache, on all rows.
+            for source in box.inputs[:1] if site or box.path in scores else box.inputs:
                 need(source, rows)
     return needs
 
@@ -64,126 +54,43 @@ def _is_routed(box: Box) -> bool:
     return box.experts is not None or isinstance(box.leaf, leaves.Dispatch)
 
 
-class Lowering:
-    def __init__(
-        self,
-        graph: Graph,
-        packing: Packing,
-        arrays: Mapping[str, Array],
-        tables: Mapping[str, Callable[[Ids], Array]],
-    ) -> None:
-        """`tables` gives, for each Lookup's path, a function that reads rows of its table."""
-        self.graph, self.packing, self.arrays, self.tables = graph, packing, arrays, tables
-        self.ops: list[Op] = []
-        self.values: dict[str, View] = {}
-        self._turns: dict[tuple[leaves.Rotation, int, Rows], View] = {}
-        self._edited: Collection[str] = ()
-
+class Lowering(Builder):
     def lower(
         self, wanted: Collection[str], picked: bool, cached: bool, edited: Collection[str] = ()
     ) -> None:
-        self._edited = edited
+        """Adds the ops that give the `wanted` boxes' values, with a pause after each `edited` box.
+
+        `picked` says that only some rows are wanted, and `cached` that some sequence keeps a cache.
+        """
         needs = needed_rows(self.graph, wanted, picked, cached, edited)
-        sites, offset = {}, 0
-        for site in self.graph.attention:
-            sites[site.output] = site, offset
-            offset += 2 * volume(self.graph.boxes[site.key].shape, 1)
+        sites = {site.output: site for site in self.graph.attention}
+        offset = 0  # how many numbers the earlier layers keep in the cache for each token
         for box in self.graph.boxes.values():
-            if box.path in sites:
-                self._attention(*sites[box.path], needs, {*wanted, *edited}, cached)
+            if site := sites.get(box.path):
+                if cached or site.scores in needs:
+                    self._attention(site, offset, needs, wanted, edited)
+                offset += site.cache.size(1) if site.cache else 0
             elif box.path in needs and KEYS not in box.shape:
-                self._set(box, self._box(box, needs[box.path]))
+                self._set(box, self._box(box, needs[box.path]), edited)
 
     def resume(self, source: str, path: str) -> None:
-        """Only the boxes between two, from a buffer that the caller fills."""
-        self.values[source] = self._buffer(self.graph.boxes[source], Rows.ALL)
+        """Adds only the ops that lead from one box to another. The caller fills the first box's buffer."""
+        self.values[source] = self.buffer(self.graph.boxes[source], Rows.ALL)
         for box in between(self.graph, source, path):
             self.values[box.path] = self._box(box, Rows.ALL)
 
-    def _set(self, box: Box, view: View) -> None:
+    def _box(self, box: Box, rows: Rows) -> View:
+        return LOWERINGS[type(box.leaf)](self, box.leaf, box, rows)
+
+    def _set(self, box: Box, view: View, edited: Collection[str]) -> None:
         """An edited value gets a buffer of its own, since other boxes may be views of the old one."""
-        if box.path in self._edited:
-            view = self._emit(Pause, box, view.buffer.rows, [view])
+        if box.path in edited:
+            view = self.op(Pause, box, view.buffer.rows, inputs=[view])
             if _is_routed(box):
                 # The core holds one choice of experts, and an edit may itself have run a model.
                 dispatch = self.graph.boxes[box.experts.dispatch] if box.experts else box
                 self._box(dispatch, Rows.ALL)
         self.values[box.path] = view
-
-    def _buffer(self, box: Box, rows: Rows, feed: Callable[[Step, Ids], Floats] | None = None) -> View:
-        """A token's heads share a row, while each of its experts has a row of its own."""
-        copies = volume(box.shape[1:2], 1) if len(box.shape) == 3 and box.shape[0] == TOKENS else 1
-        return View(Buffer(rows, volume(box.shape, 1) // copies, copies, KEYS in box.shape, feed))
-
-    def _emit(self, kind: object, box: Box, rows: Rows, inputs: list[View], *settings: object) -> View:
-        output = self._buffer(box, rows)
-        self.ops.append(Op(kind, inputs, output, settings, [box.path]))
-        return output
-
-    def _value(self, path: str, rows: Rows) -> View:
-        """A box's value on the given rows: as it is, or gathered from all of them."""
-        view, box = self.values[path], self.graph.boxes[path]
-        if view.buffer.rows == rows or TOKENS not in box.shape:
-            return view
-        return self._emit(_core.Gather, box, rows, [view], rows)
-
-    def _box(self, box: Box, rows: Rows) -> View:
-        leaf = box.leaf
-        if isinstance(leaf, leaves.Pick):
-            return self._value(box.inputs[0], Rows[leaf.token.upper()])
-        inputs = [self._value(path, rows) for path in box.inputs]
-        match leaf:
-            case leaves.Lookup():
-                return self._buffer(box, rows, partial(_looked_up, leaf, self.tables[box.path]))
-            case leaves.Sinusoid():
-                return self._buffer(box, rows, partial(_sinusoids, leaf))
-            case leaves.Dropout() | leaves.MergeHeads():
-                return inputs[0]
-            case leaves.SplitHeads():
-                return View(inputs[0].buffer, inputs[0].column + leaf.start, leaf.heads * leaf.size)
-            case leaves.Linear() | leaves.Unembed():
-                return self._emit(
-                    _core.Linear, box, rows, inputs, self.packing.linear_weights(self.arrays, box.path)
-                )
-            case leaves.Norm():
-                weight, bias = self.arrays[f"{box.path}.weight"], self.arrays.get(f"{box.path}.bias")
-                centre = isinstance(leaf, leaves.LayerNorm)
-                return self._emit(
-                    _core.Norm, box, rows, inputs, weight, bias, leaf.width, leaf.epsilon, centre
-                )
-            case leaves.Activation():
-                return self._emit(
-                    _core.Activate, box, rows, inputs, _core.Function[leaf.function.replace("-", "_")]
-                )
-            case leaves.Scale():
-                return self._emit(_core.Scale, box, rows, inputs, leaf.factor)
-            case leaves.Join():
-                total = inputs[0]
-                for term in inputs[1:]:
-                    total = self._emit(
-                        _core.Join, box, rows, [total, term], isinstance(leaf, leaves.Multiply)
-                    )
-                return total
-            case leaves.Rope():
-                return self._emit(_core.Rotate, box, rows, [*inputs, self._turns_for(leaf, rows)])
-            case leaves.Route():
-                return self._emit(_core.Route, box, rows, inputs, leaf.active, leaf.normalize)
-            case leaves.Dispatch():
-                return self._emit(_core.Dispatch, box, rows, inputs, leaf.active)
-            case leaves.Combine():
-                return self._emit(_core.Combine, box, rows, inputs, inputs[0].buffer.copies)
-        raise CutawayError(
-            f"The native engine cannot run {box.path}, which is a {type(leaf).__name__}. "
-            "Add a case for it to backends/native/lowering.py."
-        )
-
-    def _turns_for(self, leaf: leaves.Rope, rows: Rows) -> View:
-        """One table of cosines and sines serves every block."""
-        key = leaf.rotation, leaf.size, rows
-        if key not in self._turns:
-            frequencies = np.array(leaf.rotation.frequencies(leaf.size), np.float32)
-            self._turns[key] = View(Buffer(rows, leaf.size, feed=partial(_turns, frequencies)))
-        return self._turns[key]
 
     def _attention(
         self,
@@ -191,42 +98,51 @@ class Lowering:
         offset: int,
         needs: Mapping[str, Rows],
         wanted: Collection[str],
-        cached: bool,
+        edited: Collection[str],
     ) -> None:
+        """Stores the keys and values, then runs the stages: fused where it can, and otherwise box by box."""
         boxes = self.graph.boxes
-        own = [path for path in (*site.inside, site.output) if path in needs]
-        if not own and not cached:
-            return
-        shared, _, size = (axis.size or 0 for axis in boxes[site.key].shape)
-        heads = _core.Heads(boxes[site.query].shape[0].size or 0, shared, size, offset)
+        kv_heads, _, size = sizes(boxes[site.key].shape, 1)
+        heads = _core.Heads(sizes(boxes[site.query].shape, 1)[0], kv_heads, size, offset)
         stored = [self.values[site.key], self.values[site.value]]
         self.ops.append(Op(_core.Remember, stored, None, (heads,), [site.key, site.value]))
-
-        def attend(stage: _core.Stage, path: str, source: str) -> View:
-            rows, node = needs[path], site.node
-            settings = stage, heads, rows, node.scale, node.causal, min(node.window or 0, 2**31 - 1)
-            return self._emit(_core.Attend, boxes[path], rows, [self._value(source, rows)], *settings)
-
-        if any(path in wanted for path in site.inside):
-            for path in own:
-                stage, source = _STAGES.get(type(boxes[path].leaf)), boxes[path].inputs[0]
-                view = attend(stage, path, source) if stage is not None else self._value(source, needs[path])
-                self._set(boxes[path], view)
-        elif own:
-            view = attend(_core.Stage.fused, site.output, site.query)
-            self.ops[-1].paths = own
-            self._set(boxes[site.output], view)
+        own = [boxes[path] for path in (*site.inside, site.output) if path in needs]
+        for run in _fusable_runs(own, {*wanted, *edited}):
+            first, last, rows = run[0], run[-1], needs[run[-1].path]
+            if not _in_kernel(first):
+                self._set(first, self._box(first, rows), edited)
+                continue
+            scale = first.leaf.scale if isinstance(first.leaf, leaves.Scores) else None
+            stages = [STAGES[type(box.leaf)](self, box.leaf, box) for box in run if type(box.leaf) in STAGES]
+            settings = heads, rows, scale, stages, last.path == site.output
+            view = self.op(_core.Attend, last, rows, *settings, inputs=[self.value(first.inputs[0], rows)])
+            self.ops[-1].paths = [box.path for box in run]
+            self._set(last, view, edited)
 
 
-def _looked_up(leaf: leaves.Lookup, table: Callable[[Ids], Array], step: Step, rows: Ids) -> Floats:
-    return widen(table(getattr(step, leaf.source)[rows] + leaf.offset))
+def _in_kernel(box: Box) -> bool:
+    return type(box.leaf) in STAGES or isinstance(box.leaf, leaves.Scores | leaves.Mix)
 
 
-def _sinusoids(leaf: leaves.Sinusoid, step: Step, rows: Ids) -> Floats:
-    cos, sin = np.split(_turns(np.array(leaf.frequencies(), np.float32), step, rows), 2, axis=1)
-    return np.stack([sin, cos], axis=-1).reshape(len(rows), 2 * sin.shape[1])[:, : leaf.width]
+def _fusable_runs(boxes: list[Box], observed: Collection[str]) -> Iterator[list[Box]]:
+    """Cuts an attention's boxes into runs that the kernel can do at once, and boxes that stand alone.
 
-
-def _turns(frequencies: Floats, step: Step, rows: Ids) -> Floats:
-    angles = step.positions[rows, None].astype(np.float32) * frequencies
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+    A run keeps only its last value, so it ends at any box that is observed or is read twice.
+    """
+    readers = Counter(source for box in boxes for source in box.inputs)
+    run: list[Box] = []
+    for box in boxes:
+        continues = (
+            run
+            and _in_kernel(run[0])
+            and (_in_kernel(box) or type(box.leaf) is leaves.Dropout)
+            and box.inputs[0] == run[-1].path
+            and readers[run[-1].path] == 1
+            and run[-1].path not in observed
+        )
+        if run and not continues:
+            yield run
+            run = []
+        run.append(box)
+    if run:
+        yield run

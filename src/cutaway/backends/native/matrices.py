@@ -41,3 +41,19 @@ def matrices(architecture: Architecture, precision: str) -> Iterator[Matrix]:
             *_, outputs, inputs = architecture.parameters[name].shape
             rounded = precision == "int8" and box.path not in exact and outputs >= PANEL
             yield Matrix(box.path, name, box.experts.count if box.experts else 0, outputs, inputs, rounded)
+
+
+def int8_bytes(architecture: Architecture, stored: int) -> int:
+    """The model's size in int8: a byte a weight and a float32 scale for each output, where it is rounded.
+
+    Every other weight takes `stored` bytes. A tied table is counted once, as its rounded copy.
+    """
+    rounded = [matrix for matrix in matrices(architecture, "int8") if matrix.rounded]
+    replaced = sum(architecture.parameters[name].size for name in {matrix.name for matrix in rounded})
+    packed = sum((one.experts or 1) * round_up(one.outputs, PANEL) * (one.depth + 4) for one in rounded)
+    return packed + stored * (architecture.parameter_count - replaced)
+
+
+def cache_capacity(tokens: int) -> int:
+    """How many tokens a cache makes room for, to hold that many. Its keys lie in whole panels."""
+    return round_up(tokens, PANEL)

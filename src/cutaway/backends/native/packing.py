@@ -63,7 +63,7 @@ class Packing:
         if not matrix.rounded:
             return self._add(f"{box.path}/panels", (stack, panels, matrix.depth, PANEL), stored)
         self._add(f"{box.path}/factors", (matrix.depth,), _FLOAT)
-        if box.shape[-1].name == "vocab":
+        if box.gives_token_logits:
             self._add(f"{box.path}/mean", (matrix.inputs,), _FLOAT)
         elif not matrix.experts and _reads_a_norm(self._graph, box):
             self._add(f"{box.path}/outliers", (MOST_OUTLIERS,), _INDEX)  # the unused places hold -1

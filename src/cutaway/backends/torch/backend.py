@@ -16,7 +16,7 @@ from cutaway.architecture.shapes import KEYS, TOKENS, volume
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.backends.step import Step, between, describe_cache
 from cutaway.backends.torch.cache import TorchCache
-from cutaway.backends.torch.context import Context
+from cutaway.backends.torch.context import Context, Finished
 from cutaway.backends.torch.devices import check_room, checked_device
 from cutaway.backends.torch.network import Network
 from cutaway.checkpoints.tensors import Array, widen
@@ -33,10 +33,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-class _Finished(Exception):  # noqa: N818
-    """Everything that was asked for has been seen, so the rest of the pass can be skipped."""
 
 
 def check_weights(architecture: Architecture, device: torch.device, on_host: int = 0) -> None:
@@ -76,10 +72,13 @@ class TorchBackend:
         return {name: value.float().cpu().numpy() for name, value in self.network.state_dict().items()}
 
     def new_cache(self, capacity: int) -> TorchCache:
-        self._check(
-            self.architecture.cached_per_token * capacity, *describe_cache(self.architecture.name, capacity)
-        )
-        return TorchCache(capacity)
+        self._check(self._cached(capacity), *describe_cache(self.architecture.name, capacity))
+        layers = {site.output: site.cache for site in self.architecture.graph.attention if site.cache}
+        return TorchCache(layers, capacity)
+
+    def _cached(self, tokens: int) -> int:
+        """How many numbers a cache of that length holds."""
+        return sum(layer.size(tokens) for layer in self.architecture.cache)
 
     def _check(self, numbers: int, work: str, advice: str) -> None:
         size = next(self.network.parameters()).element_size()  # the module may have been cast
@@ -90,7 +89,7 @@ class TorchBackend:
         boxes, kept, cached = self.architecture.graph.boxes, 0, 0
         for span, rows, end in zip(step.spans, step.picked_slices, step.ends, strict=True):
             kept += sum(volume(boxes[path].shape, rows.stop - rows.start, end) for path in wanted)
-            cached += self.architecture.cached_per_token * end if span.cache else 0
+            cached += self._cached(end) if span.cache else 0
         passing = len(step.tokens) * max(map(self._widest.__getitem__, wanted), default=0)
         self._check(cached + max(kept, passing), *step.describe(self.architecture.name, wanted))
 
@@ -136,7 +135,7 @@ class TorchBackend:
             return value
 
         context.watched, context.observe = boxes, clock
-        self.network.flow(self.network.body, context, ())
+        self.network.flow(context)
         return seconds
 
     @contextmanager
@@ -180,14 +179,13 @@ class TorchBackend:
             once_each = KEYS in self.architecture.graph.boxes[path].shape
             if not once_each or len(seen[path]) == len(step.spans):
                 awaited.discard(path)
-            if not awaited:
-                raise _Finished
+            context.finished = not awaited
             return value[:, torch.from_numpy(step.picked)] if path == hidden and head else value
 
         context = self._context(step)
         context.watched, context.observe = {*awaited, *step.edited, hidden}, observe
-        with suppress(_Finished), self._without_dropout():
-            self.network.flow(self.network.body, context, ())
+        with suppress(Finished), self._without_dropout():
+            self.network.flow(context)
         return seen, head
 
     def _edited(self, step: Step, path: str, value: Tensor, turn: int) -> Tensor:

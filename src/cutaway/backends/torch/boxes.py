@@ -22,14 +22,19 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "tanh": torch.tanh,
 }
+_MODULES: dict[str, Callable[[Box], nn.Module]] = {}
 
 
 class BoxModule(nn.Module, Generic[L]):
-    """Holds the parameters that its leaf declares, at their initial values."""
+    """Computes the kind of leaf that has its name, and holds the parameters that the leaf declares."""
 
     leaf: L
     weight: Tensor
     bias: Tensor | None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _MODULES.setdefault(cls.__name__, cls)
 
     def __init__(self, box: Box) -> None:
         super().__init__()
@@ -164,14 +169,19 @@ class Rope(BoxModule[leaves.Rope]):
         return torch.cat([left * cos - right * sin, right * cos + left * sin], dim=-1).to(x.dtype)
 
 
-def _for_each_query(shared: Tensor, heads: int) -> Tensor:
+def for_each_query(shared: Tensor, heads: int) -> Tensor:
     """Key or value heads, each repeated for the adjacent query heads that share it."""
-    return shared.repeat_interleave(heads // shared.shape[1], dim=1)
+    return shared if shared.shape[1] == heads else shared.repeat_interleave(heads // shared.shape[1], dim=1)
+
+
+def distances(queries: int, keys: int, device: torch.device) -> Tensor:
+    """How many tokens each key is behind each query. The queries are the last of the keys."""
+    return torch.arange(keys - queries, keys, device=device)[:, None] - torch.arange(keys, device=device)
 
 
 def visible(queries: int, keys: int, window: int | None, device: torch.device) -> Tensor:
-    """Which keys each query of causal attention sees. The queries are the last of the keys."""
-    behind = torch.arange(keys - queries, keys, device=device)[:, None] - torch.arange(keys, device=device)
+    """Which keys each query of causal attention sees."""
+    behind = distances(queries, keys, device)
     return (behind >= 0) & (behind < (window or keys))
 
 
@@ -181,7 +191,19 @@ def same_document(documents: Tensor) -> Tensor:
 
 class Scores(BoxModule[leaves.Scores]):
     def forward(self, context: Context, query: Tensor, key: Tensor) -> Tensor:
-        return query @ _for_each_query(key, query.shape[1]).mT * self.leaf.scale
+        return query @ for_each_query(key, query.shape[1]).mT * self.leaf.scale
+
+
+class ScoreBias(BoxModule[L]):
+    """A stage that adds a term to the scores which does not depend on them. Fused attention can take it."""
+
+    def term(self, heads: int, queries: int, keys: int, device: torch.device) -> Tensor:
+        """What it adds, as heads × queries × keys."""
+        raise NotImplementedError
+
+    def forward(self, context: Context, scores: Tensor) -> Tensor:
+        _, heads, queries, keys = scores.shape
+        return (scores + self.term(heads, queries, keys, scores.device)).to(scores.dtype)
 
 
 class Mask(BoxModule[leaves.Mask]):
@@ -199,7 +221,7 @@ class Softmax(BoxModule[leaves.Softmax]):
 
 class Mix(BoxModule[leaves.Mix]):
     def forward(self, context: Context, weights: Tensor, value: Tensor) -> Tensor:
-        return weights @ _for_each_query(value, weights.shape[1])
+        return weights @ for_each_query(value, weights.shape[1])
 
 
 def _heaviest(weights: Tensor, count: int) -> Tensor:
@@ -227,11 +249,9 @@ class Combine(BoxModule[leaves.Combine]):
 
 
 def module_for(box: Box) -> nn.Module:
-    """Each module has the name of the leaf that it computes."""
-    modules = {module.__name__: module for module in BoxModule.__subclasses__()}
-    if (kind := type(box.leaf).__name__) not in modules:
+    if (kind := type(box.leaf).__name__) not in _MODULES:
         raise CutawayError(
             f"The torch backend cannot run {box.path}, which is a {kind}. "
             "Add a BoxModule of that name to backends/torch/boxes.py."
         )
-    return modules[kind](box)
+    return _MODULES[kind](box)

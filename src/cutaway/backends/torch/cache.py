@@ -1,13 +1,22 @@
 """The PyTorch backend's KV cache."""
 
+from collections.abc import Mapping
+
 from torch import Tensor
 
+from cutaway.architecture.cache import LayerCache
+from cutaway.architecture.shapes import sizes
+from cutaway.backends.protocol import Cache
 
-class TorchCache:
-    """One sequence's keys and values, for each attention by path."""
 
-    def __init__(self, capacity: int) -> None:
-        self.length = 0
+class TorchCache(Cache):
+    """One sequence's keys and values. `layers` declares them, by the path of each attention's output.
+
+    A layer's tensor is made on first use, on the device and in the type that the module then has.
+    """
+
+    def __init__(self, layers: Mapping[str, LayerCache], capacity: int) -> None:
+        self._layers = layers
         self._capacity = capacity
         self._held: dict[str, Tensor] = {}  # 2 × 1 × kv_heads × capacity × head_size
 
@@ -16,7 +25,7 @@ class TorchCache:
         return sum(held.nbytes for held in self._held.values())
 
     def copy(self, length: int, capacity: int) -> "TorchCache":
-        twin = TorchCache(max(length, capacity))
+        twin = TorchCache(self._layers, max(length, capacity))
         for path, held in self._held.items():
             twin.extend(path, *held[..., :length, :].unbind())
         twin.length = length
@@ -27,8 +36,8 @@ class TorchCache:
         end = self.length + key.shape[2]
         old = self._held.get(path)
         if old is None or old.shape[3] < end:
-            room = max(end, self._capacity if old is None else 2 * old.shape[3])
-            self._held[path] = key.new_empty(2, *key.shape[:2], room, key.shape[3])
+            layer, room = self._layers[path], max(end, self._capacity if old is None else 2 * old.shape[3])
+            self._held[path] = key.new_empty(len(layer.boxes), 1, *sizes(layer.shape, room))
             if old is not None:
                 self._held[path][..., : self.length, :] = old[..., : self.length, :]
         held = self._held[path]

@@ -1,130 +1,116 @@
 """The model as an nn.Module, in which a box's path is its module's name."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from cutaway.architecture.containers import Attention, Branch, Chain, Mixture, Named, Pattern, Repeat
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.graph import Graph, join
-from cutaway.architecture.leaves import Leaf, Node
 from cutaway.backends.torch import boxes
-from cutaway.backends.torch.cache import TorchCache
+from cutaway.backends.torch.attention import fused_attention
 from cutaway.backends.torch.context import Context
 from cutaway.errors import CutawayError
 
-Flow = tuple[Tensor, ...]
+
+class _Wiring:
+    """The order in which some boxes and groups are called, and which values each of them takes.
+
+    Values are numbered instead of named by path, so that torch.compile sees the same code in every block.
+    """
+
+    def __init__(self, graph: Graph, inputs: Sequence[str], sources: Mapping[str, Sequence[str]]) -> None:
+        """`sources` gives the paths of the boxes that feed each member, in running order."""
+        numbers = {path: number for number, path in enumerate(inputs)}
+        self.steps: list[tuple[str, list[int]]] = []
+        for path, own in sources.items():
+            self.steps.append((path.rpartition(".")[2], [numbers[source] for source in own]))
+            numbers[graph.box(path).path] = len(inputs) + len(self.steps) - 1
+        self._last_use = {number: name for name, taken in self.steps for number in taken}
+
+    def run(self, call: Callable[..., Tensor], inputs: Sequence[Tensor], until: str | None = None) -> Tensor:
+        """The last member's output, or else the input of the member named `until`, which is not run."""
+        values = dict(enumerate(inputs))
+        for number, (name, taken) in enumerate(self.steps, len(inputs)):
+            if name == until:
+                return values[taken[0]]
+            values[number] = call(name, *[values[source] for source in taken])
+            for source in taken:
+                if self._last_use[source] == name:
+                    values.pop(source, None)  # so that its memory can be freed
+        return values[len(inputs) + len(self.steps) - 1]
 
 
 class Group(nn.Module):
-    """A Named node. Its children are the named nodes inside it, and its forward follows their wiring."""
+    """A Named node. Its children are the boxes and groups directly inside it, wired as the graph says."""
 
-    def __init__(self, body: Node, path: str, graph: Graph) -> None:
+    def __init__(self, graph: Graph, path: str) -> None:
         super().__init__()
-        self.body = body
         self.path = path
-        for name, inner in _members(body):
-            if hasattr(self, name):
-                raise CutawayError(f"PyTorch reserves the name {name!r}. Give {join(path, name)} another.")
-            child = join(path, name)
-            self.add_module(
-                name, Group(inner, child, graph) if inner else boxes.module_for(graph.boxes[child])
-            )
+        members = graph.members[path]
+        sources = {one: (graph.groups.get(one) or graph.boxes[one]).inputs for one in members}
+        # An attention runs as one step, from Q, K and V, since it may be fused or may use a cache.
+        self._attention: _Wiring | None = None
+        if site := graph.attention_in(path):
+            inner = [one for one in members if graph.box(one).path in (*site.inside, site.output)]
+            inner = inner[: inner.index(site.output) + 1]
+            arms = site.query, site.key, site.value
+            self._attention = _Wiring(graph, arms, {one: sources[one] for one in inner})
+            sources = {one: own for one, own in sources.items() if one not in inner[:-1]} | {
+                site.output: arms
+            }
+        self._wiring = _Wiring(graph, graph.groups[path].inputs if path else (), sources)
+        for member in members:
+            if hasattr(self, name := member.rpartition(".")[2]):
+                raise CutawayError(f"PyTorch reserves the name {name!r}. Give {member} another.")
+            module = Group(graph, member) if member in graph.groups else boxes.module_for(graph.boxes[member])
+            self.add_module(name, module)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        return self.flow(self.body, context, inputs)[0]
+        return self.flow(context, *inputs)
 
-    def flow(self, node: Node, context: Context, inputs: Flow) -> Flow:
-        match node:
-            case Leaf() | Named():
-                return (self.call(node.name, context, *inputs),)
-            case Chain():
-                for step in node.steps:
-                    inputs = self.flow(step, context, inputs)
-                return inputs
-            case Branch():
-                return tuple(value for arm in node.arms for value in self.flow(arm, context, inputs))
-            case Repeat():
-                return self.flow(Chain(*node.copies()), context, inputs)
-            case Mixture():
-                route = self.flow(node.router, context, inputs)
-                outputs = self.flow(node.expert, context, (self.call("dispatch", context, *inputs, *route),))
-                return (self.call("combine", context, *outputs, *route),)
-            case Attention():
-                return (self.attend(node, context, inputs),)
-            case Pattern():
-                return self.flow(node.wiring(), context, inputs)
-        raise TypeError(node)
+    def flow(self, context: Context, *inputs: Tensor, until: str | None = None) -> Tensor:
+        """Runs its members. With `until`, it stops before the member of that name, and returns its input."""
+        return self._wiring.run(partial(self._step, context), inputs, until)
 
-    def call(self, name: str, context: Context, *inputs: Tensor) -> Tensor:
-        return context.seen(join(self.path, name), getattr(self, name)(context, *inputs))
+    def _step(self, context: Context, name: str, *inputs: Tensor) -> Tensor:
+        context.stop_if_finished()
+        if name == "mix" and self._attention:
+            value = self._attend_each(context, *inputs)
+        else:
+            value = getattr(self, name)(context, *inputs)
+        return context.seen(join(self.path, name), value) if context.watched else value
 
-    def attend(self, node: Attention, context: Context, inputs: Flow) -> Tensor:
-        qkv = self.flow(Branch(node.query, node.key, node.value), context, inputs)
+    def _attend_each(self, context: Context, *arms: Tensor) -> Tensor:
+        """In a packed step, each sequence attends on its own, to its cache and to its new tokens."""
         if not context.spans:
-            return context.seen(join(self.path, "mix"), self.core(node, context, None, *qkv))
-        parts = [
-            self.core(node, context, cache, *(x[:, :, span] for x in qkv)) for span, cache in context.spans
-        ]
-        return context.seen(join(self.path, "mix"), torch.cat(parts, dim=2))
+            return self._attend(context, *arms)
+        mixed = []
+        for span, cache in context.spans:
+            query, key, value = (arm[:, :, span] for arm in arms)
+            if cache:
+                key, value = cache.extend(join(self.path, "mix"), key, value)
+            mixed.append(self._attend(context, query, key, value))
+        return torch.cat(mixed, dim=2)
 
-    def core(
-        self,
-        node: Attention,
-        context: Context,
-        cache: TorchCache | None,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-    ) -> Tensor:
-        if cache:
-            key, value = cache.extend(self.path, key, value)
-        dropout = node.dropout if self.training else 0.0
-        watched = context.watched and any(
-            join(self.path, name) in context.watched for name, _ in _members(node.weighing())
-        )
-        if watched or (dropout and query.is_cpu):  # on a CPU, SDPA is not fused when it has dropout
-            (weights,) = self.flow(node.weighing(), context, (query, key))
-            mixed: Tensor = self.get_submodule("mix")(context, weights, value)
-            return mixed
-        queries, keys = query.shape[2], key.shape[2]
-        mask = None if context.documents is None else boxes.same_document(context.documents)
-        # SDPA's own causal flag aligns the first query with the first key, so it is wrong after a cache.
-        plain = node.causal and queries == keys and node.window is None and mask is None
-        if node.causal and not plain:
-            seen = boxes.visible(queries, keys, node.window, query.device)
-            mask = seen if mask is None else mask & seen
-        grouped = query.shape[1] != key.shape[1]
-        return functional.scaled_dot_product_attention(
-            query, key, value, mask, dropout, plain, scale=node.scale, enable_gqa=grouped
-        )
+    def _attend(self, context: Context, *arms: Tensor) -> Tensor:
+        assert self._attention
+        names = [name for name, _ in self._attention.steps]
+        watched = context.watched and any(join(self.path, name) in context.watched for name in names[:-1])
+        fused = None if watched else fused_attention([getattr(self, name) for name in names], context, *arms)
+        return self._attention.run(partial(self._stage, context), arms) if fused is None else fused
 
-
-def _members(node: Node) -> Iterator[tuple[str, Node | None]]:
-    """The names directly inside a node, each with its body if it is a group."""
-    match node:
-        case Leaf(name):
-            yield name, None
-        case Named(name, body):
-            yield name, body
-        case Chain(children) | Branch(children):
-            for child in children:
-                yield from _members(child)
-        case Repeat():
-            yield from _members(Chain(*node.copies()))
-        case Mixture(router, expert):
-            yield from _members(Chain(router, Leaf("dispatch"), expert, Leaf("combine")))
-        case Pattern():
-            yield from _members(node.wiring())
+    def _stage(self, context: Context, name: str, *inputs: Tensor) -> Tensor:
+        # The mix is observed later, once the sequences' parts have been joined.
+        return getattr(self, name)(context, *inputs) if name == "mix" else self._step(context, name, *inputs)
 
 
 class Network(Group):
     """A whole model, with freshly initialised parameters. Its state_dict has the architecture's names."""
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture.root, "", architecture.graph)
+        super().__init__(architecture.graph, "")
         self.architecture = architecture
         for module in self.modules():
             if isinstance(module, boxes.Unembed):
@@ -144,4 +130,4 @@ class Network(Group):
         if positions is None:
             positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
         segments = torch.zeros_like(ids) if segments is None else segments
-        return super().forward(Context(ids, positions, segments, documents))
+        return self.flow(Context(ids, positions, segments, documents))

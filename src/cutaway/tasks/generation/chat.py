@@ -60,7 +60,8 @@ class Chat:
     def _reply(self, text: str, generation: Generation) -> Iterator[str]:
         cached = self._latest.shareable[: self._cache.length] if self._latest else []
         # The prompt's last token must run, to give the first logits.
-        self.reused_tokens = self._cache.length = shared_length(cached, generation.shareable[:-1])
+        self.reused_tokens = shared_length(cached, generation.shareable[:-1])
+        self._cache.truncate(self.reused_tokens)
         generation.cache, self._latest = self._cache, generation
         reply = {"role": "assistant", "content": ""}
         self.messages += [{"role": "user", "content": text}, reply]

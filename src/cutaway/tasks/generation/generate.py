@@ -177,7 +177,8 @@ class Generation:
             self.finish_reason = "stop" if ended or self._text.stopped else "length"
         elif len(self.window) > self.context and self.cache:
             # Every token that is kept gets a new position, so its keys must be made again.
-            self.window, self.cache.length = self.window[-max(1, self.context // 2) :], 0
+            self.window = self.window[-max(1, self.context // 2) :]
+            self.cache.truncate(0)
 
     def completion(self) -> Completion:
         if self.failure:

@@ -44,7 +44,7 @@ class Scheduler:
     ) -> None:
         """The caches of the last `keep` generations to end stay for reuse, while `cache_bytes` has room."""
         self.running: list[Generation] = []
-        self.token_bytes = 4 * runner.architecture.cached_per_token
+        self.token_bytes = runner.architecture.cache_bytes(1)
         self.room = cache_bytes // max(1, self.token_bytes)  # in tokens
         self._backend = runner.backend
         self._step_tokens = step_tokens

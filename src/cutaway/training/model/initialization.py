@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Lookup
-from cutaway.architecture.lora import is_lora
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.config import read_config
 from cutaway.checkpoints.tensors import Array, widen
@@ -66,7 +65,7 @@ class InitialWeights:
     @property
     def frozen(self) -> list[str]:
         """The parameters that are not trained: under LoRA, all stored ones except a classifier's head."""
-        if not any(map(is_lora, self.model.parameters)):
+        if not self.model.adapter_parameters:
             return []
         learning = {*self.new, *self.carried}
         head = "head." if self.model.head == "classify" else ()

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cutaway.architecture.containers import Chain, Named
 from cutaway.architecture.description import Architecture
-from cutaway.architecture.leaves import Leaf, Linear, Node, Route, Scale, Softmax, Unembed
+from cutaway.architecture.leaves import Leaf, Linear, Route, Scale, Softmax, Unembed
 from cutaway.backends.torch import boxes
 from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Group, Network
@@ -47,7 +47,7 @@ class TrainingNetwork(Network):
         return Losses(loss, mean * len(batch.real), correct, [load for _, load in terms])
 
     def _plain(self, context: Context, batch: Batch) -> tuple[Tensor, Tensor]:
-        (logits,) = self.flow(self.body, context, ())
+        logits = self.flow(context)
         if self.architecture.head != "classify":
             logits = logits.flatten(0, 1)[batch.scored]
         elif batch.pooling:
@@ -62,11 +62,12 @@ class TrainingNetwork(Network):
     def _fused(self, context: Context, batch: Batch) -> tuple[Tensor, Tensor]:
         """Saves memory: the head runs only on the scored tokens, and its last projection inside the loss."""
         assert self._parts
-        trunk, transform, projection = self._parts
+        projection, scale = self._parts
         head = self.get_submodule("head")
         assert isinstance(head, Group)
-        (hidden,) = self.flow(trunk, context, ())
-        (x,) = head.flow(transform, context, (hidden.flatten(0, 1)[None, batch.scored],))
+        hidden = self.flow(context, until="head")
+        x = head.flow(context, hidden.flatten(0, 1)[None, batch.scored], until=projection.name)
+        x = x * scale.factor if scale else x  # s · (x Wᵀ) is (s · x) Wᵀ
         last = head.get_submodule(projection.name)
         assert isinstance(last, boxes.Linear | boxes.Unembed)
         loss = losses.projected_cross_entropy(x[0], last.matrix(), last.bias, batch.targets)
@@ -82,22 +83,22 @@ def _pooled(logits: Tensor, batch: Batch) -> Tensor:
     return (weights * logits[:, None]).sum(0) / weights.sum(0)
 
 
-def _language_model_parts(model: Architecture) -> tuple[Node, Node, Leaf] | None:
-    """Splits a model into its body, its head without the last projection, and that projection.
+def _language_model_parts(model: Architecture) -> tuple[Leaf, Scale | None] | None:
+    """Finds the last projection of a model's head, and any Scale after it.
 
     It returns None if the model is not a language model of that form.
     """
     match model.root:
-        case Chain([*trunk, Named("head", body)]) if model.head_is_per_token:
+        case Chain([*_, Named("head", body)]) if model.head_is_per_token:
             steps = body.steps if isinstance(body, Chain) else (body,)
         case _:
             return None
-    inside = (box.leaf for box in model.graph.boxes.values() if box.path.startswith("head."))
+    inside = (box.leaf for box in model.graph.boxes_in("head"))
     if any(isinstance(leaf, Route | Softmax) for leaf in inside):  # these need every token in its place
         return None
     match steps:
-        case [*before, Linear() | Unembed() as last]:
-            return Chain(*trunk), Chain(*before), last
-        case [*before, Linear(bias=False) | Unembed(bias=False) as last, Scale() as scale]:
-            return Chain(*trunk), Chain(*before, scale), last  # s · (x Wᵀ) is (s · x) Wᵀ
+        case [*_, Linear() | Unembed() as last]:
+            return last, None
+        case [*_, Linear(bias=False) | Unembed(bias=False) as last, Scale() as scale]:
+            return last, scale
     return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from cutaway.architecture import counting
 from cutaway.errors import CutawayError, listing
 from cutaway.io.files import paths_of
 from cutaway.io.saving import File, save_as, web_page
@@ -16,7 +17,6 @@ from cutaway.training.reports.summary import spell_duration
 from cutaway.training.run.metrics import Progress
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS, Run, read_record
-from cutaway.views.costs import counting
 from cutaway.views.costs.table import Table
 from cutaway.views.diagrams.drawings import diff
 from cutaway.views.lettering import short_names
@@ -172,7 +172,7 @@ def _facts(run: Run, record: Record, progress: Progress) -> dict[str, Any]:
         "parameters": model.parameter_count,
         "active_parameters": counting.active_parameters(model),
         "flops_per_token": counting.flops(model, length) // length,
-        "kv_bytes_per_token": counting.FLOAT * model.cached_per_token,
+        "kv_bytes_per_token": model.cache_bytes(1),
         "steps": steps,
         "finished": steps == record.plan.steps,
         "tokens": progress.tokens,

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cutaway.checkpoints.checkpoint import without_lora
 from cutaway.checkpoints.config import family_of, write_config
 from cutaway.errors import CutawayError
 from cutaway.io.saving import write
@@ -37,7 +36,7 @@ def write_card(folder: Path, name: str, record: Record, line: MetricsLine) -> No
     task, command = _USES[record.plan.objective]
     if record.reading.pair_column:
         command += ' --pair "Another text."'
-    saved = replace(without_lora(record.model), name=name)
+    saved = replace(record.model.with_lora(0), name=name)
     family = family_of(write_config(saved))
     facts = summary(record) | {"Trained to": f"step {line['step']:,}, in {spell_duration(line['seconds'])}"}
     if "val_loss" in line:

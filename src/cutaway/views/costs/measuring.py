@@ -34,7 +34,7 @@ def _fastest(backend: Backend, output: str, ids: list[int], past: int) -> dict[s
     runs = []
     for _ in range(RUNS):
         if cache:
-            cache.length = past
+            cache.truncate(past)
         runs.append(backend.profile(Span(ids, cache=cache), [output]))
     folded: dict[str, float] = defaultdict(float)
     for paths in runs[0]:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypedDict, Unpack, overload
 
+from cutaway.architecture import counting
 from cutaway.architecture.description import Architecture
+from cutaway.backends.native.matrices import cache_capacity, int8_bytes
 from cutaway.checkpoints.source import Describable, Source, source_of, stated_type
 from cutaway.errors import CutawayError, check_choice, check_count
 from cutaway.io.saving import File, save_as, web_page
 from cutaway.io.units import spell_bytes, spell_flops
-from cutaway.views.costs import counting
 from cutaway.views.costs.table import Table
 from cutaway.views.costs.timing import Timing, timing_table
 from cutaway.views.lettering import short_names
@@ -169,7 +170,7 @@ def count(
 ) -> Cost:
     model, stored = source.architecture, stored_type(source)
     sizes = {name: width * model.parameter_count for name, width in _WIDTHS.items()}
-    sizes["int8"] = counting.int8_bytes(model, _WIDTHS[stored])
+    sizes["int8"] = int8_bytes(model, _WIDTHS[stored])
     return Cost(
         model=model.name,
         batch=batch,
@@ -181,7 +182,7 @@ def count(
         parameters_by_part=counting.parameters_by_part(model),
         weight_bytes=sizes["int8" if precision == "int8" else stored],
         weight_bytes_by_precision=sizes,
-        kv_cache_bytes=batch * counting.cache_bytes(model, tokens),
+        kv_cache_bytes=batch * model.cache_bytes(cache_capacity(tokens)),
         prefill_flops=batch * counting.flops(model, tokens),
         decode_flops=batch * counting.flops(model, 1, tokens + 1) if model.causal else 0,
         timing=timing,

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from html import escape
 
-from cutaway.views.lettering import cells, flush_left, flush_right, printable, wrap
+from rich.cells import cell_len
+
+from cutaway.views.lettering import flush_left, flush_right, printable, wrap
 
 COLUMNS = 80
 
@@ -18,21 +20,21 @@ class Table:
 
     def text(self) -> str:
         heading, *body = ([printable(cell) for cell in row] for row in self.rows)
-        widths = [max(map(cells, column)) for column in zip(*body, strict=True)]
+        widths = [max(map(cell_len, column)) for column in zip(*body, strict=True)]
         # A long heading is broken, so that it takes no more than its column's share of the page.
-        longest = max((cells(word) for cell in heading[1:] for word in cell.split()), default=0)
+        longest = max((cell_len(word) for cell in heading[1:] for word in cell.split()), default=0)
         share = max(12, min(longest, 24), (COLUMNS - widths[0]) // (len(widths) - 1) - 2)
         rooms = [max(widths[0], 30), *(max(width, share) for width in widths[1:])]
-        broken = [wrap(cell, room, room, cells) for cell, room in zip(heading, rooms, strict=True)]
+        broken = [wrap(cell, room, room, cell_len) for cell, room in zip(heading, rooms, strict=True)]
         depth = max(map(len, broken))
         top = list(zip(*([""] * (depth - len(lines)) + lines for lines in broken), strict=True))
-        widths = [max(width, *map(cells, lines)) for width, lines in zip(widths, broken, strict=True)]
+        widths = [max(width, *map(cell_len, lines)) for width, lines in zip(widths, broken, strict=True)]
         lines = []
         for first, *rest in (*top, ["-" * width for width in widths], *body):
             lines.append(
                 "  ".join([flush_left(first, widths[0]), *map(flush_right, rest, widths[1:])]).rstrip()
             )
-        notes = [line for note in self.notes for line in wrap(note, COLUMNS, COLUMNS, cells)]
+        notes = [line for note in self.notes for line in wrap(note, COLUMNS, COLUMNS, cell_len)]
         return "\n".join([*lines, *[""] * bool(notes), *notes])
 
     def markdown(self, align: str = "--:") -> str:

@@ -7,14 +7,12 @@ from itertools import product
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
-from cutaway.io.units import spell_bytes, spell_flops
+from cutaway.io.units import spell_bytes, spell_flops, unbroken
 from cutaway.views.costs.report import count
 from cutaway.views.costs.table import Table
+from cutaway.views.descriptions import describe, settings
 from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
-from cutaway.views.diagrams.labels import boxes_in, group_label
 from cutaway.views.diagrams.layout import in_step
-from cutaway.views.diagrams.settings import facts
-from cutaway.views.lettering import unbroken
 
 _MOST = 6  # differences on one tile
 _MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # the first to be left out
@@ -104,18 +102,19 @@ def _place(tile: Tile, panel: Panel, twin: Tile) -> str:
 
 
 def _differences(models: Models, path: str) -> list[str]:
-    old, new = (facts(model, path) for model in models)
+    old, new = (settings(model, path) for model in models)
     found = [
         f"{name}: {unbroken(old.get(name, 'none'))} → {unbroken(new.get(name, 'none'))}"
         for name in sorted(dict.fromkeys([*old, *new]), key=lambda name: name in _MINOR)
         if old.get(name) != new.get(name)
     ]
     placements = [model.recipe.norm_placement for model in models if model.recipe]
-    if len(set(placements)) == 2 and f"{path}.attn" in models[0].graph.groups:  # a whole block in one tile
+    if len(set(placements)) == 2 and path in models[0].graph.blocks:  # a whole block in one tile
         found.insert(0, f"norm_placement: {' → '.join(placements)}")
     if len(found) > 3 and all(path in model.graph.groups for model in models):
-        was, now = (group_label(model, path, boxes_in(model, path)).title for model in models)
-        if was != now and path == "head":  # another kind of thing, whose settings are not worth comparing
+        was, now = (describe(model, path).title for model in models)
+        # Another kind of head has settings that are not worth comparing.
+        if was != now and models[1].graph.groups[path].role == "head":
             return [f"was {was}"]
     before, after = (_inside(model, path) for model in models)
     if found or before == after:
@@ -128,7 +127,7 @@ def _differences(models: Models, path: str) -> list[str]:
 
 def _inside(model: Architecture, path: str) -> dict[str, object]:
     """Each box under a path, with those that feed it from within."""
-    boxes = boxes_in(model, path)
+    boxes = model.graph.boxes_in(path)
     paths = {box.path for box in boxes}
     return {box.path: (box.leaf, [inner for inner in box.inputs if inner in paths]) for box in boxes}
 

@@ -2,17 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast, get_args
 
+from cutaway.architecture.leaves.figures import Figure
+from cutaway.architecture.node import Role
 from cutaway.views.costs.table import Table
 
 Direction = Literal["down", "right"]
-Role = Literal[
+# The roles that have a colour of their own.
+Hue = Literal[
     "embedding", "norm", "attention", "query", "key", "value", "feed-forward", "routing", "head", "plain"
 ]
 Change = Literal["same", "added", "removed", "changed"]
 
 MARKS: dict[Change | None, str] = {"added": "+", "removed": "−", "changed": "~"}
+
+
+def hue_of(role: Role | None) -> Hue:
+    return cast(Hue, role) if role in get_args(Hue) else "plain"
 
 
 @dataclass(frozen=True)
@@ -21,45 +28,12 @@ class Line:
     style: Literal["title", "note", "shape", "change"] = "note"
 
 
-@dataclass(frozen=True)
-class Sharing:
-    """Query heads, bracketed under the KV head that they share."""
-
-    kv_heads: int
-    each: int
-
-
-@dataclass(frozen=True)
-class Triangle:
-    """Which keys each query sees."""
-
-    windowed: bool
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A row of experts, with the active ones lit."""
-
-    count: int
-    active: int
-
-
-@dataclass(frozen=True)
-class Bars:
-    """One height from 0 to 1 for each copy of a repeated box."""
-
-    heights: tuple[float, ...]
-
-
-Figure = Sharing | Triangle | Choice | Bars
-
-
 @dataclass(eq=False)
 class Tile:
     """A leaf or a closed group. A terminal stands for what lies outside the tree, and has no path."""
 
     title: str
-    role: Role
+    role: Hue
     lines: list[Line] = field(default_factory=list)
     form: Literal["box", "junction", "terminal"] = "box"
     figure: Figure | None = None
@@ -86,7 +60,7 @@ class Frame:
     """An open group. It is dashed if it stands for several copies of what it holds."""
 
     title: str
-    role: Role
+    role: Hue
     body: "Series"
     path: str = ""
     count: int | None = None
@@ -154,7 +128,7 @@ def is_origin(tile: Tile) -> bool:
 class Key:
     """One entry of the legend."""
 
-    symbol: Role | Change | Literal["stream", "add", "multiply", "repeat", "old-link", "new-link"]
+    symbol: Hue | Change | Literal["stream", "add", "multiply", "repeat", "old-link", "new-link"]
     meaning: str
 
 

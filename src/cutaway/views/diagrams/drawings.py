@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import get_args
 
+from cutaway.architecture import counting
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
 from cutaway.errors import CutawayError, check_choice, check_count
-from cutaway.io.units import spell_bytes, spell_count, spell_flops
-from cutaway.views.costs import counting
+from cutaway.io.units import spell_bytes, spell_count, spell_flops, unbroken
 from cutaway.views.costs.report import checked_length
 from cutaway.views.diagrams.changes import cost_change, mark_changes
 from cutaway.views.diagrams.diagram import Diagram, Direction, Panel, parts
 from cutaway.views.diagrams.palette import Theme
 from cutaway.views.diagrams.picture import Picture
 from cutaway.views.diagrams.view import Detail, View, repeat_starts
-from cutaway.views.lettering import short_names, unbroken
+from cutaway.views.lettering import short_names
 
 
 def draw(
@@ -152,6 +152,6 @@ def _headline(model: Architecture, tokens: int | None) -> tuple[str, ...]:
     if active != model.parameter_count:
         size += f", {spell_count(active)} active"
     facts = [size, f"{spell_flops(counting.flops(model, length) / length)} a token at {length:,} tokens"]
-    if model.cached_per_token:
-        facts.append(f"{spell_bytes(counting.FLOAT * model.cached_per_token)} of KV cache a token")
+    if model.cache:
+        facts.append(f"{spell_bytes(model.cache_bytes(1))} of KV cache a token")
     return (f"{unbroken(' ·')} ".join(map(unbroken, facts)),)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cutaway.views.diagrams.diagram import Bars, Choice, Figure, Sharing, Triangle
+from cutaway.architecture.leaves.figures import Bars, Choice, Figure, Sharing, Triangle
 from cutaway.views.diagrams.formats.markup import element, rectangle, text, width
 from cutaway.views.diagrams.palette import Paint, Palette
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from cutaway.views.diagrams.diagram import Change, Frame, Link, Role, Tile
+from cutaway.views.diagrams.diagram import Change, Frame, Hue, Link, Tile
 
 Theme = Literal["light", "dark"]
 
@@ -26,10 +26,10 @@ class Palette:
     muted: str
     line: str
     stream: str
-    hues: dict[Role | Change, str]
+    hues: dict[Hue | Change, str]
     tint: float  # how much of its hue a box is filled with
 
-    def swatch(self, name: Role | Change) -> Paint:
+    def swatch(self, name: Hue | Change) -> Paint:
         hue = self.hues[name]
         if name == "same":
             return Paint(self.paper, hue, self.muted, self.muted)

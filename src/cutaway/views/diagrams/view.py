@@ -6,19 +6,31 @@ from itertools import pairwise
 from typing import Literal
 
 from cutaway.architecture import leaves
-from cutaway.architecture.containers import Attention, Branch, Chain, Mixture, Named, Pattern, Repeat
+from cutaway.architecture.containers import (
+    Attention,
+    Branch,
+    Chain,
+    Mixture,
+    Named,
+    Pattern,
+    Repeat,
+    Residual,
+)
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.graph import join
-from cutaway.architecture.leaves import Leaf, Node
-from cutaway.architecture.shapes import TOKENS, Shape
+from cutaway.architecture.leaves import Leaf
+from cutaway.architecture.node import Node
+from cutaway.architecture.shapes import KEYS, TOKENS, Shape
 from cutaway.errors import CutawayError
-from cutaway.views.diagrams import labels
-from cutaway.views.diagrams.diagram import Fork, Frame, Line, Panel, Role, Series, Tile, parts, tiles
-from cutaway.views.diagrams.settings import facts
+from cutaway.io.units import unbroken
+from cutaway.views.descriptions import describe, describe_output, settings, weights_note
+from cutaway.views.diagrams.diagram import Fork, Frame, Line, Panel, Series, Tile, hue_of, parts, tiles
 
 Detail = Literal["overview", "block", "tensor"]
 
 MAX_TILES = 600
+
+_COUNTED_AXES = {"heads": "heads", "kv_heads": "KV heads", "experts": "experts", "active": "active"}
 
 # A box of one of these names is known by its title. Any other shows its name at every level of detail.
 _TITLED = {
@@ -34,15 +46,14 @@ class _Place:
 
     scope: str = ""
     copies: tuple[str, ...] = ("",)  # every scope that the drawn one stands for
-    role: Role = "plain"
-    trunk: bool = True
+    trunk: bool = True  # whether it is on the main line, and not in a branch
 
     def inside(self, name: str) -> "_Place":
         copies = tuple(join(scope, name) for scope in self.copies)
         return replace(self, scope=join(self.scope, name), copies=copies)
 
-    def branch(self, role: Role | None = None) -> "_Place":
-        return replace(self, trunk=False, role=role or self.role)
+    def branch(self) -> "_Place":
+        return replace(self, trunk=False)
 
 
 @dataclass(frozen=True)
@@ -71,7 +82,7 @@ class View:
             holders[-1].opened = True
         if self.only:
             return Panel(body, title)
-        label = labels.output_label(self.model)
+        label = describe_output(self.model)
         lines = [Line(note) for note in label.notes] + self._shape(graph.box([*order][-1]).shape)
         return Panel([*body, Tile(label.title, "head", lines, "terminal", trunk=True)], title)
 
@@ -83,8 +94,7 @@ class View:
         return self._fed(self._inside(self.only, trunk), self.model.graph.groups[self.only].inputs, trunk)
 
     def _inside(self, path: str, trunk: bool) -> Series:
-        label = labels.group_label(self.model, path, labels.boxes_in(self.model, path))
-        return self._series(_find(self.model.root, "", path), _Place(path, (path,), label.role, trunk))
+        return self._series(self.model.graph.groups[path].body, _Place(path, (path,), trunk))
 
     def _fed(self, body: Series, inputs: Collection[str], trunk: bool = False) -> Series:
         """With a terminal for each of its inputs."""
@@ -112,8 +122,8 @@ class View:
         else:
             drawn = (tile for tile in tiles(close.panel().body) if tile.path == self.focus)
             tile = replace(next(drawn), trunk=False, stream=False, opened=False, copies=(self.focus,))
-            settings = [Line(f"{key}: {value}") for key, value in facts(self.model, tile.path).items()]
-            tile.lines = settings + [line for line in tile.lines if line.style == "shape" or not settings]
+            named = [Line(f"{key}: {value}") for key, value in settings(self.model, tile.path).items()]
+            tile.lines = named + [line for line in tile.lines if line.style == "shape" or not named]
             body, inputs = [tile], graph.box(self.focus).inputs
         return Panel(close._fed(body, inputs), f"Inside {self.focus}", inset=True)
 
@@ -121,8 +131,8 @@ class View:
         match node:
             case leaves.Dropout() if self.detail != "tensor":
                 return []
-            case leaves.Lookup() | leaves.Sinusoid():
-                source = labels.INPUTS[node.source if isinstance(node, leaves.Lookup) else "positions"]
+            case Leaf(arity=0):
+                source = describe(self.model, join(place.scope, node.name)).reads
                 ids = Tile(source, "plain", self._shape((TOKENS,)), "terminal", trunk=place.trunk)
                 return [ids, self._box(node.name, place)]
             case Leaf():
@@ -156,7 +166,7 @@ class View:
 
     def _fork(self, node: Branch, meeting: Leaf, place: _Place) -> Fork:
         # With no input there is no stream yet, and it starts in the first arm.
-        starts = any(isinstance(inner, Leaf) and inner.arity == 0 for inner in _walk(node.arms[0]))
+        starts = any(isinstance(inner, Leaf) and inner.arity == 0 for inner in node.arms[0].walk())
         starts &= self.detail != "overview"  # where the arms stand on both sides of the main line
         arms = [
             self._series(arm, place if starts and not index else place.branch())
@@ -165,21 +175,20 @@ class View:
         return Fork(arms, self._box(meeting.name, place))
 
     def _attention(self, node: Attention, place: _Place) -> Frame:
-        query = self._series(node.query, place.branch("query"))
-        key = self._series(node.key, place.branch("key"))
-        value = self._series(node.value, place.branch("value"))
-        scores, *rest = self._series(node.weighing(), place.branch())
-        assert isinstance(scores, Tile)
+        query = self._series(node.query, place.branch())
+        key = self._series(node.key, place.branch())
+        value = self._series(node.value, place.branch())
+        scores, stages = self._box("scores", place.branch()), self._series(node.stages, place.branch())
         mix = self._box("mix", place)
         heads = self.model.graph.box(mix.path).shape[0].size
-        body: Series = [Fork([[Fork([query, key], scores), *rest], value], mix)]
+        body: Series = [Fork([[Fork([query, key], scores), *stages], value], mix)]
         return Frame(f"Head ×{heads}", "attention", body, count=heads)
 
     def _mixture(self, node: Mixture, place: _Place) -> Fork:
-        router = self._series(node.router, place.branch("routing"))
+        router = self._series(node.router, place.branch())
         dispatch = self._box("dispatch", place.branch())
         count = self.model.graph.box(self.model.graph.box(dispatch.path).inputs[1]).shape[-1].size
-        expert = self._series(node.expert, place.branch("feed-forward"))
+        expert = self._series(node.expert, place.branch())
         frame = Frame(f"Expert ×{count}", "feed-forward", expert, count=count)
         if len(expert) == 1 and isinstance(only := expert[0], Frame) and not only.count:
             frame = replace(frame, body=only.body, path=only.path, tag=only.tag)
@@ -201,8 +210,8 @@ class View:
             shown = next((name for name in run if _holds(join(place.scope, name), self.focus)), run[0])
             copies = tuple(join(scope, name) for scope in place.copies for name in run)
             inner = replace(place, scope=join(place.scope, shown), copies=copies)
-            closed = self.detail == "overview" and labels.boxes_in(self.model, inner.scope)
-            body: Series = [self._closed(inner)] if closed else self._series(node.body, inner)
+            closed = self.detail == "overview" and self.model.graph.boxes_in(inner.scope)
+            body: Series = [self._tile(inner)] if closed else self._series(node.body, inner)
             title = f"Block {shown}" if self.unfold else f"Block ×{len(run)}"
             followed = join(place.scope, str(int(run[-1]) + 1)) in self.model.graph.groups
             if not self.unfold and (followed or run[0] != "0"):
@@ -219,42 +228,38 @@ class View:
         return series
 
     def _group(self, body: Node, place: _Place) -> Series:
-        boxes = labels.boxes_in(self.model, place.scope)
-        nodes = list(_walk(body))
+        """One closed tile, or the group's contents, as suits the level of detail."""
+        boxes, nodes = self.model.graph.boxes_in(place.scope), list(body.walk())
         if not boxes or all(isinstance(step, Repeat) for step in _steps(body)):
             return self._series(body, place)
-        label = labels.group_label(self.model, place.scope, boxes)
-        routed = any(isinstance(node, Mixture) for node in nodes)
-        wired = any(isinstance(node, Repeat) or node == Chain() for node in nodes) or routed
+        label = describe(self.model, place.scope)
+        routed, repeats = (any(isinstance(node, kind) for node in nodes) for kind in (Mixture, Repeat))
         steps = sum(not isinstance(box.leaf, leaves.Dropout) for box in boxes)
         short = steps <= 1 or (label.role == "head" and steps <= 2)
-        stays_open = {"tensor": True, "block": wired or short, "overview": Repeat in map(type, nodes)}
-        if not stays_open[self.detail] and label.role != "embedding":
-            return [self._closed(place)]
-        inner = self._series(body, replace(place, role=label.role))
+        wired = routed or repeats or any(isinstance(node, Residual) or node == Chain() for node in nodes)
+        stays_open = {"tensor": True, "block": wired or short, "overview": repeats}[self.detail]
+        if not stays_open and all(box.inputs for box in boxes):  # the model's inputs are always shown
+            return [self._tile(place)]
+        inner, hue = self._series(body, place), hue_of(label.role)
         if self.detail == "tensor":
-            return [Frame(label.title, label.role, inner, place.scope, tag=self._tag(label.title, place))]
-        return [Frame(label.title, label.role, inner, place.scope)] if routed else inner
-
-    def _closed(self, place: _Place) -> Tile:
-        label = labels.group_label(self.model, place.scope, labels.boxes_in(self.model, place.scope))
-        return self._tile(label, [], place)
+            return [Frame(label.title, hue, inner, place.scope, tag=self._tag(label.title, place))]
+        return [Frame(label.title, hue, inner, place.scope)] if routed else inner
 
     def _box(self, name: str, outer: _Place) -> Tile:
-        place = outer.inside(name)
-        box = self.model.graph.boxes[place.scope]
-        sizes = labels.weight_notes(box) if self.detail == "tensor" else labels.size_notes(box)
-        tile = self._tile(labels.box_label(self.model, box, place.role), sizes, place)
-        return replace(tile, form="junction", tag="") if isinstance(box.leaf, leaves.Join) else tile
+        return self._tile(outer.inside(name))
 
-    def _tile(self, label: labels.Label, sizes: list[str], place: _Place) -> Tile:
-        lines = [Line(note) for note in (*sizes, *label.notes)]
+    def _tile(self, place: _Place) -> Tile:
+        """For a box, or for a group that is closed."""
+        label, box = describe(self.model, place.scope), self.model.graph.box(place.scope)
+        in_full = self.detail == "tensor" and box.path == place.scope
+        size = weights_note(self.model, box) if in_full else label.size
         return Tile(
-            label.title,
-            label.role,
-            lines + self._shape(self.model.graph.box(place.scope).shape),
+            label.symbol or label.title,
+            hue_of(label.role),
+            [Line(note) for note in (size, *label.notes) if note] + self._shape(box.shape),
+            form="junction" if label.symbol else "box",
             figure=label.figure,
-            tag=self._tag(label.title, place),
+            tag="" if label.symbol else self._tag(label.title, place),
             path=place.scope,
             copies=place.copies,
             trunk=place.trunk,
@@ -267,7 +272,18 @@ class View:
 
     def _shape(self, shape: Shape) -> list[Line]:
         shown = self.detail == "tensor" or self.batch or self.tokens
-        return [Line(labels.spell_shape(shape, self.batch, self.tokens), "shape")] if shown else []
+        return [Line(_spell_shape(shape, self.batch, self.tokens), "shape")] if shown else []
+
+
+def _spell_shape(shape: Shape, batch: int | None, tokens: int | None) -> str:
+    """With its batch axis. An axis whose size is not known keeps its name."""
+    axes = [str(batch or "batch")]
+    for axis in shape:
+        if axis in (TOKENS, KEYS):
+            axes.append(str(tokens or axis.name))
+        else:
+            axes.append(unbroken(f"{_COUNTED_AXES.get(axis.name, '')} {axis.size}".strip()))
+    return " × ".join(axes)
 
 
 def repeat_starts(node: Node, scope: str = "") -> Iterator[str]:
@@ -275,7 +291,7 @@ def repeat_starts(node: Node, scope: str = "") -> Iterator[str]:
     if isinstance(node, Repeat):
         node = node.copies()[0]
         yield join(scope, node.name)
-    for child in _children(node):
+    for child in node.children():
         yield from repeat_starts(child, join(scope, node.name) if isinstance(node, Named) else scope)
 
 
@@ -289,33 +305,3 @@ def _steps(node: Node) -> Iterator[Node]:
             yield from _steps(step)
     else:
         yield node
-
-
-def _children(node: Node) -> tuple[Node, ...]:
-    match node:
-        case Chain(children) | Branch(children):
-            return children
-        case Named(body=body) | Repeat(body=body):
-            return (body,)
-        case Mixture():
-            return (node.router, node.expert)
-        case Pattern():
-            return (node.wiring(),)
-    return ()
-
-
-def _walk(node: Node) -> Iterator[Node]:
-    yield node
-    for child in _children(node):
-        yield from _walk(child)
-
-
-def _find(root: Node, scope: str, path: str) -> Node:
-    """The body of the group at `path`."""
-    pending = [root]
-    while True:
-        node = pending.pop()
-        if not isinstance(node, Named):
-            pending += node.copies() if isinstance(node, Repeat) else _children(node)
-        elif _holds(inner := join(scope, node.name), path):
-            return node.body if inner == path else _find(node.body, inner, path)

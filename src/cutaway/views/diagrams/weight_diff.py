@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from cutaway.architecture.leaves import Unembed
+from cutaway.architecture.leaves.figures import Bars
 from cutaway.checkpoints.checkpoint import open_checkpoint
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
-from cutaway.views.diagrams.diagram import Bars, Line, Panel, tiles
+from cutaway.views.diagrams.diagram import Line, Panel, tiles
 
 _CHUNK = 1 << 20  # numbers converted at a time
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Dropout
+from cutaway.views.descriptions import describe
 from cutaway.views.diagrams.diagram import Fork, Frame, Item, Line, Panel, Series, Tile, parts, tiles
 from cutaway.views.diagrams.formats.svg_panel import Pixels, paint_panel
 from cutaway.views.diagrams.geometry import Lettered, Rect
-from cutaway.views.diagrams.labels import boxes_in, group_label
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES
 from cutaway.views.diagrams.view import View
@@ -76,9 +76,9 @@ def _simplified(model: Architecture, series: Series, closing: bool) -> Iterator[
 
 
 def _closed(model: Architecture, frame: Frame) -> Tile:
-    label, last = group_label(model, frame.path, boxes_in(model, frame.path)), tiles(frame.body)[-1]
+    label, last = describe(model, frame.path), tiles(frame.body)[-1]
     copies = tuple(copy.removesuffix(last.path.removeprefix(frame.path)) for copy in last.copies)
-    return Tile(label.title, label.role, path=frame.path, copies=copies, trunk=last.trunk, stream=last.stream)
+    return Tile(label.title, frame.role, path=frame.path, copies=copies, trunk=last.trunk, stream=last.stream)
 
 
 def _drawn(model: Architecture, body: Series, opens: tuple[str, ...]) -> dict[str, Any]:

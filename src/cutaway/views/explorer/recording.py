@@ -19,7 +19,7 @@ from cutaway.tasks.paths import Place, head_count, places
 from cutaway.tasks.runner import Runner
 from cutaway.views.explorer.budget import Plan, is_ranked, layer_of
 from cutaway.views.explorer.diagrams import diagrams
-from cutaway.views.explorer.explaining import explained
+from cutaway.views.explorer.inspector import explained
 from cutaway.views.explorer.predictions import predictions, ranked, rounded
 from cutaway.views.explorer.tensors import packed
 from cutaway.views.lettering import short_names
@@ -82,7 +82,7 @@ def _sublayers(model: Architecture, layers: list[str]) -> list[str]:
 
 
 def _site(model: Architecture, site: AttentionSite, edited: list[Place]) -> dict[str, Any]:
-    steps = {type(model.graph.boxes[path].leaf): path for path in site.inside}
+    (adjusted,) = model.graph.boxes[site.mask or site.weights].inputs
     (heads, _, size), (kv_heads, *_) = (model.graph.boxes[path].shape for path in (site.query, site.key))
     scope, count = site.output.rpartition(".")[0], heads.size or 0
     # An edit of a KV head reaches every query head that reads it.
@@ -99,11 +99,12 @@ def _site(model: Architecture, site: AttentionSite, edited: list[Place]) -> dict
         "query": site.query,
         "key": site.key,
         "value": site.value,
-        "scores": steps[leaves.Scores],
-        "masked": steps.get(leaves.Mask),
-        "weights": steps[leaves.Softmax],
+        "scores": site.scores,
+        "adjusted": None if adjusted == site.scores else adjusted,  # after any stages before the mask
+        "masked": site.mask,
+        "weights": site.weights,
         "mix": site.output,
-        "window": site.node.window,
+        "window": site.cache and site.cache.window,
         "heads": heads.size,
         "kvHeads": kv_heads.size,
         "size": size.size,

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from rich.cells import cell_len
 
 from cutaway.backends.protocol import Floats
-from cutaway.views.lettering import cells, printable
+from cutaway.views.lettering import printable
 
 _LONGEST_TOKEN = 18  # columns
 # A real dot must not pass for a space, and the selector that makes an emoji takes no room of its own.
@@ -93,8 +94,8 @@ def visible(token: str) -> str:
 
 
 def clipped(text: str, room: int) -> str:
-    if cells(text) <= room:
+    if cell_len(text) <= room:
         return text
-    while cells(text) >= room:
+    while cell_len(text) >= room:
         text = text[:-1]
     return f"{text}…"

@@ -1,10 +1,11 @@
 """A heat map for a terminal: numbers where they fit, and otherwise shades that need no colour."""
 
 import numpy as np
+from rich.cells import cell_len
 
 from cutaway.backends.protocol import Floats
 from cutaway.views.heatmaps.grid import Grid, clipped, pooled
-from cutaway.views.lettering import cells, flush_left, flush_right, printable, wrap
+from cutaway.views.lettering import flush_left, flush_right, printable, wrap
 
 _ABOVE, _BELOW, _MASKED = "·░▒▓█", "·-=%#", "/"
 _BOUNDS = (0.05, 0.2, 0.45, 0.75)  # of the scale, between one shade and the next
@@ -14,13 +15,13 @@ _WARM, _COOL = (0, 224, 217, 210, 203), (0, 189, 153, 111, 69)  # of a terminal'
 def to_text(grid: Grid, width: int, colour: bool) -> str:
     count, columns = grid.values.shape[1:]
     labels = [clipped(grid.rows.label(row), width // 3) for row in range(count)]
-    margin = max(map(cells, [*labels, grid.rows.name]))
+    margin = max(map(cell_len, [*labels, grid.rows.name]))
     labels = [flush_left(label, margin) for label in (grid.rows.name, *labels)]
     room = max(width - margin - 1, 10)
     longest = max(len(grid.number(-grid.largest if grid.signed else grid.largest)), 2)
     as_table = grid.tabular or columns * (longest + 1) <= room
     wide = 1 if as_table else -(-columns // room)
-    lines = wrap(grid.title, width, width, cells)
+    lines = wrap(grid.title, width, width, cell_len)
     for name, panel in zip(grid.panels, grid.values, strict=True):
         heading = flush_left(printable(name), margin) + "  " + grid.columns.name
         lines += ["", heading] if heading.strip() else [""]
@@ -29,7 +30,7 @@ def to_text(grid: Grid, width: int, colour: bool) -> str:
         else:
             lines += _shades(grid, panel, labels, wide, 2 if 2 * columns <= room else 1, colour)
     remarks = grid.remarks(1, wide) if colour or not as_table else grid.notes
-    notes = [line for note in remarks for line in wrap(note, width, width, cells)]
+    notes = [line for note in remarks for line in wrap(note, width, width, cell_len)]
     notes = notes if as_table else [*_legend(grid), *notes]
     return "\n".join(line.rstrip() for line in [*lines, *[""] * bool(notes), *notes])
 
@@ -40,8 +41,8 @@ def _table(grid: Grid, panel: Floats, labels: list[str], room: int, colour: bool
     strengths, parts, used = grid.strengths(panel), [list(labels)], 0
     for index, column in enumerate(zip(*texts, strict=True)):
         heading = grid.columns.label(index)
-        size = max(2, *map(cells, column))
-        size = max(size, min(cells(heading), room if grid.tabular else room // panel.shape[1] - 1))
+        size = max(2, *map(cell_len, column))
+        size = max(size, min(cell_len(heading), room if grid.tabular else room // panel.shape[1] - 1))
         gap = "  " if grid.texts else " "
         if used and used + len(gap) + size > room + 1:
             parts, used = [*parts, list(labels)], 0

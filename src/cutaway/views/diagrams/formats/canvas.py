@@ -6,8 +6,9 @@ from functools import cache
 from itertools import pairwise
 from typing import Literal
 
+from rich.cells import split_graphemes
+
 from cutaway.views.diagrams.geometry import Point, Rect, bearing
-from cutaway.views.lettering import cells
 
 Border = Literal["plain", "heavy", "dashed", "round"]
 
@@ -59,8 +60,9 @@ class Canvas:
 
     def write(self, x: int, y: int, text: str) -> None:
         last = (x, y)
-        for character in text:
-            if not (wide := cells(character)):  # a combining mark rides on the character before it
+        for start, end, wide in split_graphemes(text)[0]:
+            character = text[start:end]
+            if not wide:  # a combining mark rides on the character before it
                 self._text[last] = self._text.get(last, " ") + character
                 continue
             last = (x, y)

@@ -3,7 +3,9 @@
 import json
 import re
 
+from cutaway.architecture.leaves.figures import Sharing
 from cutaway.errors import CutawayError
+from cutaway.io.units import unbroken
 from cutaway.views.diagrams.diagram import (
     MARKS,
     Diagram,
@@ -11,7 +13,6 @@ from cutaway.views.diagrams.diagram import (
     Frame,
     Panel,
     Series,
-    Sharing,
     Tile,
     heading,
     is_origin,
@@ -19,7 +20,7 @@ from cutaway.views.diagrams.diagram import (
 )
 from cutaway.views.diagrams.figures import figure_lines
 from cutaway.views.diagrams.palette import PALETTES, Paint, Palette, Theme
-from cutaway.views.lettering import ems, printable, unbroken, wrap
+from cutaway.views.lettering import ems, printable, wrap
 
 # Mermaid refuses more than this, and a diagram cannot raise the limits. Recent releases take 500 edges.
 MAX_EDGES, MAX_CHARACTERS = 280, 50_000

@@ -3,13 +3,16 @@
 from dataclasses import replace
 from itertools import zip_longest
 
+from rich.cells import cell_len
+
+from cutaway.io.units import unbroken
 from cutaway.views.costs.table import COLUMNS, Table
 from cutaway.views.diagrams.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile, heading
 from cutaway.views.diagrams.figures import figure_lines
 from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
 from cutaway.views.diagrams.geometry import Layout, Lettered, Point, Rect, Spacing, bearing
 from cutaway.views.diagrams.layout import lay_out
-from cutaway.views.lettering import cells, flush_left, printable, unbroken, wrap
+from cutaway.views.lettering import flush_left, printable, wrap
 
 _BETWEEN = 3  # columns between panels
 _WIDEST = 44  # a line in a tile
@@ -51,7 +54,7 @@ class Cells:
         return glue.join(part.encode("ascii", "backslashreplace").decode() for part in spelled.split(glue))
 
     def paragraph(self, text: str, room: int, limit: int = _WIDEST) -> list[str]:
-        return wrap(self.spell(text), room, limit, cells)
+        return wrap(self.spell(text), room, limit, cell_len)
 
     def letter(self, tile: Tile, room: int) -> Lettered:
         room = min(room - 4, _WIDEST)
@@ -59,7 +62,7 @@ class Cells:
         limit = min(_WIDEST, max(room, 14))
         texts = [piece for line in source for piece in self.paragraph(line.text, room, limit)]
         texts += map(self.spell, figure_lines(tile.figure, room))
-        lines, wide = [Line(text) for text in texts], max(map(cells, texts), default=0)
+        lines, wide = [Line(text) for text in texts], max(map(cell_len, texts), default=0)
         if tile.form == "junction":
             return Lettered(lines, wide, len(lines))
         # In a tight spot, the space on either side of the text is given up first.
@@ -69,7 +72,7 @@ class Cells:
         return printable(self.spell(f" {heading(frame)} "))
 
     def title_size(self, frame: Frame) -> tuple[int, int]:
-        return cells(self.frame_title(frame)), 1
+        return cell_len(self.frame_title(frame)), 1
 
 
 def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
@@ -159,7 +162,7 @@ def _box(canvas: Canvas, tile: Tile, rect: Rect, lines: list[Line]) -> None:
     )
     canvas.border(rect, style)
     for y, line in enumerate(lines, rect.y + (rect.height - len(lines)) // 2):
-        canvas.write(rect.x + (rect.width - cells(line.text)) // 2, y, line.text)
+        canvas.write(rect.x + (rect.width - cell_len(line.text)) // 2, y, line.text)
 
 
 def _link(canvas: Canvas, link: Link, points: list[Point], layout: Layout) -> tuple[str, Point]:

@@ -55,7 +55,7 @@ function diagramWidth(run) {
 
 /** What a click on a box pins. The steps from scores to weights have a view of their own. */
 export function boxSelection(run, path) {
-  const weighs = run.sites.some((site) => [site.scores, site.masked, site.weights].includes(path));
+  const weighs = run.sites.some((site) => [site.scores, site.adjusted, site.masked, site.weights].includes(path));
   return { path, view: weighs ? "head" : "values", column: null };
 }
 

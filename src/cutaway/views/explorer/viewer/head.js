@@ -19,7 +19,7 @@ import {
 import { statistics } from "./tensor.js";
 import { attentionReadout, firstTokenShare, headMatrix, hiddenKeys, isSeen, spellWeight } from "./weights.js";
 
-const STEPS = { scores: "Scores", masked: "Masked", weights: "Softmax" };
+const STEPS = { scores: "Scores", adjusted: "Adjusted", masked: "Masked", weights: "Softmax" };
 const GAP = 10;
 const MOST_KEYS = 16;
 
@@ -40,8 +40,8 @@ export function headView(c) {
 
   const panels = steps.map((step, index) => {
     const matrix = headMatrix(c, site, step, head);
-    // Scores and masked scores share the scale of the scores.
-    const source = step === "weights" ? matrix : headMatrix(c, site, "scores", head);
+    // Masked scores share the scale of the step before them.
+    const source = step === "masked" ? headMatrix(c, site, steps[index - 1], head) : matrix;
     const { limit } = run.remember(["limit", source.key, at.count], () =>
       statistics(source.rows, source.columns, source.at),
     );
@@ -58,7 +58,7 @@ export function headView(c) {
     return h(
       "g",
       { "data-step": step },
-      heading(c, `${index + 1}. ${STEPS[step]}`, x, 8),
+      heading(c, `${index + 1}. ${stepName(c, step)}`, x, 8),
       h("g", null, columnTokens(c, x, top - 6, pitch, room, first)),
       heatmap(c, matrix, scale, { x, y: top, width, height, cursor, choose, name: step }),
       pitch >= 26 && h("g", { "pointer-events": "none" }, cellNumbers(c, matrix, scale, step, x, top, pitch)),
@@ -81,6 +81,12 @@ export function headView(c) {
     height: top + height + 62 + table.height,
     readout: attentionReadout(c),
   };
+}
+
+/** A single stage between the scores and the mask, such as ALiBi, goes by its own title. */
+function stepName(c, step) {
+  const entry = step === "adjusted" && c.run.boxes.get(c.at.site.adjusted);
+  return entry && entry.inputs[0] === c.at.site.scores ? entry.title : STEPS[step];
 }
 
 function cellNumbers(c, matrix, scale, step, x, y, pitch) {
@@ -133,7 +139,7 @@ function oneQuery(c, steps, left) {
   const marks = [
     heading(c, `The row of ${c.run.mention(token)}${which}`, 0, 0, c.width),
     label(c, "Key", gutter - 8, 26, { anchor: "end", muted: true }),
-    steps.map((step, index) => label(c, STEPS[step], right(index), 26, { anchor: "end", muted: true })),
+    steps.map((step, index) => label(c, stepName(c, step), right(index), 26, { anchor: "end", muted: true })),
     rule(c, 0, 37.5, start + length),
     rows,
   ];

@@ -66,7 +66,7 @@ function stops(run, { token, count }) {
 
 function headStops(run, { site, head, key, weight }, token, count, opening) {
   const [word, other] = [quoted(run.token(token)), run.mention(key)];
-  const score = (position) => run.tensor(site.scores).at(head, token, position);
+  const score = (position) => run.tensor(site.adjusted ?? site.scores).at(head, token, position);
   // A score means nothing alone: a negative one may take nearly all the weight.
   const rival = best(
     range(count).filter((each) => each !== key && isSeen(site, token, each)),

@@ -12,7 +12,7 @@ export function hiddenKeys(at) {
   return at.hideFirst && at.count > 1 ? 1 : 0;
 }
 
-/** Queries × keys of one of a site's steps: "scores", "masked" or "weights". Undefined if it is not held. */
+/** Queries × keys of one of a site's steps: "scores", "adjusted", "masked" or "weights", if it is held. */
 export function headMatrix(c, site, step, head) {
   const tensor = c.run.tensor(site[step]);
   const first = hiddenKeys(c.at);

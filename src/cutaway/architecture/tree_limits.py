@@ -5,14 +5,14 @@ from typing import NamedTuple
 from cutaway.architecture import leaves
 from cutaway.architecture.containers import Pattern, Repeat
 from cutaway.architecture.fields import check_fields
-from cutaway.architecture.leaves import Node
+from cutaway.architecture.node import Node
 from cutaway.errors import CutawayError, quoted
 from cutaway.io.limits import MAX_DEPTH, MAX_LAYERS, MAX_NODES
 
 # Kinds that others derive from, and the boxes that only an Attention or a Mixture can wire up.
 _NOT_ALONE = {
-    *(Node, Pattern, leaves.Leaf, leaves.Norm, leaves.Join),
-    *(leaves.Scores, leaves.Mask, leaves.Softmax, leaves.Mix, leaves.Dispatch, leaves.Combine),
+    *(Node, Pattern, leaves.Leaf, leaves.Norm, leaves.Join, leaves.Stage),
+    *(leaves.Scores, leaves.Mix, leaves.Dispatch, leaves.Combine),
 }
 
 
@@ -23,7 +23,7 @@ class _Extent(NamedTuple):
 
 
 def check_tree(root: Node) -> None:
-    """Checks the fields of every node too."""
+    """Refuses a tree that is too large or too deep, or in which any node has a bad field."""
     extent = _measure(root, 1, {})
     if extent.layers > MAX_LAYERS:
         raise CutawayError(f"A model can have at most {MAX_LAYERS:,} layers, not {extent.layers:,}.")
@@ -32,14 +32,14 @@ def check_tree(root: Node) -> None:
 
 
 def _measure(node: Node, level: int, known: dict[int, _Extent]) -> _Extent:
-    """`known` is by identity, since one object may stand in any number of places."""
+    """`known` remembers nodes by identity, since one object may stand in any number of places."""
     if id(node) not in known and level <= MAX_DEPTH:
         if not isinstance(node, Node) or type(node) in _NOT_ALONE:
             raise CutawayError(
                 f"{quoted(node)} is not a node that a model can hold. Use those of cutaway.nodes."
             )
         check_fields(node, f"{type(node).__name__}.")
-        parts = [_measure(child, level + 1, known) for child in _children(node)]
+        parts = [_measure(child, level + 1, known) for child in node.children()]
         depth = 1 + max((part.depth for part in parts), default=0)
         nodes, layers = sum(part.nodes for part in parts), sum(part.layers for part in parts)
         if isinstance(node, Repeat):
@@ -51,8 +51,3 @@ def _measure(node: Node, level: int, known: dict[int, _Extent]) -> _Extent:
             "Put steps side by side in one Chain, or use a Repeat."
         )
     return known[id(node)]
-
-
-def _children(node: Node) -> list[Node]:
-    values = (value if isinstance(value, tuple) else (value,) for value in vars(node).values())
-    return [item for items in values for item in items if isinstance(item, Node)]

@@ -1,0 +1,50 @@
+// The stages of attention that its kernel can run itself. Each rewrites one query's scores in place.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <variant>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace cutaway {
+
+// One query's scores, for the keys in [first, last).
+struct ScoreRow {
+  const Kernels* kernels;
+  float* scores;  // indexed by the key's position
+  int first, last;
+  int head, position;  // the query's
+  // What the scores have yet to be multiplied by. The softmax does that in a pass that it makes anyway.
+  float factor;
+
+  // Does the pending multiplication. A stage calls this before it reads or adds to the scores.
+  float* scaled() {
+    if (factor != 1) kernels->affine(scores + first, factor, 0, scores + first, last - first);
+    factor = 1;
+    return scores;
+  }
+};
+
+// The causal mask.
+struct Mask {
+  int window;  // 0 is none
+
+  int first_seen(int position) const { return window ? std::max(0, position + 1 - window) : 0; }
+  void run(ScoreRow& row) const {
+    std::fill(row.scores + row.first, row.scores + first_seen(row.position), -INFINITY);
+    std::fill(row.scores + row.position + 1, row.scores + row.last, -INFINITY);
+  }
+};
+
+struct Softmax {
+  void run(ScoreRow& row) const {
+    row.kernels->softmax(row.scores + row.first, row.factor, row.scores + row.first, row.last - row.first);
+    row.factor = 1;
+  }
+};
+
+using Stage = std::variant<Mask, Softmax>;
+
+}  // namespace cutaway

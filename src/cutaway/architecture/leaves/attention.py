@@ -1,0 +1,130 @@
+"""The leaves inside an Attention: the scores, the stages that make weights of them, and the weighted sum."""
+
+import math
+from dataclasses import dataclass
+
+from cutaway.architecture.leaves.base import Description, Leaf, expect
+from cutaway.architecture.leaves.figures import Sharing, Triangle
+from cutaway.architecture.node import Role
+from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape, has_heads, volume
+from cutaway.io.units import counted, spell_number, unbroken
+
+__all__ = ["Mask", "Softmax"]
+
+
+def _shares_heads(queries: Shape, shared: Shape) -> bool:
+    """Whether runs of adjacent query heads can each read one key or value head."""
+    both = has_heads(queries) and has_heads(shared) and KEYS not in shared
+    return both and volume(queries[:1], 1) % volume(shared[:1], 1) == 0
+
+
+def spell_heads(query: Shape, key: Shape) -> str:
+    """As in "12 heads of 64", or "32 heads of 128 share 8 KV heads"."""
+    heads = f"{counted(query[0].size or 0, 'head')} of {query[-1].size}"
+    return heads if query[0].size == key[0].size else f"{heads} share {counted(key[0].size or 0, 'KV head')}"
+
+
+@dataclass(frozen=True)
+class Scores(Leaf):
+    """Q Kᵀ · scale. K is every key so far: the cached ones, then the new."""
+
+    scale: float
+    arity = 2
+
+    def shape(self, *inputs: Shape) -> Shape:
+        query, key = inputs
+        fits = _shares_heads(query, key) and query[-1].size == key[-1].size
+        expect(fits, "query heads in equal groups for each key head, all of one size", *inputs)
+        return (query[0], TOKENS, KEYS)
+
+    def summed_axis(self, *inputs: Shape) -> Axis:
+        return inputs[0][-1]
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        query, key = inputs
+        heads, kv_heads, size = query[0].size or 1, key[0].size or 1, query[-1].size or 1
+        usual = math.isclose(self.scale, size**-0.5)
+        scores = f"QKᵀ / √{size}" if usual else f"QKᵀ × {spell_number(self.scale)}"
+        sizes = {"heads": heads, "kv_heads": kv_heads, "head_size": size}
+        return Description(
+            f"Scores {unbroken(scores)}",
+            f"Q Kᵀ · {spell_number(self.scale)}",
+            "Compares each query with each key. A high score means the key has what the query wants.",
+            notes=() if heads == kv_heads else (spell_heads(query, key),),
+            settings=sizes if usual else {**sizes, "scores": scores},
+            own_settings={"scores": scores},
+            figure=None if heads == kv_heads else Sharing(kv_heads, heads // kv_heads),
+        )
+
+
+@dataclass(frozen=True)
+class Stage(Leaf):
+    """A leaf that can only stand among an Attention's stages, where values are heads × queries × keys."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        expect(KEYS in inputs[0], "attention scores, and so belongs in an Attention's stages", *inputs)
+        return inputs[0]
+
+
+@dataclass(frozen=True)
+class Mask(Stage):
+    """The causal mask: sets to −∞ the scores of later keys, and of keys `window` or more tokens back."""
+
+    window: int | None = None
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        explanation = "A token may not look ahead, at the answer that it is to predict."
+        if self.window is None:
+            return Description(
+                "Causal mask",
+                "−∞ where key > query",
+                explanation,
+                notes=("later keys get −∞",),
+                trait="causal mask",
+                settings={"mask": "causal"},
+                figure=Triangle(windowed=False),
+            )
+        return Description(
+            "Sliding-window mask",
+            f"−∞ where key > query or key ≤ query − {self.window}",
+            explanation,
+            notes=(f"each query sees the last {self.window} keys",),
+            trait=f"sliding window of {self.window}",
+            settings={"mask": f"window of {self.window}"},
+            figure=Triangle(windowed=True),
+        )
+
+
+@dataclass(frozen=True)
+class Softmax(Stage):
+    """Turns each query's scores into weights that add up to 1."""
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Softmax",
+            "exp(xᵢ) / Σⱼ exp(xⱼ)",
+            "Turns each query's scores into weights that add up to 1.",
+            notes=("the attention weights",),
+        )
+
+
+@dataclass(frozen=True)
+class Mix(Leaf):
+    """Each query's weighted sum of the values."""
+
+    arity = 2
+
+    def shape(self, *inputs: Shape) -> Shape:
+        weights, value = inputs
+        expect(_shares_heads(weights, value), "heads in equal groups for each value head", *inputs)
+        return (weights[0], TOKENS, value[-1])
+
+    def summed_axis(self, *inputs: Shape) -> Axis:
+        return KEYS
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Weighted sum of V",
+            "weights · V",
+            "Each token takes a blend of the values, in the shares that its weights give.",
+        )

@@ -1,0 +1,113 @@
+"""The leaves that work on each number alone. They take a value of any shape, attention's scores included."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cutaway.architecture.leaves.base import Description, Leaf, expect
+from cutaway.architecture.node import Role
+from cutaway.architecture.shapes import Shape
+from cutaway.io.units import spell_number
+
+__all__ = ["Activation", "Dropout", "Scale"]
+
+# The title and the formula of each activation function.
+_FUNCTIONS = {
+    "gelu": ("GELU", "x · Φ(x)"),
+    "gelu-tanh": ("GELU (tanh)", "½x (1 + tanh(√(2/π) (x + 0.044715 x³)))"),
+    "relu": ("ReLU", "max(0, x)"),
+    "silu": ("SiLU", "x / (1 + e⁻ˣ)"),
+    "tanh": ("tanh", "tanh(x)"),
+}
+
+
+@dataclass(frozen=True)
+class Activation(Leaf):
+    """Applies a non-linear `function` to each number."""
+
+    function: Literal["gelu", "gelu-tanh", "relu", "silu", "tanh"]
+    keeps_zeros = True
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        title, formula = _FUNCTIONS[self.function]
+        return Description(
+            title,
+            formula,
+            "Bends each number on its own. Without a bend, the matrices on either side would act as one.",
+            settings={"activation": title},
+        )
+
+
+@dataclass(frozen=True)
+class Scale(Leaf):
+    """Multiplies each number by a constant `factor`."""
+
+    factor: float
+    keeps_zeros = True
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            f"Scale by {spell_number(self.factor)}",
+            f"{spell_number(self.factor)} · x",
+            "Multiplies every number by a constant.",
+            "plain",
+            settings={"scale": self.factor},
+        )
+
+
+@dataclass(frozen=True)
+class Dropout(Leaf):
+    """In training, zeroes each number with probability `rate` and scales up the rest."""
+
+    rate: float
+    keeps_zeros = True
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            f"Dropout {spell_number(self.rate)}",
+            "x",
+            "In training it zeroes numbers at random. Here it changes nothing.",
+            "plain",
+            settings={"dropout": self.rate},
+        )
+
+
+@dataclass(frozen=True)
+class Join(Leaf):
+    """What Add and Multiply have in common: they take two or more values of one shape."""
+
+    arity = None
+    keeps_zeros = True
+
+    def shape(self, *inputs: Shape) -> Shape:
+        extents = {tuple(axis.size or axis.name for axis in shape) for shape in inputs}
+        expect(len(extents) == 1, "values of one shape", *inputs)
+        return inputs[0]
+
+
+@dataclass(frozen=True)
+class Add(Join):
+    """The ⊕ of a Residual or a Sum."""
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Add",
+            "a + b",
+            "Adds its inputs, number by number, so that what was there is kept beside what is new.",
+            "plain",
+            symbol="⊕",
+        )
+
+
+@dataclass(frozen=True)
+class Multiply(Join):
+    """The ⊗ of a Product."""
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Multiply",
+            "a ⊙ b",
+            "Multiplies its inputs, number by number: one acts as a gate on the other.",
+            "plain",
+            settings={"gate": True},
+            symbol="⊗",
+        )

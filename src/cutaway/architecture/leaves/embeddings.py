@@ -1,0 +1,89 @@
+"""The leaves that turn ids and positions into vectors."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cutaway.architecture.leaves.base import Description, Leaf, Parameter
+from cutaway.architecture.node import Role
+from cutaway.architecture.shapes import TOKENS, Axis, Shape
+from cutaway.errors import CutawayError
+from cutaway.io.units import spell_number
+
+__all__ = ["Lookup", "Sinusoid"]
+
+# For each source: what it is called as an input, what indexes the table, and the explanation.
+_SOURCES = {
+    "tokens": (
+        "token ids",
+        "id",
+        "Each token's id picks a learned vector from a table. It knows nothing yet of the others.",
+    ),
+    "positions": (
+        "positions",
+        "position",
+        "Each position picks a learned vector, which is how the model tells the tokens' order.",
+    ),
+    "segments": (
+        "segment ids",
+        "segment",
+        "A learned vector says whether a token is in the first text of a pair or in the second.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Lookup(Leaf):
+    """An embedding table of `rows` × `width`. `source` says what indexes it, and `offset` is added first."""
+
+    source: Literal["tokens", "positions", "segments"]
+    rows: int
+    width: int
+    offset: int = 0
+    arity = 0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        if self.offset >= self.rows:
+            raise CutawayError(f"begins at row {self.offset:,}, but has only {self.rows:,}")
+        return (TOKENS, Axis("width", self.width))
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"weight": Parameter((self.rows, self.width), std=0.02)}
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        reads, index, explanation = _SOURCES[self.source]
+        return Description(
+            f"{self.source.removesuffix('s').capitalize()} embedding",
+            f"table[{index} + {self.offset}]" if self.offset else f"table[{index}]",
+            explanation,
+            "embedding",
+            size=f"{self.rows} × {self.width}",
+            settings={"rows": self.rows, "width": self.width, "offset": self.offset},
+            reads=reads,
+        )
+
+
+@dataclass(frozen=True)
+class Sinusoid(Leaf):
+    """Fixed positions: columns 2i and 2i+1 are the sine and cosine of position / base^(2i/width)."""
+
+    width: int
+    base: float = 10000.0
+    arity = 0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (TOKENS, Axis("width", self.width))
+
+    def frequencies(self) -> list[float]:
+        """Radians per position, for each pair of columns."""
+        return [self.base ** (-column / self.width) for column in range(0, self.width, 2)]
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Sinusoidal positions",
+            "sin, cos(position / base^(2i/width))",
+            "Fixed waves of many lengths mark each position.",
+            "embedding",
+            notes=(f"fixed, base {spell_number(self.base)}",),
+            settings={"fixed base": self.base, "width": self.width},
+            reads="positions",
+        )

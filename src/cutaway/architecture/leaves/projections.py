@@ -1,0 +1,142 @@
+"""The leaves that multiply by a learned matrix, and the one that picks a token for a classifier."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cutaway.architecture.leaves.base import Description, Leaf, Parameter, expect
+from cutaway.architecture.node import Role
+from cutaway.architecture.shapes import TOKENS, Axis, Shape, has_heads
+
+__all__ = ["Linear", "Pick", "Unembed"]
+
+_LOGITS = "Gives every token of the vocabulary a score, its logit. Softmax turns these into probabilities."
+_ANY = "Each output is a learned weighted sum of the inputs."
+# The title and explanation of a Linear that has one of the usual names.
+_USUAL = {
+    "qkv": ("QKV projection", "One matrix makes every head's query, key and value from each token's vector."),
+    "out": ("Output projection", "Mixes the heads' results into one vector for each token."),
+    "up": (
+        "Up projection",
+        "Widens each token's vector. Each output is a neuron that looks for one pattern in it.",
+    ),
+    "gate": (
+        "Gate projection",
+        "A second wide projection, which decides how much of each neuron gets through.",
+    ),
+    "down": (
+        "Down projection",
+        "Narrows the neurons back to one vector. Each active neuron writes its own direction.",
+    ),
+    "router": ("Router", "Scores how well each expert suits each token."),
+    "dense": ("Dense", _ANY),
+    "unembed": ("Unembedding", _LOGITS),
+}
+
+
+def _expect_rows(shape: Shape, width: int) -> None:
+    expect(shape[-1].size == width and not has_heads(shape), f"rows of width {width}", shape)
+
+
+@dataclass(frozen=True)
+class Linear(Leaf):
+    """x Wᵀ + b, with W stored as `outputs` × `inputs`.
+
+    `axis` names the output's last axis. Use "vocab" for a language model's logits, and "labels" for a
+    classifier's. `init_std` is the standard deviation of W's random starting values.
+    """
+
+    inputs: int
+    outputs: int
+    bias: bool = True
+    axis: str = "width"
+    init_std: float = field(default=0.02, compare=False)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        _expect_rows(inputs[0], self.inputs)
+        return (*inputs[0][:-1], Axis(self.axis, self.outputs))
+
+    def parameters(self) -> dict[str, Parameter]:
+        weight = {"weight": Parameter((self.outputs, self.inputs), std=self.init_std)}
+        return weight | ({"bias": Parameter((self.outputs,))} if self.bias else {})
+
+    def summed_axis(self, *inputs: Shape) -> Axis:
+        return inputs[0][-1]
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        title, explanation = _USUAL.get(self.name, ("Linear", _ANY))
+        settings: dict[str, object] = {self.axis: self.outputs, "bias": self.bias}
+        own = {"inputs": self.inputs, **settings}
+        settings.pop("qkv", None)  # a group's heads already tell the size of its joined QKV projection
+        if role == "adapter":
+            title = f"LoRA {self.name}"
+            explanation = "One of two small matrices whose product is learned as a change to a projection."
+            settings = {"LoRA rank": self.outputs} if self.axis == "rank" else {}
+        elif self.axis == "labels":
+            title, explanation = "Classifier", "Gives each label a score, its logit."
+        elif self.axis == "vocab":
+            explanation, settings = _LOGITS, settings | {"tied": False}
+        return Description(
+            title,
+            "x W + b" if self.bias else "x W",
+            explanation,
+            size=f"{self.inputs} → {self.outputs}",
+            settings=settings,
+            own_settings=own,
+            weights=_as_in_formula(self.inputs, self.outputs, self.bias),
+        )
+
+
+@dataclass(frozen=True)
+class Unembed(Leaf):
+    """A tied head: logits from the table of the Lookup at the path `table`. The two share one weight."""
+
+    width: int
+    vocab: int
+    bias: bool = False
+    table: str = "embed.tokens"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        _expect_rows(inputs[0], self.width)
+        return (*inputs[0][:-1], Axis("vocab", self.vocab))
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"bias": Parameter((self.vocab,))} if self.bias else {}
+
+    def summed_axis(self, *inputs: Shape) -> Axis:
+        return inputs[0][-1]
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Unembedding",
+            "x tableᵀ + b" if self.bias else "x tableᵀ",
+            _LOGITS,
+            "head",
+            size=f"{self.width} → {self.vocab}",
+            notes=(f"tied to {self.table}",),
+            settings={"inputs": self.width, "vocab": self.vocab, "bias": self.bias, "tied": True},
+            weights=_as_in_formula(self.width, self.vocab, self.bias),
+        )
+
+
+def _as_in_formula(inputs: int, outputs: int, bias: bool) -> dict[str, tuple[int, ...]]:
+    """Pictures write a matrix as inputs × outputs, as it stands in x W."""
+    return {"weight": (inputs, outputs), "bias": (outputs,)} if bias else {"weight": (inputs, outputs)}
+
+
+@dataclass(frozen=True)
+class Pick(Leaf):
+    """The first or the last token's vector, to stand for the whole sequence."""
+
+    token: Literal["first", "last"]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        expect(inputs[0][:-1] == (TOKENS,), "tokens × width", *inputs)
+        return inputs[0][1:]
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            f"Take the {self.token} token",
+            f"x[{self.token}]",
+            f"The {self.token} token's vector stands for the whole text.",
+            settings={"token": self.token},
+        )

@@ -1,0 +1,51 @@
+"""What every part of a model's tree has in common, and the one way to walk or rewrite a tree."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Literal, Self
+
+# What a part of the model is for. A group declares its role, and the boxes inside it share it.
+Role = Literal[
+    "embedding",
+    "stack",  # all of the blocks
+    "block",
+    "norm",
+    "attention",
+    "query",
+    "key",
+    "value",
+    "feed-forward",
+    "routing",
+    "adapter",
+    "head",
+    "plain",
+]
+
+
+@dataclass(frozen=True)
+class Node:
+    """Any part of a tree: a leaf, which computes, or a container, which wires other nodes together."""
+
+    def children(self) -> list["Node"]:
+        """The nodes that its fields hold."""
+        fields = (value if isinstance(value, tuple) else (value,) for value in vars(self).values())
+        return [item for items in fields for item in items if isinstance(item, Node)]
+
+    def map(self, function: Callable[["Node"], "Node"]) -> Self:
+        """A copy in which `function` has replaced each child. Call it recursively to rewrite a whole tree."""
+
+        def mapped(value: object) -> object:
+            if isinstance(value, tuple):
+                return tuple(mapped(item) for item in value)
+            return function(value) if isinstance(value, Node) else value
+
+        twin = copy(self)
+        vars(twin).update({name: mapped(value) for name, value in vars(self).items()})
+        return twin
+
+    def walk(self) -> Iterator["Node"]:
+        """This node, then every node below it. The body of a Repeat comes once."""
+        yield self
+        for child in self.children():
+            yield from child.walk()

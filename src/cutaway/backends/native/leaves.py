@@ -1,0 +1,167 @@
+"""How each kind of leaf runs on the native engine: as ops of the C++ core, or as a view of its input.
+
+Each function is registered for exactly the kinds that it names, so a new kind, even a subclass of an old
+one, is refused until it has an entry here.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cutaway.architecture import leaves
+from cutaway.architecture.graph import Box
+from cutaway.backends.native import _core
+from cutaway.backends.native.builder import Builder
+from cutaway.backends.native.ops import Buffer, Rows, View
+from cutaway.backends.protocol import Floats, Ids
+from cutaway.backends.step import Step
+from cutaway.checkpoints.tensors import Array, widen
+from cutaway.errors import CutawayError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# From a builder, a box's leaf, the box, and the rows that are needed, to the view that holds its value.
+LOWERINGS: dict[type, Callable[[Builder, Any, Box, Rows], View]] = {}
+# For the leaves that the attention kernel runs itself: from the same, but for the rows, to a stage.
+STAGES: dict[type, Callable[[Builder, Any, Box], "_core._Stage"]] = {}
+
+
+def _register(table: dict[type, Any], *kinds: type[leaves.Leaf]) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        table.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+lowers = partial(_register, LOWERINGS)
+stage = partial(_register, STAGES)
+
+
+def check_supported(box: Box) -> None:
+    kind = type(box.leaf)
+    if kind not in LOWERINGS and kind not in STAGES and kind not in (leaves.Scores, leaves.Mix):
+        raise CutawayError(
+            f"The native engine cannot run {box.path}, which is a {kind.__name__}. "
+            "Add a lowering for it to backends/native/leaves.py."
+        )
+
+
+# Inputs, which Python fills in before each step
+
+
+@lowers(leaves.Lookup)
+def _lookup(builder: Builder, leaf: leaves.Lookup, box: Box, rows: Rows) -> View:
+    return builder.buffer(box, rows, partial(_table_rows, leaf, builder.tables[box.path]))
+
+
+def _table_rows(leaf: leaves.Lookup, table: Callable[[Ids], Array], step: Step, rows: Ids) -> Floats:
+    return widen(table(getattr(step, leaf.source)[rows] + leaf.offset))
+
+
+@lowers(leaves.Sinusoid)
+def _sinusoid(builder: Builder, leaf: leaves.Sinusoid, box: Box, rows: Rows) -> View:
+    return builder.buffer(box, rows, partial(_sinusoids, leaf))
+
+
+def _sinusoids(leaf: leaves.Sinusoid, step: Step, rows: Ids) -> Floats:
+    cos, sin = np.split(_cos_and_sin(np.array(leaf.frequencies(), np.float32), step, rows), 2, axis=1)
+    return np.stack([sin, cos], axis=-1).reshape(len(rows), 2 * sin.shape[1])[:, : leaf.width]
+
+
+def _cos_and_sin(frequencies: Floats, step: Step, rows: Ids) -> Floats:
+    angles = step.positions[rows, None].astype(np.float32) * frequencies
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+
+
+# Views, which compute nothing
+
+
+@lowers(leaves.Dropout, leaves.MergeHeads)
+def _unchanged(builder: Builder, leaf: leaves.Leaf, box: Box, rows: Rows) -> View:
+    """Dropout is idle outside training, and a token's heads already lie side by side in its row."""
+    return builder.value(box.inputs[0], rows)
+
+
+@lowers(leaves.SplitHeads)
+def _split_heads(builder: Builder, leaf: leaves.SplitHeads, box: Box, rows: Rows) -> View:
+    whole = builder.value(box.inputs[0], rows)
+    return View(whole.buffer, whole.column + leaf.start, leaf.heads * leaf.size)
+
+
+@lowers(leaves.Pick)
+def _pick(builder: Builder, leaf: leaves.Pick, box: Box, rows: Rows) -> View:
+    return builder.value(box.inputs[0], Rows[leaf.token.upper()])
+
+
+# Ops
+
+
+@lowers(leaves.Linear, leaves.Unembed)
+def _linear(builder: Builder, leaf: leaves.Leaf, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Linear, box, rows, builder.packing.linear_weights(builder.arrays, box.path))
+
+
+@lowers(leaves.LayerNorm, leaves.RMSNorm)
+def _norm(builder: Builder, leaf: leaves.Norm, box: Box, rows: Rows) -> View:
+    weight, bias = builder.arrays[f"{box.path}.weight"], builder.arrays.get(f"{box.path}.bias")
+    centre = isinstance(leaf, leaves.LayerNorm)
+    return builder.op(_core.Norm, box, rows, weight, bias, leaf.width, leaf.epsilon, centre)
+
+
+@lowers(leaves.Activation)
+def _activation(builder: Builder, leaf: leaves.Activation, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Activate, box, rows, _core.Function[leaf.function.replace("-", "_")])
+
+
+@lowers(leaves.Scale)
+def _scale(builder: Builder, leaf: leaves.Scale, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Scale, box, rows, leaf.factor)
+
+
+@lowers(leaves.Add, leaves.Multiply)
+def _join(builder: Builder, leaf: leaves.Join, box: Box, rows: Rows) -> View:
+    total, *terms = builder.inputs(box, rows)
+    for term in terms:
+        total = builder.op(_core.Join, box, rows, isinstance(leaf, leaves.Multiply), inputs=[total, term])
+    return total
+
+
+@lowers(leaves.Rope)
+def _rope(builder: Builder, leaf: leaves.Rope, box: Box, rows: Rows) -> View:
+    key = leaf.rotation, leaf.size, rows
+    if key not in builder.shared:  # one table of cosines and sines serves every block
+        frequencies = np.array(leaf.rotation.frequencies(leaf.size), np.float32)
+        builder.shared[key] = View(Buffer(rows, leaf.size, feed=partial(_cos_and_sin, frequencies)))
+    return builder.op(_core.Rotate, box, rows, inputs=[*builder.inputs(box, rows), builder.shared[key]])
+
+
+@lowers(leaves.Route)
+def _route(builder: Builder, leaf: leaves.Route, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Route, box, rows, leaf.active, leaf.normalize)
+
+
+@lowers(leaves.Dispatch)
+def _dispatch(builder: Builder, leaf: leaves.Dispatch, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Dispatch, box, rows, leaf.active)
+
+
+@lowers(leaves.Combine)
+def _combine(builder: Builder, leaf: leaves.Combine, box: Box, rows: Rows) -> View:
+    inputs = builder.inputs(box, rows)
+    return builder.op(_core.Combine, box, rows, inputs[0].buffer.copies, inputs=inputs)
+
+
+# Stages of the attention kernel
+
+
+@stage(leaves.Mask)
+def _mask(builder: Builder, leaf: leaves.Mask, box: Box) -> "_core._Stage":
+    return _core.Mask(min(leaf.window or 0, 2**31 - 1))
+
+
+@stage(leaves.Softmax)
+def _softmax(builder: Builder, leaf: leaves.Softmax, box: Box) -> "_core._Stage":
+    return _core.Softmax()

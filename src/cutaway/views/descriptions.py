@@ -1,0 +1,207 @@
+"""What pictures and the explorer say about a box or a group.
+
+A leaf describes itself. This adds what only the whole graph knows, and sums up each role of group.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from cutaway.architecture import leaves
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.graph import Box
+from cutaway.architecture.leaves import Description
+from cutaway.architecture.leaves.attention import spell_heads
+from cutaway.architecture.node import Role
+from cutaway.errors import CutawayError
+from cutaway.io.units import counted, spell_number, unbroken
+
+_HEADS = {
+    "next-token": "Next-token head",
+    "masked": "Masked-LM head",
+    "classify": "Sequence classifier",
+    "tokens": "Token classifier",
+    "none": "Head",
+}
+_FEED_FORWARD_FORMULAS = {
+    ("up", "act", "down"): "down(act(up(x)))",
+    ("gate", "act", "up", "product", "down"): "down(act(gate(x)) ⊙ up(x))",
+}
+
+
+def describe(model: Architecture, path: str) -> Description:
+    """Of the box or group at a path. Its `role` is always set."""
+    graph = model.graph
+    if path in graph.groups:
+        return _group(model, path)
+    box = graph.boxes[path]
+    own = _leaf(model, box)
+    notes = list(own.notes)
+    if isinstance(box.leaf, leaves.Lookup):
+        unembeddings = (
+            other.leaf for other in graph.boxes.values() if isinstance(other.leaf, leaves.Unembed)
+        )
+        if any(leaf.table == path for leaf in unembeddings):
+            notes.append("tied to the unembedding")
+    for layer in model.cache if box.role in ("key", "value") else ():
+        if path in layer.boxes:
+            windowed = layer.kind == "windowed"
+            notes.append(
+                f"last {layer.window} read from the KV cache" if windowed else "kept in the KV cache"
+            )
+    return replace(own, role=own.role or box.role, notes=tuple(notes))
+
+
+def settings(model: Architecture, path: str) -> dict[str, str]:
+    """The named values that a diff compares. Where the boxes of a group disagree, slashes part the values."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for box in model.graph.boxes_in(path):
+        own = _leaf(model, box)
+        named = {**own.settings, **own.own_settings} if box.path == path else {**own.settings}
+        if box.experts:
+            named["experts"] = box.experts.count
+        for name, value in named.items():
+            found[name][_spell(value)] = None
+    return {name: "/".join(values) for name, values in found.items()}
+
+
+def weights_note(model: Architecture, box: Box) -> str:
+    """The shapes of a box's weights, as in "weight 768 × 3072, bias 3072". It is empty if it has none."""
+    shapes = _leaf(model, box).weights or {name: one.shape for name, one in box.leaf.parameters().items()}
+    spelled = (f"{name} {unbroken(' × '.join(map(str, shape)))}" for name, shape in shapes.items())
+    return ", ".join(spelled).replace("bias ", unbroken("bias "))
+
+
+def describe_output(model: Architecture) -> Description:
+    """What becomes of the last box's value. The tree itself ends at the logits."""
+    classifier = model.recipe.classifier if model.recipe else None
+    problem = classifier.problem if classifier and model.head == "classify" else None
+    if model.head == "none":
+        return Description("hidden states", "", "")
+    if problem == "multi-label":
+        return Description("Sigmoid", "", "", notes=("a probability for each label",))
+    if problem == "regression" or model.graph.box("head").shape[-1].size == 1:
+        return Description("scores", "", "")
+    outcome = {"next-token": "next-token", "masked": "masked-token"}.get(model.head, "label")
+    return Description("Softmax", "", "", notes=(f"{outcome} probabilities",))
+
+
+def _leaf(model: Architecture, box: Box) -> Description:
+    if "describe" not in vars(kind := type(box.leaf)):  # one that it inherits would tell of another kind
+        raise CutawayError(
+            f"{kind.__name__} cannot be drawn or explained, since it has no describe method. "
+            "Add one to its declaration in architecture/leaves."
+        )
+    return box.leaf.describe(box.role, *(model.graph.boxes[path].shape for path in box.inputs))
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return spell_number(value) if isinstance(value, float) else str(value)
+
+
+def _group(model: Architecture, path: str) -> Description:
+    role, every = model.graph.groups[path].role, model.graph.boxes_in(path)
+    ranks = [f"rank {box.shape[-1].size}" for box in every if box.role == "adapter"][:1]
+    if role == "adapter":
+        explanation = "A small change to the projection beside it, learned while that stays as it is."
+        return Description("LoRA", "up(down(x))", explanation, role, notes=tuple(ranks))
+    boxes = [box for box in every if box.role != "adapter" and not isinstance(box.leaf, leaves.Dropout)]
+    summary = _summary(model, path, role, boxes)
+    if role in ("attention", "feed-forward"):
+        summary = replace(summary, notes=(*summary.notes, *(f"LoRA of {rank}" for rank in ranks)))
+    return replace(summary, role=role)
+
+
+def _summary(model: Architecture, path: str, role: Role, boxes: list[Box]) -> Description:
+    match role:
+        case "embedding":
+            explanation = "Turns each token into a vector. This is where the residual stream starts."
+            return Description("Input", "", explanation)
+        case "stack":
+            return Description(
+                "Blocks", "", "All of the blocks, one after another. Its value is the last one's."
+            )
+        case "block":
+            return _block(model, path, boxes)
+        case "head":
+            return _head(model, boxes)
+        case "attention" if any(isinstance(box.leaf, leaves.Scores) for box in boxes):
+            return _attention(model, boxes)
+        case "feed-forward" if any(isinstance(box.leaf, leaves.Linear | leaves.Route) for box in boxes):
+            return _feed_forward(model, boxes)
+    explanation = "A group of boxes. Its value is that of its last one."
+    return Description("Group", "", explanation, notes=(_outline(model, boxes, " → "),))
+
+
+def _outline(model: Architecture, boxes: list[Box], separator: str) -> str:
+    """The titles of the first few boxes."""
+    titles = [unbroken(one.symbol or one.title) for one in (_leaf(model, box) for box in boxes[:8])]
+    return separator.join(titles if len(boxes) <= 8 else [*titles[:7], "…"])
+
+
+def _block(model: Architecture, path: str, boxes: list[Box]) -> Description:
+    groups = model.graph.groups
+    inner = (_group(model, member) for member in model.graph.members[path] if member in groups)
+    notes = [": ".join([one.title, *one.notes[:1]]) for one in inner]
+    norms = dict.fromkeys(type(box.leaf).__name__ for box in boxes if isinstance(box.leaf, leaves.Norm))
+    placement = [model.recipe.norm_placement.removesuffix("-norm") + "-norm"] if model.recipe else []
+    notes.append(", ".join([*placement, *norms]) if norms else "no norm")
+    if not any("attention" in box.roles for box in boxes):
+        return Description(
+            "Block", "", "One of several copies, each with its own weights.", notes=tuple(notes)
+        )
+    explanation = "Attention lets the tokens exchange information, and then each is worked on alone."
+    return Description("Transformer block", "", explanation, notes=tuple(notes))
+
+
+def _head(model: Architecture, boxes: list[Box]) -> Description:
+    steps = [_leaf(model, box) for box in boxes]
+    sizes = [step.size for step in steps[-2:] if step.size][-1:]
+    return Description(
+        _HEADS[model.head],
+        "",
+        "Turns the last hidden states into the model's answer, as scores called logits.",
+        notes=(_outline(model, boxes, ", "), *sizes, *(note for step in steps for note in step.notes)),
+    )
+
+
+def _attention(model: Architecture, boxes: list[Box]) -> Description:
+    graph = model.graph
+    scores = next(box for box in boxes if isinstance(box.leaf, leaves.Scores))
+    site = next(site for site in graph.attention if site.scores == scores.path)
+    mask = _leaf(model, graph.boxes[site.mask]).trait if site.mask else "no mask"
+    traits = dict.fromkeys([mask, *filter(None, (_leaf(model, box).trait for box in boxes))])
+    sharing = _leaf(model, scores).figure
+    usual = all(
+        box.path in (site.scores, site.mask, site.weights) for box in boxes if box.path in site.inside
+    )
+    return Description(
+        "Grouped-query attention" if sharing else "Self-attention",
+        "concat(softmax(Q Kᵀ · scale + mask) V) Wₒ" if usual else "concat(weights V) Wₒ",
+        "Each token gathers information from the tokens that it can see. Nowhere else do tokens meet.",
+        notes=(spell_heads(*(graph.boxes[path].shape for path in scores.inputs)), ", ".join(traits)),
+        figure=sharing,
+    )
+
+
+def _feed_forward(model: Architecture, boxes: list[Box]) -> Description:
+    for box in boxes:
+        if isinstance(box.leaf, leaves.Route):
+            return Description(
+                "Mixture of experts",
+                "Σₑ routeₑ · expertₑ(x)",
+                "A router sends each token to a few small networks. The others rest.",
+                notes=(f"{box.leaf.active} of {counted(box.shape[-1].size or 0, 'expert')} for each token",),
+            )
+    linears = [box.leaf for box in boxes if isinstance(box.leaf, leaves.Linear)]
+    gated = any(isinstance(box.leaf, leaves.Multiply) for box in boxes)
+    in_line = linears[1:] if gated else linears  # a gate is as wide as the projection beside it
+    widths = [linears[0].inputs, *(leaf.outputs for leaf in in_line)]
+    functions = (_leaf(model, box).title for box in boxes if isinstance(box.leaf, leaves.Activation))
+    return Description(
+        "Gated feed-forward" if gated else "Feed-forward",
+        _FEED_FORWARD_FORMULAS.get(tuple(box.leaf.name for box in boxes), ""),
+        "Works on each token alone: it widens the vector, bends it, and narrows it again.",
+        notes=(" → ".join(map(str, widths)), *dict.fromkeys(functions)),
+    )

@@ -1,0 +1,65 @@
+"""What the inspector panel shows for each path: its description, its shape, its inputs and its cost."""
+
+from typing import Any
+
+from cutaway.architecture import leaves
+from cutaway.architecture.description import Architecture
+from cutaway.architecture.graph import Box
+from cutaway.views.descriptions import describe, settings, weights_note
+from cutaway.views.diagrams.diagram import hue_of, tiles
+from cutaway.views.diagrams.view import View
+from cutaway.views.lettering import printable
+
+# The title, the formula or the shape already tells these settings.
+_TOLD = ("norm", "width", "bias", "activation", "gate")
+
+
+def explained(model: Architecture) -> dict[str, dict[str, Any]]:
+    """An entry for each path, in running order."""
+    drawn = tiles(View(model, "tensor").panel().body)
+    on_stream = {copy for tile in drawn if tile.stream for copy in tile.copies}
+    entries = {}
+    for path in model.paths:
+        last, inside, group = model.graph.box(path), model.graph.boxes_in(path), model.graph.groups.get(path)
+        described = describe(model, path)
+        title, formula = described.title, described.formula
+        inputs = [_source(model, source, path) for source in (group or last).inputs]
+        if not group and isinstance(last.leaf, leaves.Add):
+            title, formula = "Residual stream" if path in on_stream else title, " + ".join(inputs)
+        holds = {"holds": printable("; ".join(described.notes))} if described.notes else {}
+        entries[path] = {
+            "title": printable(title),
+            "role": hue_of(described.role),
+            "formula": formula,
+            "sentence": described.explanation,
+            "box": last.path,
+            "inputs": inputs,
+            "axes": [[axis.name, axis.size] for axis in last.shape],
+            "settings": holds if group else _settings(model, last),
+            "parameters": sum(item.size for box in inside for item in box.parameters().values()),
+            "flops": _flops(inside),
+        }
+    return entries
+
+
+def _source(model: Architecture, box: str, reader: str) -> str:
+    """The shortest name for a value: that of the outermost group that ends in it, other than the stack."""
+    ending = (
+        path
+        for path, group in model.graph.groups.items()
+        if group.output == box and group.role != "stack" and not reader.startswith(f"{path}.")
+    )
+    return min([*ending, box], key=len)
+
+
+def _settings(model: Architecture, box: Box) -> dict[str, str]:
+    if describe(model, box.path).size:  # a table or a matrix, whose shape says it all
+        return {"weights": printable(weights_note(model, box).replace("weight ", ""))}
+    return {name: value for name, value in settings(model, box.path).items() if name not in _TOLD}
+
+
+def _flops(boxes: list[Box]) -> tuple[int, int, int]:
+    """(a, b, c), where n tokens cost a + b n + c n²."""
+    none, one, two = (2 * sum(box.multiply_adds(count) for box in boxes) for count in range(3))
+    square = (two - 2 * one + none) // 2
+    return none, one - none - square, square
