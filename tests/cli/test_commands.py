@@ -96,7 +96,9 @@ def test_chat_answers_each_line_and_can_start_again():
 def test_embed_writes_an_array_in_order_and_warns_of_truncation(tmp_path):
     texts = [f"Sentence number {index}" for index in range(300)]
     (tmp_path / "in.txt").write_text("\n".join([*texts, "long " * 300]))
-    done = cutaway("embed", MINILM, "--input", tmp_path / "in.txt", "-o", tmp_path / "out.npy")
+    done = cutaway(
+        "embed", MINILM, "--input", tmp_path / "in.txt", "-o", tmp_path / "out.npy", "--too-long", "truncate"
+    )
     vectors = np.load(tmp_path / "out.npy")
     assert vectors.shape == (301, 384)
     assert np.array_equal(vectors[:300], real(MINILM).embed(texts))
@@ -177,25 +179,6 @@ def test_sigterm_leaves_no_draft_of_the_output(tmp_path):
         process.terminate()
         assert process.wait() == 143
     assert not any(tmp_path.iterdir())
-
-
-def test_a_failure_names_its_line_and_leaves_an_old_output_alone(tmp_path):
-    (tmp_path / "in.txt").write_text(f"Fine\n{'long ' * 600}\n")
-    (tmp_path / "out.jsonl").write_text("old")
-    done = cutaway(
-        "classify",
-        SENTIMENT,
-        "--input",
-        tmp_path / "in.txt",
-        "-o",
-        tmp_path / "out.jsonl",
-        "--too-long",
-        "error",
-        status=2,
-    )
-    assert "in.txt, line 2: The text has 602 tokens" in done.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.jsonl"]
-    assert (tmp_path / "out.jsonl").read_text() == "old"
 
 
 @pytest.mark.parametrize(

@@ -61,22 +61,10 @@ def test_it_reads_like_the_clean_file(tmp_path, name):
     assert [row.text for row in rows_of(tmp_path, name, SAVED[name])] == TEXTS
 
 
-def test_windows_1252_is_read_with_a_warning_and_other_encodings_must_be_named(tmp_path):
-    with pytest.warns(CutawayWarning, match="read as Windows-1252"):
-        assert [row.text for row in rows_of(tmp_path, "a.csv", CLEAN.encode("cp1252"))] == TEXTS
-    for text, encoding in [
-        ("Привет, мир", "cp1251"),
-        ("こんにちは世界", "shift_jis"),
-        ("Un café crème", "mac_roman"),
-    ]:
-        with pytest.raises(CutawayError, match="--encoding"):
-            rows_of(tmp_path, "a.txt", text.encode(encoding))
-        assert rows_of(tmp_path, "a.txt", text.encode(encoding), encoding=encoding)[0].text == text
-
-
-def test_a_header_that_is_read_as_a_row_is_pointed_out(tmp_path):
-    with pytest.warns(CutawayWarning, match=r"1 row with the look of a header \(line 1\)"):
-        assert len(rows_of(tmp_path, "a.csv", "id,body\n1,x\n2,y\n", "2")) == 3
+def test_a_column_is_not_picked_by_number_under_a_header(tmp_path):
+    for content in ("id,body\n1,x\n2,y\n", "name,review\nAda,Very good\n"):
+        with pytest.raises(CutawayError, match="line 1: it looks like a header"):
+            rows_of(tmp_path, "a.csv", content, "2")
 
 
 def test_rows_keep_their_lines_their_cells_and_their_empty_texts(tmp_path):
@@ -86,12 +74,92 @@ def test_rows_keep_their_lines_their_cells_and_their_empty_texts(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("footer", "doubt"),
-    [("Total,3", "the look of a total"), ("Exported today", "fewer cells"), ("Hello, world,", "more cells")],
+    ("content", "texts"),
+    [
+        ("text,n\nfine,3\nTotal,3\n", ["fine", ""]),
+        ("id,text,n\n1,fine,3\nSubtotal,1,$3\n2,good,4\n", ["fine", "", "good"]),
+        ("text,n\ntotal,3\nfine,3\n", ["total", "fine"]),
+        ("brand,text\nShell,fine\nTotal,good petrol\n", ["fine", "good petrol"]),
+    ],
 )
-def test_a_footer_is_pointed_out(tmp_path, footer, doubt):
-    with pytest.warns(CutawayWarning, match=rf"{doubt}.*line 3"):
-        assert len(rows_of(tmp_path, "a.csv", f"text,n\nfine,3\n{footer}\n")) == 2
+def test_a_row_of_sums_keeps_its_place_but_has_no_text(tmp_path, content, texts):
+    assert [row.text for row in rows_of(tmp_path, "a.csv", content)] == texts
+
+
+def test_a_row_may_leave_out_its_last_cells(tmp_path):
+    with pytest.warns(CutawayWarning, match=r"1 row with fewer cells than the header \(line 3\)"):
+        rows = rows_of(tmp_path, "a.csv", "id,text,note\n1,fine,late\n2,good\n")
+    assert rows[1].cells == [("id", "2"), ("text", "good"), ("note", "")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,message,comment\n1,x,y\n"),
+        ("a.csv", "Report\n\nid;Comment;Message\n1;y;x\n"),
+        ("a.jsonl", '{"id": 1, "message": "x", "comment": "y"}'),
+    ],
+)
+def test_two_candidates_for_the_text_are_refused_by_name(tmp_path, name, content):
+    with pytest.raises(CutawayError, match=r"(?i)could be any of(?=.*'message')(?=.*'comment')"):
+        rows_of(tmp_path, name, content)
+    assert [row.text for row in rows_of(tmp_path, name, content, "message")] == ["x"]
+    assert [(row.text, row.pair) for row in rows_of(tmp_path, name, content, None, "comment")] == [("x", "y")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table(NUMBERED, delimiter="\t").encode("utf-16"),  # Excel's "Unicode Text"
+        table(NUMBERED, delimiter="\t"),
+        CLEAN,
+        SAVED["declared.csv"],
+        SAVED["array.json"],
+        "// exported today\n" + SAVED["objects.jsonl"],
+    ],
+)
+def test_a_table_is_read_as_one_whatever_its_name(tmp_path, content):
+    assert [row.text for row in rows_of(tmp_path, "a.txt", content)] == TEXTS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id\tbody\n1\tGood, very good\n2\tBad\n",
+        "1\tGood\n2\tBad\n",
+        '1,"Good, very good"\n2,Bad\n',
+        "Reviews in March\n\nid,text\n1,Good\n2,Bad\n",
+        "id, text\n1, Good\n",
+        "review\nGood\nBad\n",
+    ],
+)
+def test_lines_that_resemble_a_table_are_refused_unless_they_are_said_to_be_lines(tmp_path, content):
+    with pytest.raises(CutawayError, match=r"may be a table.*`column`.*`lines=True`"):
+        rows_of(tmp_path, "a.txt", content)
+    lines = [line for line in content.splitlines() if line]
+    assert [row.text for row in rows_of(tmp_path, "a.txt", content, lines=True)] == lines
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Good, very good", "Bad, very bad", "Well, so-so"],
+        ["About 1,000 came", "Then 2,000 left"],
+        ["\tAn indented line", "\tAnd another\t"],
+        ["[MASK] is the capital.", "{name} is here; it rains"],
+        ['"Stop," she said', '"No," he said'],
+        ["Fine", "Please like, comment, subscribe", "Bad", "Worse"],
+        ["text"],
+    ],
+)
+def test_prose_is_not_taken_for_a_table(tmp_path, lines):
+    assert [row.text for row in rows_of(tmp_path, "a.txt", "\n".join(lines))] == [*map(str.strip, lines)]
+
+
+def test_a_json_string_of_spaces_is_blank(tmp_path):
+    rows = rows_of(tmp_path, "a.jsonl", '{"text": " \\t"}\n{"text": NaN}\n{"text": " a "}')
+    assert [row.blank for row in rows] == [True, True, False]
+    assert rows[2].text == " a "
 
 
 def test_a_number_picks_a_column_of_a_file_with_no_header(tmp_path):
@@ -119,8 +187,10 @@ def test_a_stray_quote_in_a_tsv_swallows_no_rows(tmp_path):
         ("a.csv", "text,n\nfine,1\nwell, no,2\n", None, "line 3: the row has 3 cells where 2"),
         ("a.csv", "n,text\n1,fine\n2\n", None, "line 3: the row has 1 cells"),
         ("a.csv", 'text,n\n"open,1\nnext,2\n', None, "line 2: a quote is not closed"),
-        ("a.txt", "café\n".encode() + b"caf\xe9\n", None, "line 2: byte 0xe9 at character 4"),
-        ("a.csv", b"PK\x03\x04....", None, "a spreadsheet"),
+        ("a.csv", "text,n\nfine,3\nHello, world,\n", None, "line 3: the row has 3 cells where 2"),
+        ("a.tsv", "id\ttext\tlabel\n1\tfine\ty\n2\tit was\nnot good\tn\n", None, "line 4: .* continues"),
+        ("a.csv", "id,body,comment\n1,x,y\n", None, "could be any of the columns 'body', 'comment'"),
+        ("a.csv", "a,b\n1,post\n2,post\n3,review\n4,post\n", "review", "has no column 'review'"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', None, "line 2: it is not valid JSON"),
         ("a.jsonl", '{"id": 1}\n{"id": 2, "text": "a"}', None, "line 1: no key is clearly the text"),
         (
@@ -169,12 +239,6 @@ def test_a_large_table_is_read_in_bounded_memory(tmp_path):
 )
 def test_data_that_looks_like_structure_is_still_data(tmp_path, name, content, texts):
     assert [row.text for row in rows_of(tmp_path, name, content)] == texts
-
-
-@pytest.mark.parametrize("text", ["Er sagte „groß“ und schön", "NESCAFÉ® café", "«CAFÉ» naïve 20m²x"])
-def test_windows_1252_is_known_even_where_two_of_its_bytes_would_pass_for_utf8(tmp_path, text):
-    with pytest.warns(CutawayWarning, match="Windows-1252"):
-        assert rows_of(tmp_path, "a.txt", text.encode("cp1252"))[0].text == text
 
 
 def test_json_rows_all_have_every_key(tmp_path):

@@ -13,7 +13,6 @@ from cutaway.analysis.routing import routing
 from cutaway.analysis.tokens import predicting
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
-from cutaway.io.row import Row
 from cutaway.model import Model
 from cutaway.tasks.paths import places
 from cutaway.tasks.trace import Trace, trace
@@ -24,16 +23,16 @@ if TYPE_CHECKING:
 
 
 class Inspection:
-    def __init__(self, model: Model, request: "Request", row: Row) -> None:
+    def __init__(self, model: Model, request: "Request", text: str, pair: str | None) -> None:
         self._model, self._runner, self._asked = model, model._runner, request
-        self._text, self._pair = self._spelt(row.text), row.pair and self._spelt(row.pair)
+        self._text, self._pair = self._with_own_mask(text), pair and self._with_own_mask(pair)
         self._edits = dict.fromkeys(request.ablate, 0.0)
         self._span = self._runner.span(self._text, self._pair, edits=self._edits)
         self._shown = list(dict.fromkeys(map(str, places(model.architecture, request.show))))
         self._top_k = 5 if request.top_k is None else request.top_k
         self._positions = None if request.position is None else [request.position]
 
-    def _spelt(self, text: str) -> str:
+    def _with_own_mask(self, text: str) -> str:
         """With [MASK] and <mask> as the model's own mask, as `fill` takes them."""
         if self._model.architecture.head != "masked":
             return text
@@ -53,7 +52,10 @@ class Inspection:
         if asked.routing:
             views["routing"] = routing(runner, span)
         if asked.patch is not None:
-            source, over = runner.span(self._spelt(asked.patch), self._pair), asked.over or "positions"
+            source, over = (
+                runner.span(self._with_own_mask(asked.patch), self._pair),
+                asked.over or "positions",
+            )
             with progress("patches") as update:
                 views["patching"] = patch(
                     runner, span, source, over, None, asked.token, asked.against, asked.position, update

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from cutaway.cli.flags import with_flags
+from cutaway.cli.terminal import note
 from cutaway.errors import CutawayError, CutawayWarning
 
 # In the order of the help. Each has a module of its name in cli/commands, which is imported only to run it.
@@ -37,14 +38,16 @@ class _Commands(click.Group):
         def spelled(message: object) -> str:
             return with_flags(str(message), self.commands.get(ctx.invoked_subcommand or ""))
 
-        warnings.showwarning = lambda message, *_, **__: print(
-            f"warning: {spelled(message)}", file=sys.stderr
-        )
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {spelled(message)}")
         try:
             super().invoke(ctx)
             sys.stdout.flush()
         except CutawayError as error:
             _fail(spelled(error))
+        except click.ClickException as error:
+            error.show(usage := io.StringIO())  # it may quote an argument, which `note` escapes
+            note(usage.getvalue().rstrip())
+            sys.exit(error.exit_code)
         except MemoryError:
             _fail("This needs more memory than the machine has. Try a smaller model or input.")
         except KeyboardInterrupt:
@@ -58,7 +61,7 @@ class _Commands(click.Group):
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    note(f"error: {message}")
     sys.exit(2)
 
 

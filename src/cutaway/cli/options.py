@@ -11,6 +11,7 @@ import click
 
 import cutaway
 from cutaway.cli import suggestions
+from cutaway.cli.output import Output
 from cutaway.cli.texts import Texts
 
 Command = Callable[..., None]
@@ -50,14 +51,14 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def gathered(name: str, record: type, *parameters: Decorator) -> Decorator:
+def gathered(name: str, record: type, *parameters: Decorator, **constants: Any) -> Decorator:
     """Parameters that reach the command as one dataclass, under `name`."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def gather(**flags: Any) -> None:
             own = {field.name: flags.pop(field.name) for field in fields(record) if field.name in flags}
-            command(**flags, **{name: record(**own)})
+            command(**flags, **{name: record(**own, **constants)})
 
         return together(*parameters)(gather)
 
@@ -87,7 +88,7 @@ model_named = partial(click.argument, shell_complete=suggestions.models)
 model = model_named("model")
 models = model_named("models", metavar="MODEL...", nargs=-1, required=True)
 as_json = switch("--json", "as_json", help="Print one JSON object a line.")
-encoding = option("--encoding", metavar="NAME", help="The input's encoding, if it is not found by itself.")
+encoding = option("--encoding", metavar="NAME", help="The input's encoding. By default, it is detected.")
 bos = option("--bos/--no-bos", default=True, help="Start a causal model from its start token.")
 too_long = option(
     "--too-long",
@@ -97,8 +98,20 @@ too_long = option(
 )
 
 
-def output(kinds: str = ".csv, .tsv or .jsonl") -> Decorator:
+def output(kinds: str) -> Decorator:
     return option("-o", "--output", type=FILE, metavar="FILE", help=f"Write a {kinds} file.")
+
+
+def results(kinds: str = ".csv, .tsv or .jsonl") -> Decorator:
+    """The flags of a command that gives a result for each row."""
+    return gathered(
+        "output",
+        Output,
+        output(kinds),
+        switch("--resume", help="Finish an interrupted job, from the rows that it kept for -o."),
+        switch("--overwrite", help="Discard the rows that an interrupted job kept for -o."),
+        as_json,
+    )
 
 
 def texts(metavar: str = "TEXT", pairs: bool = False) -> Decorator:
@@ -116,11 +129,14 @@ def texts(metavar: str = "TEXT", pairs: bool = False) -> Decorator:
             "file",
             type=FILE,
             metavar="FILE",
-            help="Read lines, CSV, TSV or JSON Lines. Standard input works too.",
+            help="Read lines, CSV, TSV or JSON Lines. Standard input works too."
+            + (f" With {metavar}, that is the first of each pair." if pairs else ""),
         ),
         option(
             "--column", metavar="NAME", help="The column that holds the text; a number if there is no header."
         ),
         *(paired if pairs else []),
+        switch("--lines", help="Read each line as a text, even if the input looks like a table."),
         encoding,
+        takes_pairs=pairs,
     )

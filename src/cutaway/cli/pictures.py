@@ -8,6 +8,7 @@ import click
 
 from cutaway.cli import options
 from cutaway.cli.options import count, option, switch, together
+from cutaway.cli.terminal import show
 from cutaway.errors import CutawayError
 from cutaway.io.saving import destination
 
@@ -58,5 +59,7 @@ def choose_format(output: Path | None, format: str | None) -> str:
 def write_picture(picture: "Picture", output: Path | None, format: str) -> None:
     if output:
         picture.save(output, format)
+    elif sys.stdout.isatty():
+        show(picture.encode(format).decode(), end="")
     else:
         sys.stdout.buffer.write(picture.encode(format))

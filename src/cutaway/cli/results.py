@@ -1,94 +1,75 @@
-"""Where a command's results go: to the terminal, as JSON Lines, or to a file."""
+"""What became of each row, and how a command presents it to a person or as JSON."""
 
 import json
 import math
-import signal
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, is_dataclass
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from cutaway.cli.terminal import progress
-from cutaway.errors import CutawayError
-from cutaway.io.files import replacing
-from cutaway.io.saving import destination
+from cutaway.cli.terminal import one_line
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
 
 Result = TypeVar("Result")
 
-SUFFIXES = (".csv", ".tsv", ".jsonl")
 # Some readers end a line at these too.
 _LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 @dataclass(frozen=True)
+class Outcome(Generic[Result]):
+    """A row with its result, or with the error that it caused. A row with no text has neither."""
+
+    row: "Row"
+    result: Result | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
 class Form(Generic[Result]):
-    """How a command shows a result: to a person, as cells of a table, and perhaps as a row of an array."""
+    """How a command presents its results."""
 
-    text: Callable[["Row", Result], str]
-    cells: Callable[[Result], Mapping[str, object]]
-    vector: Callable[[Result], Any] = lambda result: None
+    kind: type  # a dataclass, whose fields are the keys in JSON
+    text: Callable[["Row", Result], str]  # for a person; what came from the user or the model must be escaped
+    cells: Callable[[Result], Mapping[str, object]] = lambda result: {}  # the columns that a table gains
+    vector: Callable[[Result], Any] = lambda result: None  # its row of an array
 
+    def as_text(self, outcome: Outcome[Result]) -> str:
+        if outcome.result is None:
+            return f"error: {one_line(outcome.error)}" if outcome.error else ""
+        return self.text(outcome.row, outcome.result)
 
-def check_output(output: Path | None, source: Path | None, suffixes: tuple[str, ...] = SUFFIXES) -> None:
-    exists = output and destination(output, suffixes).exists()
-    if exists and output and source and source.exists() and output.samefile(source):
-        raise CutawayError(f"{output} is the input. Write the results to another file.")
-
-
-def report(
-    results: Iterable[tuple["Row", Result]], form: Form[Result], output: Path | None, as_json: bool
-) -> None:
-    """With an `output`, only JSON is printed as well."""
-
-    def shown() -> Iterator[tuple["Row", Result]]:
-        with progress("texts", not (sys.stdout.isatty() and (as_json or not output))) as update:
-            for count, (row, result) in enumerate(results, 1):
-                update(count, row.share)
-                if as_json or not output:
-                    print(json_line(result, row) if as_json else "" if row.blank else form.text(row, result))
-                yield row, result
-
-    if output is None:
-        for _ in shown():
-            pass
-        return
-    from cutaway.cli.table_output import write_array, write_table
-
-    with _stopping_tidily(), replacing(output) as draft:
-        match output.suffix.lower():
-            case ".jsonl":
-                with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                    file.writelines(json_line(result, row) + "\n" for row, result in shown())
-            case ".npy":
-                write_array(draft, ((row, form.vector(result)) for row, result in shown()))
-            case suffix:
-                cells = ((row, form.cells(result)) for row, result in shown())
-                write_table(draft, cells, "\t" if suffix == ".tsv" else ",")
-
-
-@contextmanager
-def _stopping_tidily() -> Iterator[None]:
-    """SIGTERM unwinds the stack, as Ctrl-C does, so that no draft is left behind."""
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    def as_json(self, outcome: Outcome[Result]) -> str:
+        if outcome.result is not None:
+            return json_line(outcome.result, outcome.row)
+        nulls = dict.fromkeys(field.name for field in fields(self.kind)) if is_dataclass(self.kind) else {}
+        return json_line(nulls | ({"error": outcome.error} if outcome.error else {}), outcome.row)
 
 
 def json_line(result: object, row: "Row | None" = None) -> str:
-    record = dict.fromkeys(_plain(result)) if row and row.blank else _plain(result)
-    place = {"line": row.line} if row and row.line else {}
-    return json.dumps(place | record, ensure_ascii=False).translate(_LINE_ENDS)
+    """The row's own cells go under one key, so that none of them can collide with a result's."""
+    source: dict[str, object] = {"line": row.line} if row and row.line else {}
+    if row and row.cells:
+        source["row"] = _plain(row.record or _by_name(row.cells))
+    return json.dumps(source | _plain(result), ensure_ascii=False).translate(_LINE_ENDS)
+
+
+def _by_name(cells: list[tuple[str, str]]) -> dict[str, str]:
+    """A cell whose header is empty or repeated is told apart by its column's number, as in "note_4"."""
+    named: dict[str, str] = {}
+    headers = {name for name, _ in cells}
+    for number, (name, cell) in enumerate(cells, 1):
+        if not name or name in named:
+            name = f"{name or 'column'}_{number}"
+            while name in headers:
+                name += "_"
+        named[name] = cell
+    return named
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
+    """As lists, dicts and numbers. JSON has no NaN or infinity, so they become null."""
     if is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):

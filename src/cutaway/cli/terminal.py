@@ -1,6 +1,7 @@
-"""Colour, bars and progress, which appear only on a terminal."""
+"""Printing. On a terminal, control characters are escaped, and there are colours, bars and progress."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,48 @@ from typing import Any
 
 import click
 
+from cutaway.io.terminal import escape_for
+
 _BAR = 24  # characters
+_COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
+_LAYOUT = re.compile(r"[\t\n\v\f\r\x1c-\x1e\x85]")
+
+
+def show(text: object, end: str = "\n", colours: bool = False) -> None:
+    """Prints a result.
+
+    `colours` lets the text's own colour codes through. What is in it from the user or the model must then
+    have been through `escaped` or `one_line`, so that it has no such codes left.
+    """
+    parts = _COLOUR.split(str(text)) if colours and colourful() else [str(text)]
+    parts[::2] = map(escaped, parts[::2])
+    print("".join(parts), end=end, flush=True)
+
+
+def show_pieces(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        show(piece, end="")
+    show("")
+
+
+def note(message: str) -> None:
+    """Prints to standard error."""
+    print(escape_for(sys.stderr, message), file=sys.stderr)
+
+
+def log_as_notes() -> None:
+    """Sends the library's log to standard error, through `note`."""
+    import logging
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(self.format(record))
+
+    logging.getLogger("cutaway").addHandler(Notes())
+
+
+def escaped(text: str) -> str:
+    return escape_for(sys.stdout, text)
 
 
 def colourful() -> bool:
@@ -20,8 +62,8 @@ def styled(text: str, **style: Any) -> str:
 
 
 def one_line(text: str) -> str:
-    """With line ends and other control characters spelt out, so that they cannot move the cursor."""
-    return "".join(repr(sign)[1:-1] if sign < " " or "\x7f" <= sign <= "\x9f" else sign for sign in text)
+    """Escaped, and with tabs and line ends spelt out even in a pipe, so that it stays within its column."""
+    return escaped(_LAYOUT.sub(lambda found: repr(found[0])[1:-1], text))
 
 
 def sentences(text: str, pair: str | None) -> str:
@@ -55,9 +97,3 @@ def progress(unit: str, shown: bool = True) -> Iterator[Callable[[int, float | N
         yield lambda count, share: bar.update(
             task, description=f"{count:,} {unit}", completed=share, total=share and 1
         )
-
-
-def print_pieces(pieces: Iterable[str]) -> None:
-    for piece in pieces:
-        print(piece, end="", flush=True)
-    print(flush=True)

@@ -1,119 +1,112 @@
-"""A command's texts, from its argument, a file or standard input, run a batch at a time and in order."""
+"""A command's texts, from its argument, a file or standard input."""
 
 import shlex
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from cutaway.errors import CutawayError, TruncationWarning, warn
+from cutaway.cli.output import check_not_input
+from cutaway.cli.terminal import note
+from cutaway.errors import CutawayError
 from cutaway.io.files import names_a_file
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
 
-Result = TypeVar("Result")
-
-_BATCH_ROWS, _BATCH_CHARACTERS = 256, 1 << 18
-
 
 @dataclass(frozen=True)
 class Texts:
+    """The argument and the flags that say what to read."""
+
     text: str | None
     file: Path | None
     column: str | None
+    lines: bool
     encoding: str | None
     pair: str | None = None
     pair_column: str | None = None
+    takes_pairs: bool = False  # whether the command does
 
     @property
     def name(self) -> str:
-        return str(self.file or "standard input")
+        return "standard input" if self.file is None or str(self.file) == "-" else str(self.file)
 
-    def rows(self, otherwise: str | None = None) -> Iterator["Row"]:
-        """The first is read at once, so that a bad file is reported before a model is loaded.
+    @property
+    def has_rows(self) -> bool:
+        """Whether a file or standard input is read, rather than the argument alone."""
+        return self.text is None or any(
+            flag is not None for flag in (self.file, self.column, self.pair_column)
+        )
 
-        `otherwise` is the text to use when there is no argument, no file and nothing on standard input.
-        """
-        from cutaway.io.row import Row
-
+    def check(self) -> None:
         if self.pair is not None and self.pair_column is not None:
             raise CutawayError("Pass --pair or --pair-column, not both.")
-        if self.text is not None:
-            if names_a_file(self.text):
-                raise CutawayError(
-                    f"{self.text} is a file. To read its texts, pass --input {shlex.quote(self.text)}"
-                )
-            if self.file or self.column or self.pair_column:
-                raise CutawayError(
-                    f"{self.text!r:.40} was taken as the text, so --input and the column flags do not apply. "
-                    "Put quotes around a name that has spaces."
-                )
-            return iter([Row(self.text, self.pair)])
-        from cutaway.io.reader import read_rows
+        if self.lines and (self.column is not None or self.pair_column is not None):
+            raise CutawayError("With --lines there are no columns. Leave out --lines, or the column flags.")
+        if self.text is None:
+            return
+        if names_a_file(self.text):
+            raise CutawayError(
+                f"{self.text} is a file. To read its texts, pass --input {shlex.quote(self.text)}"
+            )
+        if self.has_rows and not self.takes_pairs:
+            raise CutawayError(
+                f"{self.text!r:.40} was taken as the text, so --input and --column do not apply. "
+                "Put quotes around a name that has spaces."
+            )
+        if self.has_rows and (self.pair is not None or self.pair_column is not None):
+            raise CutawayError(
+                f"{self.text!r:.40} is the first text of each pair, and each row gives the second. "
+                f"Leave out that text, or {'--pair' if self.pair_column is None else '--pair-column'}."
+            )
 
-        absent = self.file is None and (sys.stdin is None or sys.stdin.isatty())
-        rows = iter(()) if absent else read_rows(self.file, self.column, self.pair_column, self.encoding)
+    def rows(self, output: Path | None, otherwise: str | None = None) -> Iterator["Row"]:
+        """The first is read at once, so that a bad file is reported before a model is loaded.
+
+        `output` is the file that will be written, which must not be the input. `otherwise` is the text to use
+        when there is no argument, no file and nothing on standard input.
+        """
+        from cutaway.io.reader import read_rows
+        from cutaway.io.row import Row
+
+        self.check()
+        if self.text is not None and not self.has_rows:
+            return iter([Row(self.text, self.pair)])
+        for written in (output, None):
+            check_not_input(written, self.file)
+        rows: Iterator[Row] = iter(())
+        if self.file or (sys.stdin and not sys.stdin.isatty()):
+            rows = read_rows(self.file, self.column, self.pair_column, self.encoding, lines=self.lines)
         first = next(rows, None)
         if first is None and otherwise is not None and self.file is None:
-            first = Row(otherwise)
+            return iter([Row(otherwise)])
         if first is None:
             where = f"{self.file} holds no text" if self.file else "There is no text"
             raise CutawayError(
                 f"{where}. Give one as an argument, in a file with --input, or on standard input."
             )
-        return (row if self.pair is None else replace(row, pair=self.pair) for row in chain([first], rows))
+        self._say_what_is_read(first)
+        return map(self._paired, chain([first], rows))
 
-    def results(
-        self, rows: Iterable["Row"], run: Callable[[list["Row"]], Sequence[Result]], size: int = _BATCH_ROWS
-    ) -> Iterator[tuple["Row", Result]]:
-        """An error names the line that caused it, and warnings at the end name the unusual rows."""
-        from cutaway.io.row import Tally
+    def _paired(self, row: "Row") -> "Row":
+        if self.text is not None and not row.blank:
+            return replace(row, text=self.text, pair=row.text)
+        return row if self.pair is None else replace(row, pair=self.pair)
 
-        run([])  # mistakes that belong to no row
-        cut, blank = Tally(), Tally()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", TruncationWarning)
-            for batch in _batches(rows, size):
-                for row, result in self._traced(batch, run):
-                    cut.add(row, getattr(result, "truncated", False))
-                    blank.add(row, row.blank)
-                    yield row, result
-        if blank.count:
-            warn(f"{self.name} has {blank.rows} with no text ({blank.places}), whose results are left empty.")
-        if cut.count:
-            which = f"{cut.count:,} of the texts ({cut.places})" if self.text is None else "The text"
-            warn(
-                f"{which} had to be truncated to fit the model. To read all of a text, pass --too-long chunk."
+    def _say_what_is_read(self, first: "Row") -> None:
+        kind = "column" if first.record is None else "key"
+        own = [f"{kind} {name!r}" for name in first.columns] or ["each line"]
+        if self.text is not None:
+            note(f"Reading {self.name}: each pair is {self.text!r:.40}, then {own[0]}.")
+        elif self.pair is not None:
+            note(
+                f"Reading {self.name}: each pair is {own[0]}, then {self.pair!r:.40}. To put that text "
+                "first, as a reranker needs its query, give it as the argument and leave out --pair."
             )
-
-    def _traced(
-        self, batch: list["Row"], run: Callable[[list["Row"]], Sequence[Result]]
-    ) -> Iterator[tuple["Row", Result]]:
-        try:
-            results = run(batch)
-        except CutawayError as error:
-            if len(batch) == 1:
-                raise CutawayError(
-                    f"{self.name}, line {batch[0].line:,}: {error}" if batch[0].line else error
-                ) from None
-        else:
-            yield from zip(batch, results, strict=True)
-            return
-        for row in batch:
-            yield from self._traced([row], run)
-
-
-def _batches(rows: Iterable["Row"], size: int) -> Iterator[list["Row"]]:
-    batch, characters = [], 0
-    for row in rows:
-        batch.append(row)
-        characters += len(row.text) + len(row.pair or "")
-        if len(batch) == size or characters >= _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+        elif len(own) == 2:
+            note(f"Reading {self.name}: each pair is {own[0]}, then {own[1]}.")
+        elif first.columns:
+            note(f"Reading {self.name}: the text is {own[0]}.")

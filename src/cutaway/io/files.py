@@ -1,25 +1,22 @@
 """Reading small settings files, and writing any file so that it is either whole or absent."""
 
-import codecs
+import glob
 import json
 import os
 import re
+import shutil
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from cutaway.errors import CutawayError
 from cutaway.io.limits import MAX_HAND_WRITTEN, MAX_NESTING, MAX_SETTINGS
+from cutaway.io.locks import try_lock
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_ACCESS_LIST = "system.posix_acl_access"
+_RANDOM_DIGITS = 8  # in a draft's name
 # A TOML key of too many dotted parts, which takes tomllib quadratic time and memory.
 _DEEP_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
 
@@ -42,35 +39,44 @@ def names_a_file(text: str) -> bool:
     return bool(os.path.splitext(text)[1]) and os.path.isfile(text)
 
 
-def marked_encoding(start: bytes) -> str | None:
-    """The encoding that a byte-order mark announces."""
-    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-
-
-def read_text(path: Path, limit: int = MAX_SETTINGS) -> str:
-    """A settings file's text, with its line ends as \\n."""
+def _read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe or a device
             data = b"" if size > limit else file.read(size or limit + 1)
-        if max(size, len(data)) > limit:
-            raise CutawayError(
-                f"{path} has {f'{size:,}' if size else 'too many'} bytes, but such a file can have at most "
-                f"{limit:,}. Check that it is the right file."
-            )
-        return data.decode(marked_encoding(data) or "utf-8").replace("\r\n", "\n")
     except OSError as error:
         raise CutawayError(f"Cannot read {path}: {error.strerror or error}.") from None
+    if max(size, len(data)) > limit:
+        raise CutawayError(
+            f"{path} has {f'{size:,}' if size else 'too many'} bytes, but such a file can have at most "
+            f"{limit:,}. Check that it is the right file."
+        )
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_SETTINGS) -> str:
+    """One of a checkpoint's text files, which are UTF-8 by their format, with its line ends as \\n."""
+    try:
+        return _read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise CutawayError(
-            f"{path} is not {error.encoding} text: byte {error.start:,} is invalid. Save it as UTF-8."
+            f"{path} is not UTF-8 text: byte {error.start:,} is invalid. Save it as UTF-8."
         ) from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """People write these by hand, so it may be in any encoding that an editor saves."""
     import tomllib  # slow to import
 
-    text = read_text(path, MAX_HAND_WRITTEN)
+    from cutaway.io.encodings import Decoder
+
+    decoder = Decoder(str(path), None, MAX_HAND_WRITTEN, advice="save it as UTF-8")
+    try:
+        text = "".join(decoder.decode(iter([_read_bytes(path, MAX_HAND_WRITTEN)])))
+        text.encode()  # fails if a byte was invalid
+    except UnicodeError:
+        raise CutawayError(f"{path} is not valid {decoder.encoding} text. Save it as UTF-8.") from None
+    text = re.sub(r"\r\n?", "\n", text)
     if re.search(_DEEP_KEY, text):
         raise too_deep(path)
     try:
@@ -85,7 +91,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def read_json(path: Path, kind: type = dict) -> Any:
     try:
-        value = json.loads(read_text(path))
+        value = json.loads(_read_bytes(path, MAX_SETTINGS))
     except RecursionError:
         raise too_deep(path) from None
     except ValueError as error:
@@ -97,7 +103,7 @@ def read_json(path: Path, kind: type = dict) -> Any:
 
 
 def check_nesting(value: object, place: object) -> None:
-    """What a parser could just read is still too deep for the code that goes on to print or compare it."""
+    """Refuses deep nesting, which a parser may manage but which would overflow the stack in later code."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
         nests = [
@@ -124,20 +130,78 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only once it is complete."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
+    """Yields the path of a draft to write, which takes the place of `path` only once it is complete.
+
+    The draft lies in a hidden folder that only its owner can open, along with any temporary file that its
+    writer makes. A lock in that folder tells other processes that it is still in use. A file that is replaced
+    passes on its permissions. A symlink is itself replaced, since a model's files may be links into a cache
+    that other models share. For a file that the user names, see `saving.open_output`.
+    """
+    remove_drafts(path)
+    folder = hidden_beside(path, f"{os.urandom(_RANDOM_DIGITS // 2).hex()}.part")
     try:
         with writing(path):
-            yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
+            folder.mkdir(mode=0o700)
+            with (folder / "lock").open("xb", buffering=0) as lock:
+                with suppress(OSError):
+                    try_lock(lock)
+                lock.truncate(1)  # marks that the lock has been taken
+                draft = folder / "draft"
+                if replaces := path.is_file():
+                    draft.touch(mode=0o600)
+                yield draft
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
+                if replaces:
+                    with suppress(FileNotFoundError):
+                        _copy_permissions(path, draft)
+                draft.replace(path)
     finally:
-        if os.path.lexists(draft):
-            draft.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def hidden_beside(path: Path, ending: str) -> Path:
+    """A hidden name in the same folder. A long name is shortened, so that the file system still takes it."""
+    name = path.name
+    if len(spelt := os.fsencode(name)) > 200:
+        import zlib
+
+        name = f"{name[:40]}-{zlib.crc32(spelt):08x}"
+    return path.with_name(f".{name}.{ending}")
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # only root may give a file away
+            os.chown(new, status.st_uid, -1)
+        try:
+            os.chown(new, -1, status.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # those rights were meant for another group
+    if hasattr(os, "getxattr"):
+        with suppress(OSError):  # most files have no access list
+            os.setxattr(new, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
+    with suppress(PermissionError):  # some file systems have no modes
+        new.chmod(mode)
 
 
 def remove_drafts(path: Path) -> None:
-    """What `replacing` left of a file in a process that was killed."""
-    for draft in path.parent.glob(f".{path.name}.{'?' * 8}.part"):
-        draft.unlink(missing_ok=True)
+    """Removes what `replacing` left of this file in processes that were killed."""
+    start = glob.escape(hidden_beside(path, "").name)
+    with suppress(OSError):
+        for draft in path.parent.glob(f"{start}{'[0-9a-f]' * _RANDOM_DIGITS}.part"):
+            _remove_if_abandoned(draft)
+
+
+def _remove_if_abandoned(draft: Path) -> None:
+    """Removes a draft's folder, unless the process that writes there is still alive."""
+    with suppress(OSError):
+        if draft.is_symlink() or not draft.is_dir():  # release 1.0 left plain files
+            draft.unlink()
+            return
+        with (draft / "lock").open("r+b") as lock:
+            abandoned = os.fstat(lock.fileno()).st_size and try_lock(lock)
+        if abandoned:
+            shutil.rmtree(draft)

@@ -1,14 +1,14 @@
 """The rows of an input file, in order and in bounded memory, whatever its format."""
 
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cutaway.errors import warn
-from cutaway.io.decoding import open_text
-from cutaway.io.records import json_rows
-from cutaway.io.row import Row, Tally
+from cutaway.io.decoding import TextFile, open_text
+from cutaway.io.records import is_json, json_rows
+from cutaway.io.row import Row
+from cutaway.io.table_layout import is_table
 from cutaway.io.tables import table_rows
 
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
@@ -20,24 +20,37 @@ def read_rows(
     pair_column: str | None = None,
     encoding: str | None = None,
     table: bool = False,
+    lines: bool = False,
 ) -> Iterator[Row]:
-    """Empty rows are skipped. A file is plain lines unless its extension, a column or `table` says not."""
+    """The rows of a file, or of standard input for None. Empty lines are skipped.
+
+    The format is the extension's. Under any other name, it is found from the first lines. `table`, or naming
+    a column, rules out plain lines, and `lines` rules out everything else.
+    """
     columns = [column] if pair_column is None else [column, pair_column]
-    form = FORMATS.get(path.suffix.lower()) if path else None
-    plain = form is None and columns == [None] and not table
-    with open_text(path, encoding, reread=not plain) as file:
-        if plain:
-            lines = enumerate(file.lines(), 1)
-            rows: Iterator[Row] = (Row(line.strip(), line=number) for number, line in lines if line.strip())
-        elif form == "json" or (form is None and file.first_line().startswith(("{", "["))):
-            rows = json_rows(file, columns)
-        else:
-            rows = table_rows(file, columns, tabs=form == "tsv")
-        # Every row is kept, so that results stay matched to rows, but the odd ones are pointed out.
-        doubts: dict[str, Tally] = defaultdict(Tally)
+    with open_text(path, encoding) as file:
+        form = "lines" if lines else path and FORMATS.get(path.suffix.lower())
+        if not form and (table or columns != [None]):
+            form = "json" if file.first_line().startswith(("{", "[")) or is_json(file) else "csv"
+        match form or format_of(file):
+            case "lines":
+                rows = _line_rows(file)
+            case "json":
+                rows = json_rows(file, columns)
+            case form:
+                rows = table_rows(file, columns, tabs=form == "tsv")
         for row in rows:
-            if row.doubt:
-                doubts[row.doubt].add(row)
             yield replace(row, share=file.share_read())
-        for doubt, tally in doubts.items():
-            warn(f"{file.name} has {tally.rows} with {doubt} ({tally.places}), read like the rest.")
+
+
+def format_of(file: TextFile) -> str:
+    """The format of a file whose name does not say: "json", "csv" or "lines". If unclear, it is refused."""
+    return "json" if is_json(file) else "csv" if is_table(file) else "lines"
+
+
+def _line_rows(file: TextFile) -> Iterator[Row]:
+    if file.is_pipe:
+        file.stop_copying()
+    else:
+        deque(file.lines(), maxlen=0)  # read it all once, to find a fault before any work is done
+    return (Row(line.strip(), line=number) for number, line in enumerate(file.lines(), 1) if line.strip())

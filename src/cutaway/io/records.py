@@ -1,6 +1,7 @@
 """JSON Lines, with an object or a string on each line, or one JSON array of them."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,10 +11,21 @@ from cutaway.errors import CutawayError, listing, suggest
 from cutaway.io.decoding import TextFile
 from cutaway.io.files import check_nesting, too_deep
 from cutaway.io.limits import MAX_COLUMNS, MAX_LINE
-from cutaway.io.row import FENCE, Row, folded, places_of
+from cutaway.io.row import FENCE, Row, folded, places_of, quoted_names
 
 _DECODER = json.JSONDecoder(strict=False)
+_OPENING = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*\{\s*"[^"\n]*"\s*:|\[\s*"[^"\n]*"\s*[,\]])')
+_COMMENTS = ("#", "//")
+_HEAD = 10  # lines that are searched for the opening
 _NEXT_ITEM = re.compile(r"[^\s,]")
+
+
+def is_json(file: TextFile) -> bool:
+    """Whether a file opens as JSON does: with an object, or with an array of texts or objects."""
+    lines = [line for line in file.head(_HEAD, wait=False) if not line.startswith(_COMMENTS)]
+    if "".join(lines).strip("[{ \t\n") == "":  # a pipe has not yet given enough to tell
+        lines = [line for line in file.head(_HEAD) if not line.startswith(_COMMENTS)]
+    return bool(_OPENING.match("".join(lines)))
 
 
 def json_rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
@@ -36,17 +48,18 @@ def _rows(file: TextFile, columns: list[str | None]) -> Iterator[Row]:
             if isinstance(record, str) and columns == [None]:
                 yield Row(record, line=line, cells=[("text", record)])
                 continue
-            keys = [_key(record, column) for column in columns]
+            pair_keys = [_key(record, column) for column in columns[1:]]
+            keys = [_key(record, columns[0], taken=pair_keys), *pair_keys]
             first_key = first_key or keys[0]
             if folded(keys[0]) != folded(first_key):
                 raise CutawayError(
-                    f"the text seems to be {keys[0]!r} here, but {first_key!r} above. Pass --column."
+                    f"the text seems to be {keys[0]!r} here, but {first_key!r} above. Name one with `column`."
                 )
         except CutawayError as error:
             raise CutawayError(f"{file.name}, line {line:,}: {error}") from None
-        text, *pair = ("" if record[key] is None else str(record[key]) for key in keys)
+        text, *pair = (_text(record[key]) for key in keys)
         cells = [(key, _cell(value)) for key, value in record.items()]
-        yield Row(text, pair[0] if pair else None, line, cells, columns=tuple(keys))
+        yield Row(text, pair[0] if pair else None, line, cells, columns=tuple(keys), record=record)
 
 
 def json_items(file: TextFile) -> Iterator[tuple[int, Any]]:
@@ -58,7 +71,7 @@ def json_items(file: TextFile) -> Iterator[tuple[int, Any]]:
 
 def _line_items(file: TextFile) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(file.lines(), 1):
-        if line.strip() and not FENCE.fullmatch(line) and not line.startswith(("#", "//")):
+        if line.strip() and not FENCE.fullmatch(line) and not line.startswith(_COMMENTS):
             try:
                 yield number, _DECODER.decode(line.rstrip().removesuffix(","))
             except (ValueError, RecursionError) as error:
@@ -97,19 +110,23 @@ def _invalid(file: TextFile, line: int, error: Exception) -> CutawayError:
     return CutawayError(f"{file.name}, line {line:,}: it is not valid JSON ({located or error}).")
 
 
-def _key(record: Any, column: str | None) -> str:
+def _key(record: Any, column: str | None, taken: list[str] | None = None) -> str:
+    """The key that `column` means. For None, it is the text's, which is none of those already `taken`."""
     if not isinstance(record, dict):
         raise CutawayError(f"it holds a {type(record).__name__}. Put one object on each line.")
     if not record:
         raise CutawayError("the object is empty. Complete or remove it.")
     keys: list[str] = list(record)
-    places = places_of(column, keys)
+    places = [at for at in places_of(column, keys) if column is not None or keys[at] not in (taken or ())]
     if column is None and len(keys) == 1 and isinstance(record[keys[0]], str | None):
         places = [0]
+    if column is None and len(places) > 1:
+        candidates = quoted_names(keys[place] for place in places)
+        raise CutawayError(f"the text could be any of the keys {candidates}. Name one with `column`.")
     if len(places) != 1:
         fault = f"there is no one key {column!r}" if column else "no key is clearly the text"
         raise CutawayError(
-            f"{fault} among {listing(keys, 12)}.{suggest(column or '', keys)} Name one with --column."
+            f"{fault} among {listing(keys, 12)}.{suggest(column or '', keys)} Name one with `column`."
         )
     key = keys[places[0]]
     if isinstance(record[key], bool) or not isinstance(record[key], str | int | float | None):
@@ -117,5 +134,11 @@ def _key(record: Any, column: str | None) -> str:
     return key
 
 
+def _text(value: object) -> str:
+    """Python writes a missing value of pandas as NaN, where JSON would have null."""
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
+
+
 def _cell(value: object) -> str:
+    """A value as a table's cell holds it."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

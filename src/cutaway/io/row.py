@@ -1,11 +1,26 @@
-"""One input, with where it came from."""
+"""One input, with where it came from, and the rules for finding a column by its name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-# Columns that hold the text when none is named, best first.
+from cutaway.errors import listing
+
+# A column with one of these names holds the text, unless the user names another.
 USUAL_COLUMNS = ("text", "sentence", "prompt", "content", "review", "comment", "message")
+# A column whose name ends in one of these words may hold the text too. Beside one that is called
+# "comment", say, it makes the choice ambiguous. Beside one that is called "text", it does not.
+_RIVALS = (
+    *USUAL_COLUMNS,
+    "body",
+    "description",
+    "document",
+    "feedback",
+    "passage",
+    "post",
+    "question",
+    "tweet",
+)
 FENCE = re.compile(r"\s*```\w*\s*")  # left around data that was pasted from Markdown
 
 
@@ -13,18 +28,18 @@ FENCE = re.compile(r"\s*```\w*\s*")  # left around data that was pasted from Mar
 class Row:
     text: str
     pair: str | None = None
-    line: int | None = None  # where it begins in its file
+    line: int | None = None  # where it begins in its file; None for a text that was given as an argument
     cells: list[tuple[str, str]] = field(default_factory=list)  # a table's whole row, with its headers
-    doubt: str | None = None  # why it may not be data
     number: int | None = None  # its row in a spreadsheet, where a cell of several lines takes one
     gap: int = 0  # how many rows of empty cells stand before it
-    share: float | None = None  # of its file that has been read
+    share: float | None = None  # how much of its file has been read, from 0 to 1
     columns: tuple[str, ...] = ()  # the names of the cells that `text` and `pair` were read from
+    record: Mapping[str, object] | None = None  # a JSON object as it was read, with its values' types
 
     @property
     def blank(self) -> bool:
-        """Whether it is a file's row with no text."""
-        return self.line is not None and not self.text
+        """Whether it is a file's row with no text, or with only spaces."""
+        return self.line is not None and not self.text.strip()
 
 
 @dataclass
@@ -44,7 +59,7 @@ class Tally:
 
     @property
     def places(self) -> str:
-        """As a spreadsheet numbers them, if that is not as a text editor does."""
+        """Line numbers, or a spreadsheet's row numbers if cells of several lines make the two differ."""
         sheet = any(row.number not in (None, row.line) for row in self._first)
         numbers = [str(row.number if sheet else row.line) for row in self._first]
         more = ", …" if len(numbers) == 5 < self.count else ""
@@ -56,14 +71,22 @@ def folded(name: str) -> str:
     return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
 
 
-def _matching(wanted: str, names: Iterable[str]) -> list[int]:
-    """The places of the names that mean `wanted`. One that is spelt exactly so wins."""
-    every = list(names)
-    exact = [index for index, name in enumerate(every) if name == wanted]
-    return exact or [index for index, name in enumerate(every) if folded(name) == folded(wanted)]
-
-
 def places_of(column: str | None, names: list[str]) -> list[int]:
-    """Where a column is among the names. None is the first of the usual columns that is there."""
-    wanted = USUAL_COLUMNS if column is None else [column]
-    return next(filter(None, (_matching(name, names) for name in wanted)), [])
+    """The indexes of the names that mean `column`. One that is spelt exactly so wins.
+
+    For None, it is every column that could be the text, provided that one has a usual name. More than one
+    index means that the choice is ambiguous.
+    """
+    plain = list(map(folded, names))
+    if column is not None:
+        wanted = folded(column)
+        exact = [index for index, name in enumerate(names) if name == column]
+        return exact or [index for index, name in enumerate(plain) if name == wanted]
+    usual = [index for index, name in enumerate(plain) if name in USUAL_COLUMNS]
+    if not usual or "text" in plain:
+        return usual
+    return [index for index, name in enumerate(plain) if name.rpartition(" ")[2] in _RIVALS]
+
+
+def quoted_names(names: Iterable[str]) -> str:
+    return listing((f"{name!r:.40}" for name in names), 12)

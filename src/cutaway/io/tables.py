@@ -1,247 +1,155 @@
-"""CSV and TSV. The separator and the header row are found together, by looking for the wanted column."""
+"""The rows of a CSV or TSV file."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain, islice, repeat
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 
-from cutaway.errors import CutawayError, listing, suggest
+from cutaway.errors import CutawayError, listing, suggest, warn
 from cutaway.io.decoding import TextFile
-from cutaway.io.limits import MAX_COLUMNS, MAX_LINE
-from cutaway.io.row import FENCE, Row, places_of
+from cutaway.io.limits import MAX_COLUMNS
+from cutaway.io.row import Row, Tally, folded, places_of, quoted_names
+from cutaway.io.table_layout import Layout, Record, find_layout, is_number, names_in, records
 
-_SEPARATORS = ",\t;|"
-_NO_SEPARATOR = "\0"  # for a table of one column; no text holds it
-_HEAD = 50  # rows that are searched for the header
-_DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-
-Record = tuple[int, list[str]]  # a line number and its cells
-
-
-@dataclass(frozen=True)
-class _Layout:
-    separator: str
-    names: list[str]
-    header_line: int  # 0 if there is no header
-    quoted: bool = True
-    odd_line: int = 0  # with no header, a first row that looks like one
+_QUOTE_IT = "Put quotes around a text that holds the separator."
 
 
 def table_rows(file: TextFile, columns: list[str | None], tabs: bool) -> Iterator[Row]:
     """`columns` names the text's column, or None for a usual one, and then perhaps the pair's."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     if not file.first_line():
         return
-    layout = _find_layout(file, columns[0], "\t" if tabs else ",")
+    layout = find_layout(file, columns[0], "\t" if tabs else ",")
     if len(layout.names) > MAX_COLUMNS:
         raise CutawayError(f"{file.name} has over {MAX_COLUMNS:,} columns. Remove those that are not needed.")
-    places = [_place(file, layout, column) for column in columns]
-    layout, widths = _checked(file, layout, places, tabs or layout.separator == "\t")
-    usual = max([len(layout.names), *widths], key=widths.__getitem__)
-    chosen = tuple(layout.names[place] for place in places)
+    pair_places = [_place(file, layout, column) for column in columns[1:]]
+    places = [_place(file, layout, columns[0], taken=pair_places), *pair_places]
+    layout, survey = _surveyed(file, layout, places, tabs or layout.separator == "\t")
+    _check_alignment(file, layout, survey, places[0])
+    chosen, short = tuple(layout.names[place] for place in places), Tally()
     gap = wrapped = 0  # rows of empty cells since the last row, and line ends inside cells so far
     for line, cells in _body(file, layout, places):
         if not cells:
             gap += 1
             continue
         text, *pair = (cells[place].strip() for place in places)
+        if _is_total(cells, places[0], last=line == survey.last_line):
+            text = ""
         named = list(zip(layout.names, chain(cells, repeat("")), strict=False))
-        doubt = "the look of a header" if line == layout.odd_line else _doubt(cells, len(layout.names), usual)
-        yield Row(text, pair[0] if pair else None, line, named, doubt, line - wrapped, gap, columns=chosen)
+        row = Row(text, pair[0] if pair else None, line, named, line - wrapped, gap, columns=chosen)
+        short.add(row, any(layout.names[len(cells) :]))
+        yield row
         gap, wrapped = 0, wrapped + "".join(cells).count("\n")
+    if short.count:
+        warn(
+            f"{file.name} has {short.rows} with fewer cells than the header ({short.places}). "
+            "The last cells are taken to be empty."
+        )
 
 
-def _checked(file: TextFile, layout: _Layout, places: list[int], tabs: bool) -> tuple[_Layout, Counter[int]]:
-    """Reads it all, so that a fault is found before any work is done, and counts the rows of each width."""
+def _is_total(cells: list[str], text_place: int, last: bool) -> bool:
+    """Whether it is a spreadsheet's row of sums, which holds no text."""
+    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0].strip()):
+        return False
+    sums = [cell for cell in cells[1:] if cell.strip()]
+    # In the text's own column, "Total" could be a text. Only in the last row is it taken for a footer.
+    return all(map(is_number, sums)) and (text_place > 0 or (last and bool(sums)))
 
-    def widths(trial: _Layout) -> Counter[int]:
-        return Counter(len(cells) for _, cells in _body(file, trial, places) if cells)
+
+@dataclass
+class _Survey:
+    """What a first reading of the whole table finds."""
+
+    widths: Counter[int] = field(default_factory=Counter)  # how many rows have each number of cells
+    first_lines: dict[tuple[int, int], int] = field(default_factory=dict)  # by width, and first cell's _kind
+    last_line: int = 0
+
+
+def _kind(cell: str) -> int:
+    """0 for a number or nothing, 1 for one word, and 2 for several."""
+    cell = cell.strip()
+    return 0 if not cell or cell.isdecimal() or is_number(cell) else 1 + (" " in cell)
+
+
+def _surveyed(file: TextFile, layout: Layout, places: list[int], tabs: bool) -> tuple[Layout, _Survey]:
+    """Reads it all, so that a fault is found before any work is done, and settles what a quote means."""
+
+    def survey(trial: Layout) -> _Survey:
+        found = _Survey()
+        for line, cells in _body(file, trial, places):
+            if cells:
+                found.widths[len(cells)] += 1
+                found.last_line = line
+                if not _is_total(cells, places[0], last=True):
+                    found.first_lines.setdefault((len(cells), _kind(cells[0])), line)
+        return found
 
     if not tabs:
-        return layout, widths(layout)
+        return layout, survey(layout)
     # Most programs write TSV with no quoting at all, so a quote in one may be just a character.
-    bare = replace(layout, quoted=False)
+    bare, width = replace(layout, quoted=False), len(layout.names)
     try:
-        quoted = widths(layout)
+        quoted = survey(layout)
     except CutawayError:
-        return bare, widths(bare)
+        return bare, survey(bare)
     with suppress(CutawayError):
-        lines = widths(bare)
-        if len(layout.names) > 1 and set(lines) == {len(layout.names)} and lines.total() > quoted.total():
+        lines = survey(bare)
+        if width > 1 and set(lines.widths) == {width} and lines.widths.total() > quoted.widths.total():
             return bare, lines  # each line is a whole row, though stray quotes could join some
     return layout, quoted
 
 
-def _doubt(cells: list[str], named: int, usual: int) -> str | None:
-    if len(cells) < named or len(cells) > max(named, usual):
-        return f"{'fewer' if len(cells) < named else 'more'} cells than the header"
-    return "the look of a total" if len(cells) > 1 and _TOTAL.fullmatch(cells[0].strip()) else None
-
-
-def _records(file: TextFile, separator: str, quoted: bool = True, strict: bool = False) -> Iterator[Record]:
-    """The rows that are not empty. A `strict` reading also gives a row of empty cells, as no cells."""
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    line, length = 1, 0  # where the row that is being read begins, and its characters so far
-
-    def lines() -> Iterator[str]:
-        nonlocal length
-        for text in file.lines():
-            if (length := length + len(text)) > MAX_LINE:
-                raise csv.Error(f"the row is over {MAX_LINE:,} characters long")
-            # Spaces at the end of a line would otherwise be an error after a closing quote.
-            yield re.sub(r'(?<=") +$', "", text)
-
-    reader = csv.reader(lines(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
-    try:
-        for cells in reader:
-            whole = separator.join(cells)
-            aside = FENCE.fullmatch(whole) or (line == 1 and _DECLARATION.fullmatch(whole))
-            if "".join(cells).strip() and not aside:
-                yield line, cells
-            elif strict and (len(cells) > 1 or separator == _NO_SEPARATOR) and not aside:
-                yield line, []
-            line, length = reader.line_num + 1, 0
-    except csv.Error as error:
-        raise CutawayError(
-            f"{file.name}, line {line:,}: a quote is not closed where it should be ({error}). "
-            'Inside a quoted cell, write " twice.'
-        ) from None
-
-
-def _find_layout(file: TextFile, column: str | None, usual: str) -> _Layout:
-    declared = _DECLARATION.fullmatch(next(file.lines()))
-    separators = declared[1] if declared else usual + _SEPARATORS.replace(usual, "")
-    heads = {separator: _head(file, separator) for separator in separators}
-    found = [
-        _Layout(separator, _names(cells), line)
-        for separator, head in heads.items()
-        for index, (line, cells) in enumerate(head)
-        if places_of(column, _names(cells)) and _may_be_header(head, index, column)
-    ]
-    if found:
-        return _likeliest(found, heads)
-    separator = max(heads, key=lambda separator: _agreement(heads[separator]))
-    line, cells = max(heads[separator], key=lambda record: len(record[1]), default=(0, []))
-    if column and column.isdecimal():
-        width = _usual_width(heads[separator])
-        names, head = [str(number + 1) for number in range(width)], heads[separator]
-        odd = head[0][0] if head and _heads_numbers(head) else 0
-        return _Layout(separator if width > 1 else _NO_SEPARATOR, names, 0, odd_line=odd)
-    names = _names(cells)
-    fault = (
-        f"has no column {column!r}.{suggest(column, names)}"
-        if column
-        else "has no column that is clearly the text."
-    )
-    raise CutawayError(
-        f"{file.name} {fault} Line {line} has: {listing((f'{name!r:.40}' for name in names), 12)}. "
-        "Pass --column with a name, or with a number from 1 if the file has no header."
-    )
-
-
-def _head(file: TextFile, separator: str) -> list[Record]:
-    """The first rows: fewer if they are very long, and cut off where they are too wide to be a header."""
-    head, length = [], 0
-    for line, cells in islice(_records(file, separator, quoted=separator != "\t"), _HEAD):
-        head.append((line, cells[: MAX_COLUMNS + 1]))
-        if (length := length + sum(map(len, cells))) > MAX_LINE:
-            break
-    return head
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [cell.strip().strip('"').strip() for cell in cells]
-
-
-def _may_be_header(head: list[Record], index: int, column: str | None) -> bool:
-    """Whether a row that holds the column's name could be more than data that happens to."""
-    line, cells = head[index]
-    if column and column.isdecimal():  # only where the headers count from 0, as a data frame's do
-        names = [name for name in _names(cells) if name]
-        return index == 0 and names == [str(number) for number in range(len(names))]
-    if column or index == 0:
-        return True
-    # What is above a header is narrower than it. One row may be as wide, if an empty row sets it apart
-    # or if this row has words above a column of numbers.
-    apart = line > head[index - 1][0] + 1 + "".join(head[index - 1][1]).count("\n")
-    as_wide = sum(_filled(row) >= _filled(cells) for _, row in head[:index])
-    return as_wide <= (apart or _heads_numbers(head[index:]))
-
-
-def _heads_numbers(rows: list[Record]) -> bool:
-    """Whether the first row has words above a column of numbers."""
-    return any(
-        below and top.strip() and not _is_number(top) and all(map(_is_number, below))
-        for top, *below in zip(*(cells for _, cells in rows), strict=False)
-    )
-
-
-def _is_number(cell: str) -> bool:
-    return re.sub(r"[\s.,+-]", "", cell).isdecimal()
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, _names(cells)))
-
-
-def _usual_width(head: list[Record]) -> int:
-    widths = [len(cells) for _, cells in head]
-    return max(sorted(set(widths)), key=widths.count, default=1)
-
-
-def _agreement(head: list[Record]) -> int:
-    """How many rows this separator cuts into the same number of cells, if that is more than one."""
-    width = _usual_width(head)
-    return sum(len(cells) == width for _, cells in head) if width > 1 else 0
-
-
-def _likeliest(found: list[_Layout], heads: dict[str, list[Record]]) -> _Layout:
-    """The first row that names the column, unless it is a lone title above a wider header."""
-    first = min(found, key=lambda layout: (layout.header_line, -len(layout.names)))
-    if _filled(first.names) > 1:
-        return first
-    for layout in found:
-        below = [record for record in heads[layout.separator] if record[0] > layout.header_line]
-        if _filled(layout.names) > 1 and below and all(len(cells) == len(layout.names) for _, cells in below):
-            return layout
-    return first if len(first.names) > 1 else replace(first, separator=_NO_SEPARATOR)
-
-
-def _place(file: TextFile, layout: _Layout, column: str | None) -> int:
-    names = layout.names
-    places = places_of(column, names)
-    where = f"{file.name}, line {layout.header_line or 1}"
-    if not places:
-        raise CutawayError(
-            f"{where}: there is no column {column!r}, only {listing(names, 12)}."
-            f"{suggest(column or '', names)}"
-        )
-    if len(places) > 1:
-        raise CutawayError(
-            f"{where}: {len(places)} columns are called {names[places[0]]!r}. Rename all but one."
-        )
-    return places[0]
-
-
-def _body(file: TextFile, layout: _Layout, places: list[int]) -> Iterator[Record]:
-    width = len(layout.names)
-    for line, cells in _records(file, layout.separator, layout.quoted, strict=True):
-        # A header comes again where exports were joined.
-        if line <= layout.header_line or (layout.header_line and width > 1 and _names(cells) == layout.names):
-            continue
-        if cells and ("".join(cells[width:]).strip() or len(cells) <= max(places)):
+def _check_alignment(file: TextFile, layout: Layout, survey: _Survey, text_place: int) -> None:
+    """Refuses a row whose cells seem to have moved to other columns, since its text would be wrong."""
+    named = max(index + 1 for index, name in enumerate(layout.names) if name)
+    usual = max([len(layout.names), *survey.widths], key=survey.widths.__getitem__)
+    kinds = [kind for width, kind in survey.first_lines if width >= named]
+    for (width, kind), line in survey.first_lines.items():
+        # A separator inside a text pushes its end into the next column.
+        if width > max(len(layout.names), usual) and text_place < named - 1:
+            raise _misfit(file, layout, line, width, _QUOTE_IT)
+        # A line end inside a text makes a short row that begins with words, where the others have an id.
+        if width < named and text_place > 0 and kind > max(kinds, default=kind):
             advice = (
-                "Put quotes around a text that holds the separator."
-                if len(cells) > width
-                else "Complete or remove it."
+                "If it continues the row above, put quotes around the text. If not, complete or remove it."
             )
-            raise CutawayError(
-                f"{file.name}, line {line:,}: the row has {len(cells)} cells where {width} are expected. "
-                + advice
-            )
+            raise _misfit(file, layout, line, width, advice)
+
+
+def _misfit(file: TextFile, layout: Layout, line: int, width: int, advice: str) -> CutawayError:
+    fault = f"the row has {width} cells where {len(layout.names)} are expected"
+    return CutawayError(f"{file.name}, line {line:,}: {fault}. {advice}")
+
+
+def _place(file: TextFile, layout: Layout, column: str | None, taken: list[int] | None = None) -> int:
+    """The index of a column. When the text's is left to be found, it is none of those already `taken`."""
+    names = layout.names
+    places = [place for place in places_of(column, names) if column is not None or place not in (taken or ())]
+    where = f"{file.name}, line {layout.header_line or 1}"
+    if len(places) == 1:
+        return places[0]
+    if len({folded(names[place]) for place in places}) == 1:
+        fault = f"{len(places)} columns are called {names[places[0]]!r}. Rename all but one."
+    elif column is None:
+        candidates = [names[place] for place in places] or names
+        fault = f"the text could be any of the columns {quoted_names(candidates)}. Name one with `column`."
+    else:
+        fault = f"there is no column {column!r}, only {listing(names, 12)}.{suggest(column, names)}"
+    raise CutawayError(f"{where}: {fault}")
+
+
+def _body(file: TextFile, layout: Layout, places: list[int]) -> Iterator[Record]:
+    """The rows below the header."""
+    width = len(layout.names)
+    for line, cells in records(file, layout.separator, layout.quoted, strict=True):
+        # A header comes again where exports were joined.
+        repeats_header = layout.header_line and width > 1 and names_in(cells) == layout.names
+        if line <= layout.header_line or repeats_header:
+            continue
+        if "".join(cells[width:]).strip():
+            raise _misfit(file, layout, line, len(cells), _QUOTE_IT)
+        if cells and len(cells) <= max(places):
+            raise _misfit(file, layout, line, len(cells), "Complete or remove it.")
         yield line, cells

@@ -13,6 +13,7 @@ from types import FrameType
 import uvicorn
 
 from cutaway.errors import CutawayError, TruncationWarning, warn
+from cutaway.io.terminal import escape_for
 from cutaway.model import Model
 from cutaway.server.app import make_app
 from cutaway.server.registry import Registry
@@ -64,7 +65,7 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         for listener in sockets or ():
             host, port = listener.getsockname()[:2]
-            names = ", ".join(served.name for served in self._registry)
+            names = escape_for(sys.stderr, ", ".join(served.name for served in self._registry))
             address = f"[{host}]" if ":" in host else host
             print(f"Serving {names} at http://{address}:{port}", file=sys.stderr, flush=True)
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Unpack
 import click
 
 from cutaway.cli import options
+from cutaway.cli.flags import with_flags
 from cutaway.cli.options import Running, option
 from cutaway.cli.results import json_line
 from cutaway.cli.sampling import sampling_options
-from cutaway.cli.terminal import print_pieces
+from cutaway.cli.terminal import note, show, show_pieces
 from cutaway.errors import CutawayError
 
 if TYPE_CHECKING:
@@ -22,10 +23,16 @@ if TYPE_CHECKING:
 @options.model
 @option("--system", metavar="TEXT", help="Instructions that open the conversation.")
 @sampling_options
+@options.encoding
 @options.as_json
 @options.running
 def chat(
-    model: str, system: str | None, as_json: bool, running: Running, **sampling: Unpack["Options"]
+    model: str,
+    system: str | None,
+    encoding: str | None,
+    as_json: bool,
+    running: Running,
+    **sampling: Unpack["Options"],
 ) -> None:
     """Talk with an instruction-tuned model. Type /reset to start again, and /exit or Ctrl-D to leave.
 
@@ -34,16 +41,16 @@ def chat(
     """
     loaded = running.load(model)
     conversation = loaded.chat(system=system, **sampling)
-    for line in _lines():
+    for line in _lines(encoding):
         try:
             if line == "/exit":
                 return
             if line == "/reset":
                 conversation = loaded.chat(system=system, **sampling)
             elif as_json:
-                print(json_line(conversation.send(line)), flush=True)
+                show(json_line(conversation.send(line)))
             else:
-                print_pieces(conversation.stream(line))
+                show_pieces(conversation.stream(line))
         except KeyboardInterrupt:
             if not sys.stdin.isatty():
                 raise
@@ -51,20 +58,23 @@ def chat(
         except CutawayError as error:
             if not sys.stdin.isatty():
                 raise
-            print(f"error: {error} /reset starts again.", file=sys.stderr)  # a person can try something else
+            # A person can try something else, so the conversation goes on.
+            note(f"error: {with_flags(str(error), chat)} /reset starts again.")
 
 
-def _lines() -> Iterator[str]:
+def _lines(encoding: str | None) -> Iterator[str]:
     if not sys.stdin.isatty():
-        from cutaway.io.reader import read_rows
+        from cutaway.io.decoding import open_text
 
-        yield from (row.text for row in read_rows(None))
+        # Detecting an encoding reads ahead, but a program at the other end of a pipe waits for each reply.
+        with open_text(None, encoding or (None if sys.stdin.seekable() else "utf-8"), reread=False) as file:
+            yield from filter(None, map(str.strip, file.lines()))
         return
     with suppress(ImportError):
         import readline  # noqa: F401 (importing it gives `input` line editing and history)
-    print("Type /reset to start again, and /exit or Ctrl-D to leave.", file=sys.stderr)
+    note("Type /reset to start again, and /exit or Ctrl-D to leave.")
     with suppress(EOFError):
         while True:
             if line := input("\n> " if sys.stdout.isatty() else "").strip():
                 yield line
-    print(file=sys.stderr)
+    note("")

@@ -1,13 +1,14 @@
 """The command `classify`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cutaway.cli import options
+from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, option
-from cutaway.cli.results import Form, check_output, report
+from cutaway.cli.output import SUFFIXES, Output
+from cutaway.cli.results import Form
 from cutaway.cli.terminal import one_line, probability, sentences, styled
 from cutaway.cli.texts import Texts
 
@@ -36,24 +37,19 @@ def _entities(row: "Row", result: "Tagged") -> str:
     return "\n".join([one_line(row.text), *lines, ""] if row.line else lines)
 
 
-_CLASSIFIED: "Form[Classified]" = Form(
-    _labels,
-    lambda one: (
-        {"label": one.label, "score": one.score}
-        | {f"score_{label}": score for label, score in one.scores.items()}
-        | ({"logit": one.logits[0]} if len(one.logits) == 1 else {})
-        | {"truncated": one.truncated}
-    ),
-)
-_TAGGED: "Form[Tagged]" = Form(
-    _entities,
-    lambda one: {
-        "entities": "; ".join(
-            f"{found.text} ({found.label} {found.start}-{found.end})" for found in one.entities
-        ),
-        "truncated": one.truncated,
-    },
-)
+def _label_cells(result: "Classified") -> dict[str, object]:
+    return {
+        "label": result.label,
+        "score": result.score,
+        **{f"score_{label}": score for label, score in result.scores.items()},
+        **({"logit": result.logits[0]} if len(result.logits) == 1 else {}),
+        "truncated": result.truncated,
+    }
+
+
+def _entity_cells(result: "Tagged") -> dict[str, object]:
+    found = (f"{one.text} ({one.label} {one.start}-{one.end})" for one in result.entities)
+    return {"entities": "; ".join(found), "truncated": result.truncated}
 
 
 @click.command
@@ -63,23 +59,21 @@ _TAGGED: "Form[Tagged]" = Form(
 )
 @options.too_long
 @options.texts(pairs=True)
-@options.output()
-@options.as_json
+@options.results()
 @options.running
-def classify(
-    model: str, texts: Texts, output: Path | None, as_json: bool, running: Running, **how: Any
-) -> None:
+def classify(model: str, texts: Texts, output: Output, running: Running, **how: Any) -> None:
     """Label texts, score pairs with a reranker, or find entities.
 
     \b
     Example: cutaway classify dslim/bert-base-NER "Ada Lovelace lived in London."
     """
-    check_output(output, texts.file)
-    rows = texts.rows()
+    from cutaway.tasks.classify import Classified, Tagged
+
+    output.check(SUFFIXES)
+    rows = texts.rows(output.output)
     loaded = running.load(model)
-
-    def run(batch: list["Row"]) -> Any:
-        return loaded.classify([row.text for row in batch], [row.pair for row in batch], **how)
-
-    form: Form[Any] = _TAGGED if loaded.architecture.head == "tokens" else _CLASSIFIED
-    report(texts.results(rows, run), form, output, as_json)
+    form: Form[Any] = Form(Classified, _labels, _label_cells)
+    if loaded.architecture.head == "tokens":
+        form = Form(Tagged, _entities, _entity_cells)
+    task = Task(loaded, lambda firsts, seconds: loaded.classify(firsts, seconds, **how), form)
+    run_job(task, texts, rows, output)

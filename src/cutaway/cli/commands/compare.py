@@ -7,6 +7,7 @@ import click
 import cutaway
 from cutaway.cli import options
 from cutaway.cli.options import FILE
+from cutaway.cli.terminal import show
 
 
 @click.command
@@ -22,4 +23,4 @@ def compare(runs: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
     comparison = cutaway.compare(*runs)
     if output:
         comparison.save(output)
-    print(comparison.json() if as_json else comparison.table() if output else comparison)
+    show(comparison.json() if as_json else comparison.table() if output else comparison)

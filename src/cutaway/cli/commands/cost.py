@@ -8,7 +8,8 @@ import click
 import cutaway
 from cutaway.cli import options
 from cutaway.cli.options import Running, count, switch
-from cutaway.cli.results import check_output
+from cutaway.cli.terminal import show
+from cutaway.io.saving import destination
 
 
 @click.command
@@ -27,9 +28,10 @@ def cost(models: tuple[str, ...], output: Path | None, as_json: bool, running: R
     """
     from cutaway.views.costs.report import SUFFIXES
 
-    check_output(output, None, SUFFIXES)
+    if output:
+        destination(output, SUFFIXES)
     costs = cutaway.cost(models, **work, **vars(running))
     if output:
         costs.save(output)
     if as_json or not output:
-        print(costs.json() if as_json else costs)
+        show(costs.json() if as_json else costs)

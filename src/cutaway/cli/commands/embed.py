@@ -1,19 +1,19 @@
 """The command `embed`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cutaway.cli import options
+from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, option
-from cutaway.cli.results import SUFFIXES, Form, check_output, report
+from cutaway.cli.output import SUFFIXES, Output
+from cutaway.cli.results import Form
 from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
     from cutaway.backends.protocol import Floats
-    from cutaway.io.row import Row
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class _Vector:
 
 
 _VECTOR: Form[_Vector] = Form(
+    _Vector,
     lambda row, one: " ".join(map(str, one.embedding)),
     lambda one: (
         {"truncated": one.truncated} | {f"x{index}": value for index, value in enumerate(one.embedding)}
@@ -42,21 +43,20 @@ _VECTOR: Form[_Vector] = Form(
 )
 @options.too_long
 @options.texts(pairs=True)
-@options.output(".npy, .csv, .tsv or .jsonl")
-@options.as_json
+@options.results(".npy, .csv, .tsv or .jsonl")
 @options.running
-def embed(model: str, texts: Texts, output: Path | None, as_json: bool, running: Running, **how: Any) -> None:
+def embed(model: str, texts: Texts, output: Output, running: Running, **how: Any) -> None:
     """Turn each text into a vector.
 
     \b
     Example: cutaway embed sentence-transformers/all-MiniLM-L6-v2 --input reviews.csv -o vectors.npy
     """
-    check_output(output, texts.file, (".npy", *SUFFIXES))
-    rows = texts.rows()
+    output.check((".npy", *SUFFIXES))
+    rows = texts.rows(output.output)
     loaded = running.load(model)
 
-    def run(batch: list["Row"]) -> list[_Vector]:
-        vectors = loaded.embed([row.text for row in batch], [row.pair for row in batch], **how)
+    def run(firsts: list[str], seconds: list[str | None]) -> list[_Vector]:
+        vectors = loaded.embed(firsts, seconds, **how)
         return list(map(_Vector, vectors, vectors.token_counts, vectors.truncated))
 
-    report(texts.results(rows, run), _VECTOR, output, as_json)
+    run_job(Task(loaded, run, _VECTOR), texts, rows, output)

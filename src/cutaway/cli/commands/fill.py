@@ -1,13 +1,14 @@
 """The command `fill`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from cutaway.cli import options
+from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, count, option
-from cutaway.cli.results import Form, check_output, report
+from cutaway.cli.output import SUFFIXES, Output
+from cutaway.cli.results import Form
 from cutaway.cli.terminal import probability, sentences
 from cutaway.cli.texts import Texts
 
@@ -32,16 +33,14 @@ def _best(filled: "Filled") -> dict[str, object]:
 @count("--top-k", help="How many answers: 5, or one for each candidate.")
 @option("--candidates", multiple=True, metavar="WORD,WORD", help="Choose among these whole words.")
 @options.texts(pairs=True)
-@options.output()
-@options.as_json
+@options.results()
 @options.running
 def fill(
     model: str,
     top_k: int | None,
     candidates: tuple[str, ...],
     texts: Texts,
-    output: Path | None,
-    as_json: bool,
+    output: Output,
     running: Running,
 ) -> None:
     """Fill each [MASK] in a text.
@@ -49,14 +48,15 @@ def fill(
     \b
     Example: cutaway fill bert-base-uncased "The capital of France is [MASK]."
     """
-    check_output(output, texts.file)
-    rows = texts.rows()
+    from cutaway.tasks.fill import Filled
+
+    output.check(SUFFIXES)
+    rows = texts.rows(output.output)
     # A comma alone is a candidate, not a separator.
     words = [word for given in candidates for word in [*filter(str.strip, given.split(","))] or [given]]
     loaded = running.load(model)
 
-    def run(batch: list["Row"]) -> list["Filled"]:
-        given = ["[MASK]" if row.blank else row.text for row in batch]  # its answer is not shown
-        return loaded.fill(given, [row.pair for row in batch], top_k=top_k, candidates=words or None)
+    def run(firsts: list[str], seconds: list[str | None]) -> list[Filled]:
+        return loaded.fill(firsts, seconds, top_k=top_k, candidates=words or None)
 
-    report(texts.results(rows, run, size=1), Form(_fills, _best), output, as_json)
+    run_job(Task(loaded, run, Form(Filled, _fills, _best), batch_size=1), texts, rows, output)

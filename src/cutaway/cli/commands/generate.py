@@ -1,25 +1,28 @@
 """The command `generate`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import click
 
 from cutaway.cli import options
 from cutaway.cli.options import Running, switch
-from cutaway.cli.results import Form, check_output, report
+from cutaway.cli.output import SUFFIXES, Output
+from cutaway.cli.results import Form
 from cutaway.cli.sampling import sampling_options
-from cutaway.cli.terminal import print_pieces, styled
+from cutaway.cli.terminal import escaped, show, show_pieces, styled
 from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
+    from cutaway.io.row import Row
     from cutaway.tasks.generation.generate import Completion, Options
 
 
-_COMPLETION: "Form[Completion]" = Form(
-    text=lambda row, done: f"{styled(row.text, bold=True)}{done.text}\n",
-    cells=lambda done: {"completion": done.text, "finish_reason": done.finish_reason},
-)
+def _continued(row: "Row", done: "Completion") -> str:
+    return f"{styled(escaped(row.text), bold=True)}{escaped(done.text)}\n"
+
+
+def _cells(done: "Completion") -> dict[str, object]:
+    return {"completion": done.text, "finish_reason": done.finish_reason}
 
 
 @click.command
@@ -27,14 +30,12 @@ _COMPLETION: "Form[Completion]" = Form(
 @sampling_options
 @switch("--ignore-eos", help="Go on past the model's end token.")
 @options.texts("PROMPT")
-@options.output()
-@options.as_json
+@options.results()
 @options.running
 def generate(
     model: str,
     texts: Texts,
-    output: Path | None,
-    as_json: bool,
+    output: Output,
     running: Running,
     **sampling: Unpack["Options"],
 ) -> None:
@@ -43,14 +44,20 @@ def generate(
     \b
     Example: cutaway generate gpt2 "The transformer is" --max-tokens 40
     """
-    check_output(output, texts.file)
-    rows = texts.rows(otherwise="")
+    output.check(SUFFIXES)
+    if texts.text is not None and not output.as_json and not output.output:
+        texts.check()
+        pieces = running.load(model).stream(texts.text, **sampling)
+        show(styled(escaped(texts.text), bold=True), end="", colours=True)
+        return show_pieces(pieces)
+    # Imported here, since the case above is the one whose start-up time matters most.
+    from cutaway.cli.job import Task, run_job
+    from cutaway.tasks.generation.generate import Completion
+
+    rows = texts.rows(output.output, otherwise="")
     loaded = running.load(model)
-    if texts.text is not None and not as_json and not output:
-        pieces = loaded.stream(texts.text, **sampling)
-        print(styled(texts.text, bold=True), end="")
-        return print_pieces(pieces)
-    results = texts.results(
-        rows, lambda batch: loaded.generate([row.text for row in batch], **sampling), size=32
-    )
-    return report(results, _COMPLETION, output, as_json)
+    if texts.has_rows:
+        loaded.stream([0], **sampling)  # checks the options, so that a bad one is not blamed on every row
+    form = Form(Completion, _continued, _cells)
+    task = Task(loaded, lambda prompts, _: loaded.generate(prompts, **sampling), form, batch_size=32)
+    return run_job(task, texts, rows, output)

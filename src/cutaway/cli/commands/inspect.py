@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cutaway.cli import options
+from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, count, gathered, option, switch
-from cutaway.cli.results import check_output, json_line
-from cutaway.cli.terminal import colourful, one_line, sentences, styled
+from cutaway.cli.output import Output
+from cutaway.cli.results import Form, json_line
+from cutaway.cli.terminal import colourful, one_line, sentences, show, styled
 from cutaway.cli.texts import Texts
 from cutaway.errors import CutawayError
+from cutaway.io.saving import destination
 
 if TYPE_CHECKING:
     from cutaway.cli.inspect_views import Inspection
@@ -119,32 +122,37 @@ def inspect(
     """
     from cutaway.cli.inspect_views import Inspection
 
-    check_output(output, texts.file, _SUFFIXES)
-    request.check(output.suffix.lower() if output else "")
-    rows = (row for row in texts.rows() if not row.blank)
     if output:
-        first, second = next(rows, None), next(rows, None)
+        destination(output, _SUFFIXES)
+    request.check(output.suffix.lower() if output else "")
+    rows = texts.rows(output)
+    if output:
+        with_text = (row for row in rows if not row.blank)
+        first, second = next(with_text, None), next(with_text, None)
         if second or not first:
             has = "more" if second else "none"
             raise CutawayError(f"{output} can hold one text, but {texts.name} has {has}. Give one.")
-        inspection = Inspection(running.load(model), request, first)
+        inspection = Inspection(running.load(model), request, first.text, first.pair)
         inspection.save(output)
         if as_json:
-            print(json_line(inspection.record(), first))
+            show(json_line(inspection.record(), first))
         return
     loaded = running.load(model)
 
-    def run(batch: list["Row"]) -> list[str]:
-        inspections = [(row, Inspection(loaded, request, row)) for row in batch]
-        return [json_line(one.record(), row) if as_json else _text(row, one) for row, one in inspections]
+    def run(firsts: list[str], seconds: list[str | None]) -> list[Any]:
+        inspections = (Inspection(loaded, request, *pair) for pair in zip(firsts, seconds, strict=True))
+        return [one.record() if as_json else _views(one) for one in inspections]
 
-    for _, result in texts.results(rows, run, size=1):
-        print(result)
+    run_job(Task(loaded, run, Form(dict, _titled), batch_size=1), texts, rows, Output(as_json=as_json))
 
 
-def _text(row: "Row", inspection: "Inspection") -> str:
-    parts = [styled(sentences(row.text, row.pair), bold=True)] * bool(row.line)
-    parts += [view.text(color=colourful()) for view in inspection.views().values()]
+def _views(inspection: "Inspection") -> str:
+    parts = [view.text(color=colourful()) for view in inspection.views().values()]
     if completions := inspection.completions():
         parts.append("\n".join(f"{name + ':':10} {one_line(text)}" for name, text in completions.items()))
-    return "\n\n".join(parts) + "\n" * bool(row.line)
+    return "\n\n".join(parts)
+
+
+def _titled(row: "Row", views: str) -> str:
+    """Where there are many texts, each is named above its views."""
+    return f"{styled(sentences(row.text, row.pair), bold=True)}\n\n{views}\n" if row.line else views

@@ -8,7 +8,7 @@ import click
 from cutaway.cli import options
 from cutaway.cli.options import Running, count
 from cutaway.cli.results import json_line
-from cutaway.cli.terminal import progress
+from cutaway.cli.terminal import progress, show
 
 
 @click.command
@@ -38,4 +38,4 @@ def perplexity(model: str, file: Path, as_json: bool, running: Running, **how: A
         f"Perplexity {result.perplexity:,.3f} over {result.scored_tokens:,} tokens "
         f"(window {result.window:,}, stride {result.stride:,}, {start})"
     )
-    print(json_line(result) if as_json else summary)
+    show(json_line(result) if as_json else summary)

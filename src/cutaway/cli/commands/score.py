@@ -1,14 +1,16 @@
 """The command `score`."""
 
 from bisect import bisect_right
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cutaway.cli import options
+from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, option, switch
-from cutaway.cli.results import Form, check_output, report
+from cutaway.cli.output import SUFFIXES, Output
+from cutaway.cli.results import Form
 from cutaway.cli.terminal import colourful, one_line, styled
 from cutaway.cli.texts import Texts
 from cutaway.errors import check_choice
@@ -49,6 +51,10 @@ def _scores(row: "Row", score: "Score", by: str | None) -> str:
     return "\n".join([f"{'log prob':>9} {'bits':>7}  {by or 'word'}", *lines, "─" * 17, whole])
 
 
+def _totals(score: "Score") -> dict[str, object]:
+    return {"log_prob": score.log_prob, "surprisal": score.surprisal, "token_count": len(score.tokens)}
+
+
 @click.command
 @options.model
 @option("--by", metavar="word|token", help="What the table's rows are.")
@@ -56,27 +62,20 @@ def _scores(row: "Row", score: "Score", by: str | None) -> str:
 @options.bos
 @switch("--within-word", help="For a masked model, also hide the later pieces of each word.")
 @options.texts(pairs=True)
-@options.output()
-@options.as_json
+@options.results()
 @options.running
-def score(
-    model: str, by: str | None, texts: Texts, output: Path | None, as_json: bool, running: Running, **how: Any
-) -> None:
+def score(model: str, by: str | None, texts: Texts, output: Output, running: Running, **how: Any) -> None:
     """Give the log-probability and surprisal of each word and token.
 
     \b
     Example: cutaway score gpt2 "The old man the boat."
     """
+    from cutaway.tasks.score import Score
+
     check_choice("by", by or "word", ("word", "token"))
-    check_output(output, texts.file)
-    rows = texts.rows()
+    output.check(SUFFIXES)
+    rows = texts.rows(output.output)
     loaded = running.load(model)
-
-    def run(batch: list["Row"]) -> list["Score"]:
-        return loaded.score([row.text for row in batch], [row.pair for row in batch], **how)
-
-    form: Form[Score] = Form(
-        lambda row, one: _scores(row, one, by),
-        lambda one: {"log_prob": one.log_prob, "surprisal": one.surprisal, "token_count": len(one.tokens)},
-    )
-    report(texts.results(rows, run, size=64), form, output, as_json)
+    form = Form(Score, partial(_scores, by=by), _totals)
+    task = Task(loaded, lambda firsts, seconds: loaded.score(firsts, seconds, **how), form, batch_size=64)
+    run_job(task, texts, rows, output)

@@ -6,6 +6,7 @@ import click
 
 from cutaway.cli import options
 from cutaway.cli.options import Running, count, gathered, option
+from cutaway.cli.terminal import log_as_notes
 from cutaway.errors import CutawayError, needs_extra
 from cutaway.server.settings import Access, Limits
 
@@ -80,5 +81,6 @@ def serve(
         raise CutawayError("Two models have the same name. Leave one out, or tell them apart with --name.")
     with needs_extra("serve", "uvicorn", "Serving"), needs_extra("serve", "fastapi", "Serving"):
         from cutaway.server.process import listen, run
+    log_as_notes()
     with listen(access) as listener:  # first, so that a port in use is reported before any download
         run(listener, dict(zip(names, map(running.load, models), strict=True)), access, limits)

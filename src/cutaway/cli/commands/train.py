@@ -10,6 +10,7 @@ import cutaway
 from cutaway.cli import options
 from cutaway.cli.options import FILE, count, option, switch
 from cutaway.cli.results import json_line
+from cutaway.cli.terminal import show
 
 
 @click.command
@@ -79,4 +80,4 @@ def train(model: str, files: tuple[Path, ...], as_json: bool, **settings: Any) -
         "val_loss": run.val_loss,
         "val_accuracy": run.val_accuracy,
     }
-    print(json_line(result) if as_json else f"{run.folder}: held-out loss {run.val_loss:.4f}{accuracy}")
+    show(json_line(result) if as_json else f"{run.folder}: held-out loss {run.val_loss:.4f}{accuracy}")

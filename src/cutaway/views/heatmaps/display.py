@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from cutaway.backends.protocol import Floats
-from cutaway.io.files import replacing
-from cutaway.io.saving import File, Forms, destination, save_as
+from cutaway.io.saving import File, Forms, destination, open_output, save_as
 from cutaway.views.diagrams.formats.converting import to_pdf, to_png
 from cutaway.views.heatmaps.grid import Grid
 from cutaway.views.heatmaps.text import to_text
@@ -84,5 +83,5 @@ class HeatMap(Shown):
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+    with open_output(path) as file:
         np.savez(file, **arrays)
