@@ -7,12 +7,12 @@ from cutaway.errors import CutawayError, CutawayWarning
 
 if TYPE_CHECKING:
     from cutaway import nodes
+    from cutaway.analysis.cost import cost
     from cutaway.architecture.description import Architecture
     from cutaway.checkpoints.source import describe
     from cutaway.model import Model, create, load
     from cutaway.training.api import train
     from cutaway.training.reports.comparison import compare
-    from cutaway.views.costs.report import cost
     from cutaway.views.diagrams.drawings import diff, draw
 
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "Architecture": "architecture.description",
     "describe": "checkpoints.source",
-    "cost": "views.costs.report",
+    "cost": "analysis.cost",
     "diff": "views.diagrams.drawings",
     "draw": "views.diagrams.drawings",
     "Model": "model",

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from cutaway.analysis.lens import Lens
     from cutaway.analysis.patching import Over, Patching
     from cutaway.analysis.routing import Routing
+    from cutaway.analysis.trace import Trace
     from cutaway.backends.torch.network import Network
     from cutaway.tasks.classify import Classified, Tagged
     from cutaway.tasks.embed import Embeddings
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from cutaway.tasks.generation.chat import Chat
     from cutaway.tasks.perplexity import Perplexity
     from cutaway.tasks.score import Score
-    from cutaway.tasks.trace import Trace
     from cutaway.views.explorer.page import Page
 
     Labelled = Classified | Tagged  # the checkpoint decides which
@@ -176,7 +176,7 @@ class Model:
         `edits` replaces values during the run. For each path or pattern it holds a number, an array, or
         a function from the old value to the new one, which may also take `positions`.
         """
-        from cutaway.tasks.trace import trace
+        from cutaway.analysis.trace import trace
 
         return trace(self._runner, self._runner.span(text, pair, segments, edits), keep)
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutaway.analysis import stream
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, checked_positions, one_position, token_id
 from cutaway.architecture.graph import Box, Graph
 from cutaway.architecture.leaves import Add, Dropout, LayerNorm, Linear, MergeHeads, Norm, Scale, Unembed
@@ -19,8 +20,6 @@ from cutaway.backends.step import between
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
 from cutaway.tasks.runner import Runner
-from cutaway.views.heatmaps.display import Shown
-from cutaway.views.heatmaps.grid import Grid, Side, visible
 
 Doubles = NDArray[np.float64]
 
@@ -30,31 +29,28 @@ _ROWS = 2048  # of a matrix, widened at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Contributions(Shown):
+class Contributions(ShownAsHeatMap):
+    """One logit, as the sum of what each part of the model adds to it. `Model.contributions` makes it.
+
+    Attributes:
+        position: The position whose logit is split.
+        token: The token whose logit is split.
+        token_id: That token's id.
+        against: The token whose logit is subtracted, if there is one.
+        centered: Whether the mean logit is subtracted.
+        total: The quantity that is split, from the model's real logits.
+        parts: What each part adds, by path and in running order. Then come "bias" and, in int8, "rounding".
+        heads: For each attention in `parts`, what each of its heads adds.
+    """
+
     position: int
     token: str
     token_id: int
-    against: str | None  # the token whose logit is subtracted
-    centered: bool  # whether the mean logit is subtracted
-    total: float  # from the model's real logits
-    parts: dict[str, float]  # by path, in running order, then "bias" and for int8 "rounding"
-    heads: dict[str, Floats]  # for each attention in `parts`, the share of each head
-
-    def _grid(self) -> Grid:
-        count = max(map(len, self.heads.values()), default=0)
-        values = np.full((len(self.parts), 1 + count), np.nan, np.float32)
-        for row, (path, part) in zip(values, self.parts.items(), strict=True):
-            own = [part, *self.heads.get(path, [])]
-            row[: len(own)] = own
-        less = f" minus that of {visible(self.against)}" if self.against is not None else ""
-        less += " minus the mean logit" * self.centered
-        title = (
-            f"Direct contributions at position {self.position} to the logit of {visible(self.token)}{less}: "
-            f"{self.total:.2f} in all"
-        )
-        columns = Side("head" * bool(count), ["all", *map(str, range(count))])
-        scale = float(np.nanmax(np.abs(values[[path != "bias" for path in self.parts]])))  # it is far larger
-        return Grid(title, values[None], Side("part", list(self.parts)), columns, tabular=True, scale=scale)
+    against: str | None
+    centered: bool
+    total: float
+    parts: dict[str, float]
+    heads: dict[str, Floats]
 
 
 def contributions(

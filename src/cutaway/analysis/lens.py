@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cutaway.analysis import stream
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, checked_positions, token_id
 from cutaway.architecture.shapes import spell
 from cutaway.backends.protocol import Floats, Ids, Span
@@ -13,50 +14,39 @@ from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.paths import Patterns, places
 from cutaway.tasks.runner import Runner
-from cutaway.views.heatmaps.display import Shown
-from cutaway.views.heatmaps.grid import Grid, Side, visible
-from cutaway.views.heatmaps.tensors import numbered
 
 _MOST_LOGITS = 1 << 22  # held at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Lens(Shown):
-    paths: list[str]  # of the layers that were read
+class Lens(ShownAsHeatMap):
+    """What the model would predict if it stopped after each layer. `Model.lens` makes it.
+
+    Attributes:
+        paths: The layers that were read.
+        positions: The positions that were read.
+        tokens: The input's token at each of those positions.
+        token_ids: The likeliest tokens, best first, as layers × positions × top_k.
+        probabilities: Their probabilities, in the same shape.
+        logits: Their logits, in the same shape.
+        names: The text of each of those tokens, and of the targets, by id.
+        target_ids: For each position, the token that is followed through the layers.
+        target_probabilities: That token's probability, as layers × positions.
+        target_ranks: That token's rank, as layers × positions, where 1 is the likeliest.
+        entropy: The entropy of each prediction in nats, as layers × positions.
+    """
+
+    paths: list[str]
     positions: list[int]
-    tokens: list[str]  # the input at those positions
-    token_ids: Ids  # layers × positions × top_k, the likeliest first
-    probabilities: Floats  # the same shape
-    logits: Floats  # the same shape
-    names: dict[int, str]  # the text of each of those tokens, and of the targets
-    target_ids: Ids  # for each position, the token that is followed through the layers
-    target_probabilities: Floats  # layers × positions
-    target_ranks: Ids  # layers × positions, where 1 is the likeliest
-    entropy: Floats  # layers × positions, in nats
-
-    def _grid(self) -> Grid:
-        def cell(token: int, probability: float) -> str:
-            return f"{visible(self.names[token])} {probability:4.0%}"
-
-        rows = Side("layer", self.paths)
-        if len(self.positions) > 1:
-            title = "Logit lens: each layer's likeliest token, and its probability"
-            ids, shares = self.token_ids[..., 0], self.probabilities[..., 0]
-            columns = Side("position", numbered(self.tokens, self.positions))
-            texts = [list(map(cell, *row)) for row in zip(ids.tolist(), shares, strict=True)]
-            return Grid(title, shares[None], rows, columns, shares=True, texts=texts, tabular=True)
-        title = f"Logit lens at position {self.positions[0]}, {visible(self.tokens[0])}"
-        ids, shares = self.token_ids[:, 0], self.probabilities[:, 0]
-        texts = [
-            [*map(cell, *top), f"{share:.1%}, rank {rank:,}"]
-            for *top, share, rank in zip(
-                ids.tolist(), shares, self.target_probabilities[:, 0], self.target_ranks[:, 0], strict=True
-            )
-        ]
-        ranks = [str(rank + 1) for rank in range(ids.shape[1])]
-        columns = Side("likeliest", [*ranks, visible(self.names[int(self.target_ids[0])])])
-        values = np.concatenate([shares, self.target_probabilities], axis=1)
-        return Grid(title, values[None], rows, columns, shares=True, texts=texts, tabular=True)
+    tokens: list[str]
+    token_ids: Ids
+    probabilities: Floats
+    logits: Floats
+    names: dict[int, str]
+    target_ids: Ids
+    target_probabilities: Floats
+    target_ranks: Ids
+    entropy: Floats
 
     def _arrays(self) -> dict[str, object]:
         names = [self.names[token] for token in self.token_ids.ravel().tolist()]

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from cutaway.analysis import stream
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, one_position, token_id
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.shapes import TOKENS, spell
@@ -15,49 +16,39 @@ from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_choice
 from cutaway.tasks.paths import Patterns, head_count, places
 from cutaway.tasks.runner import Runner, log_softmax
-from cutaway.views.heatmaps.display import Shown
-from cutaway.views.heatmaps.grid import Grid, Side, visible
-from cutaway.views.heatmaps.tensors import numbered
 
 Over = Literal["layers", "positions", "heads"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Patching(Shown):
-    """A score is the logit of `token` minus that of `against`, or with no `against` its log-probability."""
+class Patching(ShownAsHeatMap):
+    """The score after each patch of a sweep. `Model.patch` makes it.
+
+    A score is the logit of `token` minus that of `against`. With no `against`, it is the log-probability.
+
+    Attributes:
+        over: What was swept: "positions", "heads" or "layers".
+        paths: The paths that were patched.
+        tokens: The tokens of the text that is patched.
+        position: Where the score is read.
+        token: The token that is scored.
+        against: The token whose logit is subtracted, if there is one.
+        baseline: The text's own score, with no patch.
+        source: The score of the prompt that the values come from.
+        scores: The score after each patch: paths × positions, paths × heads, or one for each path.
+        recovered: The same scores, on a scale from the baseline at 0 to the source at 1.
+    """
 
     over: str
     paths: list[str]
-    tokens: list[str]  # of the text that is patched
-    position: int  # where the score is read
+    tokens: list[str]
+    position: int
     token: str
     against: str | None
-    baseline: float  # the text's own score
-    source: float  # the score of the prompt that the values come from
-    scores: Floats  # paths × positions, paths × heads, or one for each path
-    recovered: Floats  # the same scores, on a scale from the baseline at 0 to the source at 1
-
-    def _grid(self) -> Grid:
-        score = f"log-probability of {visible(self.token)}"
-        if self.against is not None:
-            score = f"logit of {visible(self.token)} minus that of {visible(self.against)}"
-        columns = {
-            "layers": Side("", ["recovered"]),
-            "positions": Side("position", numbered(self.tokens)),
-            "heads": Side("head"),
-        }
-        values = self.recovered.reshape(len(self.paths), -1)
-        return Grid(
-            f"Patching {self.over}: the share of the source's score that each patch recovers",
-            values[None],
-            Side("path", self.paths),
-            columns[self.over],
-            tabular=values.shape[1] <= 40,
-            notes=[
-                f"The score is the {score}, at position {self.position}: {self.baseline:.2f} unpatched, "
-                f"and {self.source:.2f} for the source."
-            ],
-        )
+    baseline: float
+    source: float
+    scores: Floats
+    recovered: Floats
 
 
 def patch(

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import checked_positions, predicting
 from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.classify import problem_of, scores_of
 from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner
-from cutaway.views.heatmaps.display import Shown
-from cutaway.views.heatmaps.grid import Grid, Side, visible
-from cutaway.views.heatmaps.tensors import numbered
 
 
 @dataclass(frozen=True)
@@ -26,26 +24,12 @@ class Prediction:
 
 
 @dataclass(frozen=True, repr=False)
-class Predictions(Shown):
-    title: str
+class Predictions(ShownAsHeatMap):
     rows: list[Prediction]
-    probabilities: bool
-    tokens: list[str]  # the input, each after its position
-
-    def _grid(self) -> Grid:
-        edited, several = self.rows[0].after is not None, len({row.position for row in self.rows}) > 1
-        labels = [f"{self.tokens[row.position or 0]} → " * several + visible(row.token) for row in self.rows]
-        values = np.array([[row.before, row.after] for row in self.rows], np.float32)
-        values = np.column_stack([values, values[:, 1] - values[:, 0]]) if edited else values[:, :1]
-        style = ".1%" if self.probabilities else ".3f"
-        texts = [
-            [format(value, f"{'+' * (column == 2)}z{style}") for column, value in enumerate(row)]
-            for row in values
-        ]
-        names = (
-            ["before", "after", "change"] if edited else ["probability" if self.probabilities else "value"]
-        )
-        return Grid(self.title, values[None], Side("", labels), Side("", names), texts=texts, tabular=True)
+    tokens: list[str]  # the input
+    labelled: bool  # whether the rows are a classifier's labels, and not tokens
+    probabilities: bool  # false for a regression, whose values are raw
+    change: str  # what the edits did, in words
 
 
 def predictions(
@@ -75,11 +59,5 @@ def predictions(
             where, edited = None if head == "classify" else position, after[0][index] if after else None
             name = runner.architecture.labels[index] if labelled else runner.token_name(index)
             found.append(Prediction(where, name, index, before[index], edited))
-    tokens = numbered(list(map(runner.token_name, span.ids)))
-    title = "Labels" if labelled else "Predictions"
-    if head != "classify":
-        last = visible(runner.token_name(span.ids[rows[0]]))
-        title += f" at position {rows[0]}, {last}" if len(rows) == 1 else " by position"
-    if span.edits:
-        title += f", before and after {change}"
-    return Predictions(title, found, problem != "regression", tokens)
+    tokens = list(map(runner.token_name, span.ids))
+    return Predictions(found, tokens, labelled, problem != "regression", change)

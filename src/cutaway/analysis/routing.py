@@ -4,23 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.architecture.leaves import Dispatch
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError
 from cutaway.tasks.runner import Runner
-from cutaway.views.heatmaps.display import Shown
-from cutaway.views.heatmaps.grid import Grid, Side
-from cutaway.views.heatmaps.tensors import numbered
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Routing(Shown):
-    """Each dict has an entry for each mixture, by the path of its Route."""
+class Routing(ShownAsHeatMap):
+    """The experts that each token was sent to. `Model.routing` makes it.
+
+    Each dict has an entry for each mixture, under the path of its Route.
+
+    Attributes:
+        tokens: The input's tokens.
+        experts: The chosen experts, heaviest first, as tokens × active.
+        weights: Their weights, in the same shape.
+        shares: The same weights as tokens × experts, with 0 for the experts that were not chosen.
+    """
 
     tokens: list[str]
-    experts: dict[str, Ids]  # tokens × active, the heaviest first
-    weights: dict[str, Floats]  # the same shape
-    shares: dict[str, Floats]  # tokens × experts: the same weights, and 0 for those not chosen
+    experts: dict[str, Ids]
+    weights: dict[str, Floats]
+    shares: dict[str, Floats]
 
     @property
     def load(self) -> dict[str, Ids]:
@@ -29,24 +36,6 @@ class Routing(Shown):
             path: np.bincount(chosen.ravel(), minlength=self.shares[path].shape[1])
             for path, chosen in self.experts.items()
         }
-
-    def _grid(self) -> Grid:
-        return Grid(
-            "Each token's experts, the heaviest first",
-            np.stack([weights[:, 0] for weights in self.weights.values()])[None],
-            Side("mixture", list(self.experts)),
-            Side("position", numbered(self.tokens)),
-            shares=True,
-            texts=[
-                [
-                    " ".join(f"{expert}:{weight:.0%}" for expert, weight in zip(*token, strict=True))
-                    for token in zip(chosen, self.weights[path], strict=True)
-                ]
-                for path, chosen in self.experts.items()
-            ],
-            tabular=True,
-            notes=["A cell reads expert:weight."],
-        )
 
 
 def routing(runner: Runner, span: Span) -> Routing:

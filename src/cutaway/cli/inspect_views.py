@@ -9,14 +9,15 @@ from cutaway.analysis.contributions import contributions
 from cutaway.analysis.lens import lens
 from cutaway.analysis.patching import patch
 from cutaway.analysis.predictions import Predictions, predictions
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.routing import routing
 from cutaway.analysis.tokens import predicting
+from cutaway.analysis.trace import HeatMap, Trace, trace
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
+from cutaway.io.arrays import save_arrays
 from cutaway.model import Model
 from cutaway.tasks.paths import places
-from cutaway.tasks.trace import Trace, trace
-from cutaway.views.heatmaps.display import HeatMap, Shown, save_arrays
 
 if TYPE_CHECKING:
     from cutaway.cli.commands.inspect import Request
@@ -39,12 +40,12 @@ class Inspection:
         mask = self._runner.tokenizer.decode([self._runner.mask_id])
         return re.sub(r"\s*(\[MASK\]|<mask>)", lambda found: mask, text)
 
-    def views(self) -> dict[str, Shown]:
+    def views(self) -> dict[str, ShownAsHeatMap]:
         """By the key that each has in JSON, or for a box by its path."""
         asked, runner, span = self._asked, self._runner, self._span
         if not asked.views:
             return self._overview()
-        views: dict[str, Shown] = {path: self._trace.heat_map(path) for path in self._shown}
+        views: dict[str, ShownAsHeatMap] = {path: self._trace.heat_map(path) for path in self._shown}
         if asked.lens:
             views["lens"] = lens(runner, span, self._top_k, None, self._positions, asked.token)
         if asked.contributions:
@@ -62,7 +63,7 @@ class Inspection:
                 )
         return views
 
-    def _overview(self) -> dict[str, Shown]:
+    def _overview(self) -> dict[str, ShownAsHeatMap]:
         runner, span, head = self._runner, self._span, self._model.architecture.head
         if head == "none" and self._edits:
             raise CutawayError(
@@ -73,7 +74,7 @@ class Inspection:
             path = self._model.architecture.hidden_path
             return {path: trace(runner, span, path).heat_map(path)}
         change = f"zeroing {listing(self._edits)}"
-        views: dict[str, Shown] = {
+        views: dict[str, ShownAsHeatMap] = {
             "predictions": predictions(runner, span, self._asked.top_k, self._positions, change)
         }
         if head in ("next-token", "masked") and not self._edits and runner.architecture.head_is_per_token:

@@ -1,4 +1,4 @@
-"""The small figures that a box can show beside its title. views/diagrams/figures.py draws them."""
+"""The small figures that a box can show beside its title. views/diagrams/formats/figures.py draws them."""
 
 from dataclasses import dataclass
 

@@ -26,7 +26,7 @@ def cost(models: tuple[str, ...], output: Path | None, as_json: bool, running: R
     \b
     Example: cutaway cost gpt2 gpt2-xl --tokens 512
     """
-    from cutaway.views.costs.report import SUFFIXES
+    from cutaway.analysis.cost import SUFFIXES
 
     if output:
         destination(output, SUFFIXES)

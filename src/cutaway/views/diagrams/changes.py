@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import product
 
+from cutaway.analysis.cost import count
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
-from cutaway.views.costs.report import count
-from cutaway.views.costs.table import Table
 from cutaway.views.descriptions import describe, settings
 from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
 from cutaway.views.diagrams.layout import in_step
+from cutaway.views.tables.table import Table
 
 _MOST = 6  # differences on one tile
 _MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # the first to be left out

@@ -6,7 +6,7 @@ from typing import Literal, cast, get_args
 
 from cutaway.architecture.leaves.figures import Figure
 from cutaway.architecture.node import Role
-from cutaway.views.costs.table import Table
+from cutaway.views.tables.table import Table
 
 Direction = Literal["down", "right"]
 # The roles that have a colour of their own.

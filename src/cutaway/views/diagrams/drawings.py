@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import get_args
 
+from cutaway.analysis.cost import checked_length
 from cutaway.architecture import counting
 from cutaway.architecture.description import Architecture
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
 from cutaway.errors import CutawayError, check_choice, check_count
 from cutaway.io.units import spell_bytes, spell_count, spell_flops, unbroken
-from cutaway.views.costs.report import checked_length
 from cutaway.views.diagrams.changes import cost_change, mark_changes
 from cutaway.views.diagrams.diagram import Diagram, Direction, Panel, parts
 from cutaway.views.diagrams.palette import Theme
@@ -140,7 +140,7 @@ def _group(path: str | None, focus: str, models: list[Architecture]) -> str:
         if path not in model.paths:
             raise CutawayError(f"{model.name} has no {path}. Name a group that both models have.")
         if path not in model.graph.groups:
-            raise CutawayError(f"{path} is one box. Name a group, such as a block, or use --open for it.")
+            raise CutawayError(f"{path} is one box. Name a group, such as a block, or pass it as `open`.")
     if focus and not focus.startswith(f"{path}."):
         raise CutawayError(f"{focus} is not inside {path}, which is all that is drawn. Open a part of it.")
     return path

@@ -72,11 +72,11 @@ def plan(
         if option.size <= budget:
             return option
     many = len(option.layers) > 1
-    even = f" even with --layers {option.layers[0]}" if len(option.layers) == 1 else ""
+    even = f' even with `layers="{option.layers[0]}"`' if len(option.layers) == 1 else ""
     raise CutawayError(
         f"For {tokens:,} tokens the page would take {spell_bytes(option.size)}{even}, and its budget is "
-        f"{spell_bytes(budget)}. {'Choose fewer with --layers, shorten' if many else 'Shorten'} the text, "
-        "or raise --max-page-mb."
+        f"{spell_bytes(budget)}. {'Choose fewer with `layers`, shorten' if many else 'Shorten'} the text, "
+        "or raise `max_page_mb`."
     )
 
 
@@ -92,7 +92,7 @@ def _parsed(model: Architecture, layers: Layers, total: int) -> list[int]:
         for part in layers.split(","):
             ends = re.fullmatch(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", part)
             if not ends or int(ends[2] or ends[1]) < int(ends[1]):
-                raise CutawayError(f"--layers takes numbers and rising ranges, as in 0,5-7, not {layers!r}.")
+                raise CutawayError(f"`layers` takes numbers and rising ranges, as in 0,5-7, not {layers!r}.")
             runs.append(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
     else:
         for layer in layers if isinstance(layers, Iterable) else [layers]:

@@ -80,8 +80,8 @@ def explore(
     if layers is None and len(kept.layers) < (total := len(model.graph.blocks)):
         warn(
             f"To stay within {spell_bytes(budget)}, the page holds every value of only {len(kept.layers)} of "
-            f"{total} layers: {','.join(map(str, kept.layers))}. Choose them with --layers, or raise "
-            "--max-page-mb."
+            f"{total} layers: {','.join(map(str, kept.layers))}. Choose them with `layers`, "
+            "or raise `max_page_mb`."
         )
     recording = record(runner, span, kept, list(map(str, edits or ())), generated)
     return Page(recording["name"], document(recording))

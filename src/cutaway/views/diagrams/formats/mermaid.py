@@ -18,7 +18,7 @@ from cutaway.views.diagrams.diagram import (
     is_origin,
     tiles,
 )
-from cutaway.views.diagrams.figures import figure_lines
+from cutaway.views.diagrams.formats.figures import figure_lines
 from cutaway.views.diagrams.palette import PALETTES, Paint, Palette, Theme
 from cutaway.views.lettering import ems, printable, wrap
 

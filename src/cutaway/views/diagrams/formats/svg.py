@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from cutaway.views.costs.table import Table
 from cutaway.views.diagrams.diagram import MARKS, Diagram, Key, Panel
-from cutaway.views.diagrams.figures import Sketch
 from cutaway.views.diagrams.formats import markup
+from cutaway.views.diagrams.formats.figures import Sketch
 from cutaway.views.diagrams.formats.markup import SMALL, TITLE, element, moved, rectangle, text
 from cutaway.views.diagrams.formats.svg_panel import DASHES, Pixels, badge, junction, paint_panel
 from cutaway.views.diagrams.geometry import Layout, Rect
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES, Palette, Theme
+from cutaway.views.tables.table import Table
 
 _MARGIN, _BETWEEN, _INSET = 28, 48, 18
 _NARROWEST = 420

@@ -4,8 +4,8 @@ from functools import partial
 from itertools import pairwise
 
 from cutaway.views.diagrams.diagram import MARKS, Direction, Frame, Line, Link, Panel, Tile
-from cutaway.views.diagrams.figures import sketch
 from cutaway.views.diagrams.formats import markup
+from cutaway.views.diagrams.formats.figures import sketch
 from cutaway.views.diagrams.formats.markup import MONO, SMALL, TITLE, element, moved, rectangle, text, words
 from cutaway.views.diagrams.geometry import Layout, Lettered, Point, Rect, Spacing, bearing
 from cutaway.views.diagrams.palette import WASH, Paint, Palette

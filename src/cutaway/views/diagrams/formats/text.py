@@ -6,13 +6,13 @@ from itertools import zip_longest
 from rich.cells import cell_len
 
 from cutaway.io.units import unbroken
-from cutaway.views.costs.table import COLUMNS, Table
 from cutaway.views.diagrams.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile, heading
-from cutaway.views.diagrams.figures import figure_lines
 from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
+from cutaway.views.diagrams.formats.figures import figure_lines
 from cutaway.views.diagrams.geometry import Layout, Lettered, Point, Rect, Spacing, bearing
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.lettering import flush_left, printable, wrap
+from cutaway.views.tables.table import COLUMNS, Table
 
 _BETWEEN = 3  # columns between panels
 _WIDEST = 44  # a line in a tile

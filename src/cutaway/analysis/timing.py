@@ -1,4 +1,4 @@
-"""Runs a model and times its boxes, for `cost --measure`."""
+"""Runs a model and times its boxes, for `cost` with `measure`."""
 
 from collections import defaultdict
 
@@ -9,10 +9,12 @@ from cutaway.backends.protocol import Backend, Span
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.weights import fresh_weights
-from cutaway.views.costs.timing import RUNS, Timing
+
+Seconds = dict[str, float]  # by box
 
 
-def time_boxes(source: Source, tokens: int, settings: Settings) -> Timing:
+def time_boxes(source: Source, tokens: int, settings: Settings, runs: int) -> tuple[Seconds, Seconds, bool]:
+    """The times of a prefill and of a decode step, and whether the checkpoint's own weights were used."""
     model, trained = source.architecture, source.location is not None and not source.changed
     if trained:
         check_download(source, settings)
@@ -22,17 +24,17 @@ def time_boxes(source: Source, tokens: int, settings: Settings) -> Timing:
         checkpoint = Checkpoint(model, fresh_weights(model, 0), None)
     backend, output = make_backend(checkpoint, settings), model.paths[-1]
     ids = [index * 7919 % model.vocab for index in range(tokens)]
-    decode = _fastest(backend, output, ids[:1], min(tokens, model.context - 1)) if model.causal else {}
-    return Timing(_fastest(backend, output, ids, 0), decode, trained)
+    decode = _fastest(backend, output, ids[:1], min(tokens, model.context - 1), runs) if model.causal else {}
+    return _fastest(backend, output, ids, 0, runs), decode, trained
 
 
-def _fastest(backend: Backend, output: str, ids: list[int], past: int) -> dict[str, float]:
+def _fastest(backend: Backend, output: str, ids: list[int], past: int, count: int) -> Seconds:
     """Each box's least time in a few runs: the first also pays for reading the weights."""
     cache = backend.new_cache(past + len(ids)) if past else None
     if cache:
         backend.run([Span([0] * past, cache=cache, rows=[])], [])
     runs = []
-    for _ in range(RUNS):
+    for _ in range(count):
         if cache:
             cache.truncate(past)
         runs.append(backend.profile(Span(ids, cache=cache), [output]))

@@ -1,18 +1,42 @@
 """The values that went through a model's boxes for one input."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
+from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.architecture.leaves import Route, Softmax
+from cutaway.architecture.shapes import Shape
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.errors import CutawayError
+from cutaway.io.arrays import save_arrays
 from cutaway.io.saving import File, destination
 from cutaway.tasks.paths import Patterns, place, places
 from cutaway.tasks.runner import Runner
 
-if TYPE_CHECKING:
-    from cutaway.views.heatmaps.display import HeatMap
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeatMap(ShownAsHeatMap):
+    """One traced value, as a picture. `Trace.heat_map` makes it.
+
+    Attributes:
+        path: The path that was asked for.
+        value: The array at that path.
+        token_ids: The input's token ids.
+        tokens: The text of each of those tokens.
+    """
+
+    path: str
+    value: Floats
+    token_ids: list[int]
+    tokens: list[str]
+    _shape: Shape
+    _shares: bool  # whether the values run from 0 to 1
+    _causal: bool
+
+    def _arrays(self) -> dict[str, Any]:
+        return {self.path: self.value, "token_ids": self.token_ids, "tokens": self.tokens}
 
 
 class NotKeptError(CutawayError, KeyError):
@@ -22,7 +46,13 @@ class NotKeptError(CutawayError, KeyError):
 
 
 class Trace(Mapping[str, Floats]):
-    """Arrays by path, with no batch axis. An index picks one head: "blocks.3.attn.weights[5]"."""
+    """The values of one run: a mapping from each kept path to a float32 array, with no batch axis.
+
+    An index after a path picks one head, as in `trace["blocks.3.attn.weights[5]"]`.
+
+    Attributes:
+        token_ids: The input's token ids.
+    """
 
     def __init__(self, runner: Runner, token_ids: list[int], values: Values, kept: list[str]) -> None:
         self.token_ids = token_ids
@@ -33,30 +63,25 @@ class Trace(Mapping[str, Floats]):
 
     @cached_property
     def tokens(self) -> list[str]:
+        """The text of each input token."""
         return list(map(self._runner.token_name, self.token_ids))
 
     @property
     def logits(self) -> Floats:
+        """The head's output, whether or not its path was kept."""
         if self._architecture.head == "none":
             raise CutawayError(f"{self._architecture.name} has no head, so it gives no logits.")
         return self._values["head"]
 
-    def heat_map(self, path: str) -> "HeatMap":
+    def heat_map(self, path: str) -> HeatMap:
         """One value, to print, show in a notebook or save."""
-        from cutaway.views.heatmaps.display import HeatMap
-        from cutaway.views.heatmaps.tensors import tensor_grid
-
         value, found = self[path], place(self._architecture, path)
         shares = isinstance(self._architecture.graph.box(found.path).leaf, Softmax | Route)
-        grid = tensor_grid(
-            path, value, found.shape(self._architecture), self.tokens, shares, self._architecture.causal
-        )
-        return HeatMap(path, value, self.token_ids, self.tokens, grid)
+        shape = found.shape(self._architecture)
+        return HeatMap(path, value, self.token_ids, self.tokens, shape, shares, self._architecture.causal)
 
     def save(self, path: File) -> None:
-        """As an .npz file, with an array for each path, and the input's token_ids and tokens."""
-        from cutaway.views.heatmaps.display import save_arrays
-
+        """Writes an .npz file, with an array for each path, and the input's token_ids and tokens."""
         save_arrays(destination(path, [".npz"]), {**self, "token_ids": self.token_ids, "tokens": self.tokens})
 
     def __getitem__(self, key: str) -> Floats:

@@ -1,38 +1,49 @@
-"""`cost`: the figures for one model or several, and the table that shows them."""
+"""`cost`: the figures for one model or several."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
+from cutaway.analysis.results import view
 from cutaway.architecture import counting
 from cutaway.architecture.description import Architecture
 from cutaway.backends.native.matrices import cache_capacity, int8_bytes
 from cutaway.checkpoints.source import Describable, Source, source_of, stated_type
 from cutaway.errors import CutawayError, check_choice, check_count
 from cutaway.io.saving import File, save_as, web_page
-from cutaway.io.units import spell_bytes, spell_flops
-from cutaway.views.costs.table import Table
-from cutaway.views.costs.timing import Timing, timing_table
-from cutaway.views.lettering import short_names
 
 SUFFIXES = (".txt", ".md", ".html", ".jsonl")
+TIMED_RUNS = 3
 _WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
-class _Report:
+@dataclass(frozen=True)
+class Timing:
+    """The seconds spent in each box. Boxes that run as one share an entry, and * stands for every block.
+
+    Attributes:
+        prefill: By box, for one pass over the whole sequence.
+        decode: By box, for one more token. It is empty for a model that is not causal.
+        trained: Whether the weights were the checkpoint's. Otherwise they were random.
+    """
+
+    prefill: dict[str, float]
+    decode: dict[str, float]
+    trained: bool
+
+
+class _ShownAsTable:
     """Prints as a table, shows itself in a notebook and saves to a file."""
 
     def _costs(self) -> Sequence["Cost"]:
         raise NotImplementedError
 
-    def _tables(self) -> list[Table]:
-        timed = [
-            timing_table(short_names([each.model])[0], each.timing) for each in self._costs() if each.timing
-        ]
-        return [_table(self._costs()), *timed]
+    def _tables(self) -> Any:
+        return view("tables.costs").tables(self._costs())
 
     def text(self) -> str:
+        """The table, for a terminal."""
         return "\n\n".join(table.text() for table in self._tables())
 
     __repr__ = text
@@ -41,21 +52,39 @@ class _Report:
         return "".join(table.html() for table in self._tables())
 
     def json(self) -> str:
-        """One object a line, one for each model."""
+        """JSON Lines, with one object for each model."""
         return "\n".join(json.dumps(asdict(each), ensure_ascii=False) for each in self._costs())
 
     def markdown(self) -> str:
+        """The table, as Markdown."""
         return "\n\n".join(table.markdown() for table in self._tables())
 
     def save(self, path: File) -> None:
-        """As .txt, .md, .html or .jsonl."""
+        """Writes a .txt, .md, .html or .jsonl file."""
         forms = self.text, self.markdown, lambda: web_page(self._repr_html_()), self.json
         save_as(path, dict(zip(SUFFIXES, forms, strict=True)))
 
 
 @dataclass(frozen=True, repr=False)
-class Cost(_Report):
-    """For `batch` sequences of `tokens`. A model that is not causal has no cache and no decode step."""
+class Cost(_ShownAsTable):
+    """What one model costs to hold and to run. `cutaway.cost` makes it.
+
+    Attributes:
+        model: The model's name.
+        batch: How many sequences are counted.
+        tokens: The length of each.
+        precision: The precision that `weight_bytes` is for.
+        stored_as: The type that the config gives the weights.
+        parameters: Every learned number. Tied weights count once.
+        active_parameters: All of them, less those of the experts that a token skips.
+        parameters_by_part: The norms together, and the rest by group.
+        weight_bytes: The size of the weights at `precision`.
+        weight_bytes_by_precision: The same in float32, float16, bfloat16 and int8.
+        kv_cache_bytes: The size of the sequences' caches. It is 0 for a model that is not causal.
+        prefill_flops: The FLOPs of one pass over the sequences.
+        decode_flops: The FLOPs of one more token for each. It is 0 for a model that is not causal.
+        timing: The time in each box, if it was measured.
+    """
 
     model: str
     batch: int
@@ -65,7 +94,7 @@ class Cost(_Report):
     parameters: int
     active_parameters: int
     parameters_by_part: dict[str, int]
-    weight_bytes: int  # at `precision`
+    weight_bytes: int
     weight_bytes_by_precision: dict[str, int]
     kv_cache_bytes: int
     prefill_flops: int
@@ -77,8 +106,12 @@ class Cost(_Report):
 
 
 @dataclass(frozen=True, repr=False)
-class Costs(_Report):
-    """Several models side by side. Index it, or loop over it, for the Cost of each."""
+class Costs(_ShownAsTable):
+    """Several models side by side. Index it, or loop over it, for the Cost of each.
+
+    Attributes:
+        costs: One Cost for each model, in the order given.
+    """
 
     costs: tuple[Cost, ...]
 
@@ -141,11 +174,13 @@ def cost(
     lengths = [checked_length(source.architecture, tokens) for source in sources]
     timings: list[Timing | None] = [None] * len(sources)
     if measure:  # only this needs NumPy and a backend
+        from cutaway.analysis.timing import time_boxes
         from cutaway.backends.choice import check_settings
-        from cutaway.views.costs.measuring import time_boxes
 
         settings = check_settings(precision, backend, device, threads)
-        timings = [time_boxes(*job, settings) for job in zip(sources, lengths, strict=True)]
+        timings = [
+            Timing(*time_boxes(*job, settings, TIMED_RUNS)) for job in zip(sources, lengths, strict=True)
+        ]
     costs = [
         count(source, int(batch), length, precision, timing)
         for source, length, timing in zip(sources, lengths, timings, strict=True)
@@ -193,38 +228,3 @@ def stored_type(source: Source) -> str:
     """The type that its config gives its weights. With none, float32."""
     named = str(stated_type(source))
     return named if named in _WIDTHS else "float32"
-
-
-def _table(costs: Sequence[Cost]) -> Table:
-    def row(
-        label: str, values: Sequence[int], spell: Callable[[int], str] = "{:,}".format
-    ) -> tuple[str, ...]:
-        return (label, *(spell(value) if value else "–" for value in values))
-
-    named = dict.fromkeys(part for each in costs for part in each.parameters_by_part)
-    parts = sorted(named, key=lambda part: part == "head")
-    rows = [
-        ("", *short_names([each.model for each in costs])),
-        row("Parameters", [each.parameters for each in costs]),
-        *(row(f"  {part}", [each.parameters_by_part.get(part, 0) for each in costs]) for part in parts),
-    ]
-    if any(each.active_parameters != each.parameters for each in costs):
-        rows.append(row("Active parameters", [each.active_parameters for each in costs]))
-    rows += [
-        row(f"Weights, {costs[0].precision}", [each.weight_bytes for each in costs], spell_bytes),
-        ("  stored as", *(each.stored_as for each in costs)),
-        *(
-            row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
-            for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
-        ),
-        ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
-        row("KV cache", [each.kv_cache_bytes for each in costs], spell_bytes),
-        row("Prefill", [each.prefill_flops for each in costs], spell_flops),
-        row("Decode", [each.decode_flops for each in costs], spell_flops),
-    ]
-    note = (
-        "FLOPs are twice the multiply-adds of the matrix products, with the full attention square and "
-        "the head on every row. Decode is one more token at that length. "
-        "Tied weights count once. The cache is float32."
-    )
-    return Table(tuple(rows), (note,))

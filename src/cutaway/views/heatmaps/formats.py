@@ -1,0 +1,41 @@
+"""A result's heat map in each format. Results call these through `analysis.results.view`."""
+
+import shutil
+
+from cutaway.analysis.results import ShownAsHeatMap
+from cutaway.io.arrays import save_arrays
+from cutaway.io.saving import File, Forms, destination, save_as
+from cutaway.views.diagrams.formats.converting import to_pdf, to_png
+from cutaway.views.heatmaps.results import grid_of
+from cutaway.views.heatmaps.svg import to_svg
+from cutaway.views.heatmaps.text import to_text
+
+
+def as_text(result: ShownAsHeatMap, width: int | None, color: bool) -> str:
+    return to_text(grid_of(result), max(width or shutil.get_terminal_size((100, 24)).columns, 30), color)
+
+
+def as_svg(result: ShownAsHeatMap) -> str:
+    return to_svg(grid_of(result))
+
+
+def as_png(result: ShownAsHeatMap) -> bytes:
+    return to_png(as_svg(result))
+
+
+def as_pdf(result: ShownAsHeatMap) -> bytes:
+    return to_pdf(as_svg(result))
+
+
+def save(result: ShownAsHeatMap, path: File) -> None:
+    pictures: Forms = {
+        ".svg": result.svg,
+        ".png": result.png,
+        ".pdf": result.pdf,
+        ".txt": lambda: result.text(120),
+    }
+    file = destination(path, [*pictures, ".npz"])
+    if file.suffix.lower() == ".npz":
+        save_arrays(file, result._arrays())
+    else:
+        save_as(file, pictures)

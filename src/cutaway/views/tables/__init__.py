@@ -1,0 +1,1 @@
+"""Tables of text, for a terminal, Markdown and a notebook, and the tables of costs."""

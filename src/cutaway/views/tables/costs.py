@@ -1,0 +1,71 @@
+"""The tables that show what models cost. A Cost calls these through `analysis.results.view`."""
+
+from collections.abc import Callable, Sequence
+
+from cutaway.analysis.cost import TIMED_RUNS, Cost, Timing
+from cutaway.io.units import spell_bytes, spell_flops, spell_seconds
+from cutaway.views.lettering import short_names
+from cutaway.views.tables.table import Table
+
+
+def tables(costs: Sequence[Cost]) -> list[Table]:
+    """The models side by side, then the time in each box of those that were measured."""
+    timed = [_timing_table(short_names([each.model])[0], each.timing) for each in costs if each.timing]
+    return [_table(costs), *timed]
+
+
+def _table(costs: Sequence[Cost]) -> Table:
+    def row(
+        label: str, values: Sequence[int], spell: Callable[[int], str] = "{:,}".format
+    ) -> tuple[str, ...]:
+        return (label, *(spell(value) if value else "–" for value in values))
+
+    named = dict.fromkeys(part for each in costs for part in each.parameters_by_part)
+    parts = sorted(named, key=lambda part: part == "head")
+    rows = [
+        ("", *short_names([each.model for each in costs])),
+        row("Parameters", [each.parameters for each in costs]),
+        *(row(f"  {part}", [each.parameters_by_part.get(part, 0) for each in costs]) for part in parts),
+    ]
+    if any(each.active_parameters != each.parameters for each in costs):
+        rows.append(row("Active parameters", [each.active_parameters for each in costs]))
+    rows += [
+        row(f"Weights, {costs[0].precision}", [each.weight_bytes for each in costs], spell_bytes),
+        ("  stored as", *(each.stored_as for each in costs)),
+        *(
+            row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
+            for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
+        ),
+        ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
+        row("KV cache", [each.kv_cache_bytes for each in costs], spell_bytes),
+        row("Prefill", [each.prefill_flops for each in costs], spell_flops),
+        row("Decode", [each.decode_flops for each in costs], spell_flops),
+    ]
+    note = (
+        "FLOPs are twice the multiply-adds of the matrix products, with the full attention square and "
+        "the head on every row. Decode is one more token at that length. "
+        "Tied weights count once. The cache is float32."
+    )
+    return Table(tuple(rows), (note,))
+
+
+def _timing_table(model: str, timing: Timing) -> Table:
+    steps = {name: step for name, step in (("prefill", timing.prefill), ("decode", timing.decode)) if step}
+    rows = [(f"Time in {model}", *(cell for name in steps for cell in (name, "share")))]
+    for box in (*dict.fromkeys([*timing.prefill, *timing.decode]), None):
+        cells = []
+        for step in steps.values():
+            total = sum(step.values())
+            seconds = total if box is None else step.get(box)
+            cells += ["–", ""] if seconds is None else [spell_seconds(seconds), f"{seconds / total:.1%}"]
+        rows.append((_shortened(box or "Total"), *cells))
+    weights = "" if timing.trained else ", on random float32 weights"
+    note = (
+        f"Each box's best of {TIMED_RUNS} runs{weights}. Boxes joined by + run as one, and * sums every copy."
+    )
+    return Table(tuple(rows), (note,))
+
+
+def _shortened(name: str) -> str:
+    first, *others = name.split(" + ")
+    return f"{first} + … + {others[-1]}" if len(name) > 44 and len(others) > 1 else name
