@@ -15,13 +15,13 @@ from cutaway.training.data import vocabulary
 @pytest.fixture
 def rendered(monkeypatch):
     """How many messages each use of a chat template was given."""
-    counts, encode = [], ChatTemplate.encode
+    counts, render = [], ChatTemplate.render
 
     def counting(template, messages, prompt=True):
         counts.append(len(messages))
-        return encode(template, messages, prompt)
+        return render(template, messages, prompt)
 
-    monkeypatch.setattr(ChatTemplate, "encode", counting)
+    monkeypatch.setattr(ChatTemplate, "render", counting)
     return counts
 
 

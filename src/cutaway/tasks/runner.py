@@ -25,7 +25,7 @@ TokenIds = Sequence[int] | NDArray[np.integer[Any]]
 Input = str | TokenIds
 
 _HUGE = 1 << 15  # characters; an error gives the exact number of tokens only for a shorter text
-_USES: dict[Head, str] = {
+_HEAD_DESCRIPTIONS: dict[Head, str] = {
     "next-token": "a next-token head, for generate, chat, score and perplexity",
     "masked": "a masked-LM head, for fill and score",
     "classify": "a classification head, for classify",
@@ -74,9 +74,10 @@ class Runner:
         return read_classifier(self.checkpoint)
 
     def token_name(self, token: int) -> str:
-        """Its text, with \\xe7 for a byte of a split character, or else its number.
+        """How a token is shown to people: its text, or its number after a # if it has none.
 
-        Special tokens hold no space, and nor do word pieces, which ## joins to the piece before.
+        A byte that is only part of a character is written like \\xe7. Special tokens and BERT's word pieces
+        are written as the vocabulary has them, such as [CLS] and ##ing.
         """
         if (tokenizer := self.checkpoint.tokenizer) is None:
             return f"#{token}"
@@ -91,14 +92,16 @@ class Runner:
         return Spelling(self.tokenizer)
 
     def start_token(self) -> int:
-        """What stands in for an empty text."""
+        """The token that the model is given in place of an empty text."""
         if (token := self.checkpoint.start_token()) is None:
             raise CutawayError(f"The text is empty, and {self.name} has no start token. Give it some text.")
         return token
 
     def require_head(self, task: str, *heads: Head) -> None:
         if self.architecture.head not in heads:
-            raise CutawayError(f"{self.name} cannot {task}: it has {_USES[self.architecture.head]}.")
+            raise CutawayError(
+                f"{self.name} cannot {task}: it has {_HEAD_DESCRIPTIONS[self.architecture.head]}."
+            )
 
     def require_causal(self, task: str) -> None:
         self.require_head(task, "next-token")
@@ -114,13 +117,13 @@ class Runner:
         segments: TokenIds | None = None,
         edits: Edits | None = None,
     ) -> Span:
-        """Text or ids as one whole sequence."""
+        """Checks a text or a list of ids, and makes it one sequence for the backend to run."""
         if isinstance(given, str):
             self.refuse_huge(given, pair)
             encoding = encode_input(self.tokenizer, given, pair)
             ids, own = encoding.ids, self.segments(encoding.type_ids)
         elif pair is not None:
-            raise CutawayError("pair goes with text. With token ids, pass segments instead.")
+            raise CutawayError("`pair` goes with text. With token ids, pass `segments` instead.")
         else:
             ids, own = whole_numbers(given, "token ids"), None
         check_ids(ids, self.architecture.vocab, "token", self.name)
@@ -145,7 +148,7 @@ class Runner:
         return type_ids if self.architecture.segments > 1 and self.tokenizer.gives_segments else None
 
     def values(self, spans: Iterable[Span], path: str) -> Iterator[Floats]:
-        """One path's value for each sequence, in order. Short sequences share a step."""
+        """The activations at `path` for each sequence, in order. Short sequences are run together."""
         step: list[Span] = []
         tokens = 0
         for span in spans:
@@ -165,7 +168,8 @@ def whole_numbers(given: object, what: str) -> list[int]:
         array = np.empty((0, 0))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise CutawayError(f"Expected {what} as one flat list of whole numbers, but got {given!r:.60}.")
-    return [int(number) for number in array.tolist()]
+    numbers: list[int] = array.tolist()
+    return numbers
 
 
 def log_softmax(logits: Floats) -> Floats:

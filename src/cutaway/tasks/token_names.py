@@ -13,7 +13,12 @@ _TO_BYTE = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
 
 
 class Spelling:
-    """A token may be part of a character, so it is known by its bytes."""
+    """The bytes and the label of each token.
+
+    Attributes:
+        bytes: Gives a token's UTF-8 bytes, which may be only part of a character.
+        label: Gives its text, or "bytes:" and its bytes if they are not whole characters.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
@@ -38,4 +43,5 @@ class Spelling:
 
 
 def by_id(token: int) -> str:
+    """The label of a token that has no text, or whose text another token shares."""
     return f"token_id:{token}"

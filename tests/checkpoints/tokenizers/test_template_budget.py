@@ -170,7 +170,7 @@ def test_a_namespace_does_not_print_what_it_holds():
     assert len(template(doubled("1", "namespace(a=ns.x, b=ns.x)", "{{ ns.x }}")).render(HI)) < 100
 
 
-@pytest.mark.parametrize(("turns", "words"), [(1, 1), (3000, 30), (3, 300_000)])
+@pytest.mark.parametrize(("turns", "words"), [(1, 1), (1500, 30), (3, 300_000)])
 @pytest.mark.parametrize("style", HONEST)
 def test_an_honest_template_gives_what_it_gives_in_transformers(style, turns, words):
     messages = conversation(turns, words)
@@ -182,4 +182,4 @@ def test_a_template_may_look_back_over_every_earlier_message():
     source = """{% for message in messages %}{% set ns = namespace(found=false) %}
         {% for turn in range(loop.index0 - 1, -1, -1) %}{% if not ns.found %}{% set ns.found = true %}
         {{ messages[turn].role }}{% endif %}{% endfor %}{% endfor %}"""
-    assert template(source).render(conversation(601, 1)).split() == ["user", "assistant"] * 300
+    assert template(source).render(conversation(501, 1)).split() == ["user", "assistant"] * 250

@@ -1,10 +1,12 @@
 """Chat follows the checkpoint's template, and reuses its cache."""
 
+import jinja2
 import pytest
 import tokenizers
 import transformers
 from oracle import real
 
+import cutaway
 from cutaway import CutawayError
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
@@ -85,3 +87,23 @@ def test_a_template_that_fails_is_reported(source, message):
 def test_a_model_with_no_template_is_refused():
     with pytest.raises(CutawayError, match=r"no chat template\. Use generate"):
         real("distilgpt2").chat()
+
+
+def test_a_late_turn_of_a_long_chat_takes_no_more_work_than_an_early_one(monkeypatch):
+    model = cutaway.create("tiny-llama:layers=1,width=16,heads=1,kv_heads=1,context=8192", tokenizer=NAME)
+    chat, work, encode, render = model.chat(max_tokens=1), [], Tokenizer.encode, jinja2.Template.render
+
+    def counted(function, measure):
+        def counting(*args, **options):
+            result = function(*args, **options)
+            work[-1] += measure(result)
+            return result
+
+        return counting
+
+    monkeypatch.setattr(Tokenizer, "encode", counted(encode, lambda encoding: len(encoding.ids)))
+    monkeypatch.setattr(jinja2.Template, "render", counted(render, lambda text: len(text) / 4))
+    for _ in range(200):
+        work.append(0)
+        chat.send("Tell me more about it, please.")
+    assert sum(work[-50:]) < 1.2 * sum(work[50:100])

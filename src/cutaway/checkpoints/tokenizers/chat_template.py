@@ -12,10 +12,11 @@ from typing import Any
 import jinja2
 from tokenizers import Regex, normalizers
 
-from cutaway.checkpoints.tokenizers.long_text import first_ids, has_over, last_ids, stream_ids
+from cutaway.checkpoints.tokenizers.long_text import first_ids, last_ids, stream_ids
 from cutaway.checkpoints.tokenizers.settings import with_flags
 from cutaway.checkpoints.tokenizers.template_budget import OverBudgetError
-from cutaway.checkpoints.tokenizers.template_sandbox import compile_template, render_template
+from cutaway.checkpoints.tokenizers.template_locality import is_local
+from cutaway.checkpoints.tokenizers.template_sandbox import compile_template, parse_template, render_template
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, TooLongError, listing, quoted
 from cutaway.io.limits import MAX_HAND_WRITTEN
@@ -26,15 +27,16 @@ Message = Mapping[str, Any]
 _MARK = "\ufdd0\ufdef"
 _ESCAPED_MARK = json.dumps(_MARK).strip('"')  # as it looks once a template has printed a dictionary
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_LONG = 65_536  # characters; a longer text is tokenised in pieces
+LONG = 65_536  # characters; the tokens of a longer prompt are counted only as far as needed
 
 
 class ChatTemplate:
     """The template of the model called `name`. Threads can share it."""
 
     def __init__(self, tokenizer: Tokenizer, name: str) -> None:
+        self._source = _source(tokenizer, name)
         try:
-            self._template = compile_template(_source(tokenizer, name))
+            self._template = compile_template(self._source)
         except (jinja2.TemplateError, SyntaxError, RecursionError, MemoryError, ValueError) as error:
             raise CutawayError(f"The chat template of {name} is not valid: {error}.") from None
         self._tokenizer, self._name = tokenizer, name
@@ -59,17 +61,7 @@ class ChatTemplate:
         too long is refused after a look at its beginning. One that is a little too long is returned whole,
         so that the caller can say by how much.
         """
-        text = self.render(messages)
-        if len(text) <= _LONG:
-            return self.tokenize(text)[-context if truncate else 0 :]
-        if truncate:
-            return last_ids(self._tokenizer_for(text), text, context)
-        if has_over(self._tokenizer_for(text), text, 2 * context):
-            raise TooLongError(
-                f"The conversation has more than {2 * context:,} tokens, but {self._name} holds {context:,}.",
-                "Shorten it, or pass `truncate=True` to drop the oldest tokens.",
-            )
-        return self.tokenize(text)
+        return self.tokenize_prompt(self.render(messages), context, truncate)
 
     def encode_beginning(self, messages: Sequence[Message], count: int, prompt: bool = True) -> list[int]:
         """The first `count` tokens that `encode` gives, without tokenising the rest."""
@@ -125,10 +117,26 @@ class ChatTemplate:
 
     def tokenize(self, text: str) -> list[int]:
         """No special token is added, since the template writes all that are wanted."""
-        tokenizer = self._tokenizer_for(text)
-        if len(text) > _LONG:
-            return list(stream_ids(tokenizer, text))
-        return list(tokenizer.encode(text, special=False).ids)
+        return list(stream_ids(self._tokenizer_for(text), text))
+
+    def tokenize_prompt(self, text: str, context: int, truncate: bool) -> list[int]:
+        """The second half of `encode_prompt`."""
+        if truncate:
+            return last_ids(self._tokenizer_for(text), text, context)
+        if len(text) <= LONG:
+            return self.tokenize(text)
+        ids = first_ids(self._tokenizer_for(text), text, 2 * context + 1)
+        if len(ids) > 2 * context:
+            raise TooLongError(
+                f"The conversation has more than {2 * context:,} tokens, but {self._name} holds {context:,}.",
+                "Shorten it, or pass `truncate=True` to drop the oldest tokens.",
+            )
+        return ids
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether what the template writes for a message never depends on distant ones."""
+        return is_local(parse_template(self._source))
 
     def _prepared(self, message: Message) -> dict[str, Any]:
         """As in transformers, keys set to None are left out, and reasoning goes under both usual names."""

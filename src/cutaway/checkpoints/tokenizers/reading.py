@@ -112,6 +112,11 @@ def _from_parts(found: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer, Set
             f"has {found.name}. Add the missing file, or set tokenizer_class in tokenizer_config.json."
         )
     settings = {**chosen.tokens, **side.settings}
+    for role in _wrapping_roles(chosen):
+        if not settings[role]:
+            raise CutawayError(
+                f"{role} is empty, but {chosen.name} puts it around every text. Name the token."
+            )
     if path.name == "vocab.txt":
         core = word_pieces(path, settings)
     elif path.name == "vocab.json":

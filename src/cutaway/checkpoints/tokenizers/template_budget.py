@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 SCANNED_PER_STEP = 64  # characters that a search, a comparison or a change of case gets through
 COPIED_PER_STEP = 1024  # bytes
 
-_BASE_STEPS, _STEPS_PER_MESSAGE, _STEPS_PER_CHARACTER = 1_000_000, 10_000, 4
+_BASE_STEPS, _STEPS_PER_MESSAGE, _STEPS_PER_CHARACTER = 1_000_000, 20_000, 4
 _BASE_CHARACTERS, _GROWTH = 1_000_000, 8
 _REWRITES = 4  # text that passes through nested macros is written once by each
 _BYTES_PER_CHARACTER = 8

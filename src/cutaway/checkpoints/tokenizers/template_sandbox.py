@@ -30,9 +30,12 @@ from cutaway.checkpoints.tokenizers.template_costs import (
 from cutaway.io.limits import MAX_TEMPLATE_NODES
 
 
+def parse_template(source: str) -> nodes.Template:
+    return _Environment().parse(source)
+
+
 def compile_template(source: str) -> jinja2.Template:
-    environment = _Environment()
-    tree = environment.parse(source)
+    environment, tree = _Environment(), parse_template(source)
     if (size := _size(tree)) > MAX_TEMPLATE_NODES:  # the time to compile grows faster than the size
         raise jinja2.TemplateError(f"it has {size:,} parts, and at most {MAX_TEMPLATE_NODES:,} are allowed")
     tree = _Metering().visit(tree)
@@ -95,6 +98,11 @@ class _Environment(ImmutableSandboxedEnvironment):
             budget.allow(length)
             kept.append(piece)
         return budget.hold("".join(kept))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if type(obj) in (LoopContext, _Namespace, str):  # a short cut: they have no method that changes them
+            return not attr.startswith("_")
+        return super().is_safe_attribute(obj, attr, value)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         budget = CURRENT.get()

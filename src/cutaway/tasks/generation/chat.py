@@ -1,10 +1,13 @@
 """A conversation, whose KV cache carries over from turn to turn."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Unpack
 
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate, Message
+from cutaway.errors import CutawayError
 from cutaway.tasks.generation.generate import Completion, Generation, Options
+from cutaway.tasks.generation.incremental_prompt import IncrementalPrompt
 from cutaway.tasks.generation.prefixes import shared_length
 from cutaway.tasks.generation.scheduler import stream
 from cutaway.tasks.runner import Runner
@@ -13,18 +16,26 @@ REPLY_TOKENS = 1024  # unless max_tokens is given
 
 
 class Chat:
-    """Made by `Model.chat`. `messages` may be edited between turns.
+    """A conversation with a model. `Model.chat` makes one.
 
-    With `truncate`, the oldest turns leave `messages` some time after they have left the context.
+    Attributes:
+        messages: The conversation so far, as dictionaries with a "role" and "content". You may edit it
+            between turns. With `truncate=True`, the oldest turns are removed from it some time after the
+            model can no longer see them.
+        reused_tokens: How many tokens of the latest turn's prompt were already in the KV cache.
     """
 
     def __init__(self, runner: Runner, messages: Sequence[Message], options: Options) -> None:
         runner.require_causal("chat")
         Generation(runner, [0], options)  # checks the options before the first turn
         self.messages = list(messages)
-        self.reused_tokens = 0  # of the latest turn's prompt, which were already in the cache
+        self.reused_tokens = 0
         self._runner = runner
         self._template = ChatTemplate(runner.tokenizer, runner.name)
+        self._prompt = IncrementalPrompt(self._template)
+        # How many messages there were when none could be forgotten. With a template that numbers its turns
+        # none ever can, so the tries are spaced out.
+        self._kept_all_at = 0
         self._options = options
         self._cache = runner.backend.new_cache(min(runner.architecture.context, 1024))
         self._latest: Generation | None = None
@@ -42,20 +53,25 @@ class Chat:
 
     def _turn(self, text: str, options: Options) -> Generation:
         said, options = {"role": "user", "content": text}, self._options | options
-        prompt = self._template.encode([*self.messages, said])
+        context, truncate = self._runner.architecture.context, bool(options.get("truncate"))
+        # Under `truncate`, more is asked for than the model sees, to learn when there is enough to forget.
+        prompt = self._prompt.encode([*self.messages, said], 2 * context if truncate else context, truncate)
         generation = Generation(self._runner, prompt, options, REPLY_TOKENS)
-        if options.get("truncate"):
-            self._forget(said, prompt)
+        if truncate and len(prompt) == 2 * context:
+            self._forget_oldest_turns(said, prompt[-context:])
         return generation
 
-    def _forget(self, said: Message, prompt: list[int]) -> None:
-        """Drops turns that the model can no longer see, or each turn would take longer than the last."""
-        context = self._runner.architecture.context
-        opening = int(bool(self.messages) and self.messages[0]["role"] == "system")
-        if len(prompt) > 2 * context:
-            kept = self.messages[:opening] + self.messages[opening + 2 * (1 + len(self.messages) // 8) :]
-            if self._template.encode([*kept, said])[-context:] == prompt[-context:]:
-                self.messages[:] = kept
+    def _forget_oldest_turns(self, said: Message, visible: list[int]) -> None:
+        """Drops a quarter of the messages, if the model would still see the same tokens without them."""
+        count = len(self.messages)
+        if self._kept_all_at <= count < self._kept_all_at * 5 // 4:
+            return
+        opening = int(count > 0 and self.messages[0]["role"] == "system")
+        kept = self.messages[:opening] + self.messages[opening + 2 * (1 + count // 8) :]
+        self._kept_all_at = count
+        with suppress(CutawayError):  # the template may refuse what is left
+            if self._template.encode_prompt([*kept, said], len(visible), truncate=True) == visible:
+                self.messages[:], self._kept_all_at = kept, 0
 
     def _reply(self, text: str, generation: Generation) -> Iterator[str]:
         cached = self._latest.shareable[: self._cache.length] if self._latest else []

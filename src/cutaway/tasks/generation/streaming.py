@@ -1,11 +1,11 @@
-"""From tokens, one at a time, to text that will not have to be taken back."""
+"""Decodes generated tokens one at a time, and releases only text that later tokens cannot change."""
 
 from collections.abc import Callable, Sequence
 
 from cutaway.tasks.generation.prefixes import shared_length
 
-_CONTEXT = range(4, 9)  # how many prompt tokens may be decoded along with the first new one
-_BROKEN = "\N{REPLACEMENT CHARACTER}"
+_PROMPT_TAIL_LENGTHS = range(4, 9)  # how many of the prompt's tokens are decoded with the first new one
+_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"  # what a decoder gives for only part of a character
 
 
 class TextStream:
@@ -17,27 +17,29 @@ class TextStream:
         self.stopped = False
         self._decode = decode
         self._stops = stops
-        # New tokens are decoded after some old ones, or a word would lose the space before it.
-        # They must begin with a whole character: some decoders give up on a run of bytes that does not.
-        tails = [list(prompt[-count:]) for count in _CONTEXT]
-        self._old = next((tail for tail in tails if not decode(tail).startswith(_BROKEN)), tails[0])
+        # New tokens are decoded together with a few before them, or a word would lose its leading space.
+        # Those must start at a whole character, since some decoders otherwise spoil the whole run of bytes.
+        tails = [list(prompt[-count:]) for count in _PROMPT_TAIL_LENGTHS]
+        self._old = next((tail for tail in tails if not decode(tail).startswith(_INCOMPLETE)), tails[0])
         self._new: list[int] = []
         self._held = ""
 
     def push(self, token: int) -> str:
+        """Takes the next token, and returns the text that is now final, which may be none."""
         self._new.append(token)
         text = self._pending()
-        if not text or text.endswith(_BROKEN):
+        if not text or text.endswith(_INCOMPLETE):
             return ""
         self._old, self._new = self._new, []
         return self._release(text, final=False)
 
     def flush(self) -> str:
+        """Returns whatever is still held back, once there will be no more tokens."""
         return "" if self.stopped else self._release(self._pending(), final=True)
 
     def _pending(self) -> str:
         before, after = self._decode(self._old), self._decode(self._old + self._new)
-        if not after.startswith(before.rstrip(_BROKEN)):  # a broken byte has spoilt those before it
+        if not after.startswith(before.rstrip(_INCOMPLETE)):  # an invalid byte has spoilt earlier ones
             return self._decode(self._new)
         return after[shared_length(before, after) :]
 

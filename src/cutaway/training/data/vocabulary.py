@@ -14,10 +14,10 @@ _PIECE = 1 << 12
 
 _END = "<|endoftext|>"
 _DECODER = {"bos_token": _END, "eos_token": _END}
-# Padding comes second, where RoBERTa's positions need it.
+# The padding token gets the id 1, which RoBERTa's position embeddings assume.
 _ENCODER = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "pad", "sep", "mask", "unk")}
 
-# For models that have none. It needs no new token.
+# The chat template for a model that has none of its own. It needs no new token.
 PLAIN_CHAT = (
     "{{ bos_token }}{% for message in messages %}"
     "{{ message.role + ':\\n' + message.content }}"
@@ -36,7 +36,7 @@ def characters(texts: Iterable[str], causal: bool) -> Tokenizer:
     core = tokenizers.Tokenizer(models.BPE(vocab, [], unk_token=special["unk_token"]))
     core.decoder = decoders.Fuse()
     core.add_special_tokens(list(special.values()))
-    return _finished(core, special)
+    return _with_settings(core, special)
 
 
 def byte_pairs(texts: Iterable[str], length: int, size: int, causal: bool) -> Tokenizer:
@@ -50,7 +50,7 @@ def byte_pairs(texts: Iterable[str], length: int, size: int, causal: bool) -> To
     if size < len(alphabet) + len(added):
         raise CutawayError(
             f"A BPE needs a vocab of at least {len(alphabet) + len(added)}, for the bytes and the special "
-            f"tokens, not {size}. Raise it, or pass --tokenizer char."
+            f'tokens, not {size}. Raise it, or pass `tokenizer="char"`.'
         )
     core = tokenizers.Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -59,22 +59,22 @@ def byte_pairs(texts: Iterable[str], length: int, size: int, causal: bool) -> To
         vocab_size=size, min_frequency=2, special_tokens=added, initial_alphabet=alphabet, show_progress=False
     )
     core.train_from_iterator(_sample(texts, SAMPLE / max(length, 1)), trainer)
-    return _finished(core, special)
+    return _with_settings(core, special)
 
 
 def _sample(texts: Iterable[str], share: float) -> Iterator[str]:
     """Pieces from all along the texts, which add up to that share of them."""
-    owed = 0.0
+    shortfall = 0.0  # how many more characters the sample should have by now
     for text in texts:
         for start in range(0, len(text), _PIECE):
             piece = text[start : start + _PIECE]
-            owed += share * len(piece)
-            if owed > 0:
-                owed -= len(piece)
+            shortfall += share * len(piece)
+            if shortfall > 0:
+                shortfall -= len(piece)
                 yield piece
 
 
-def _finished(core: tokenizers.Tokenizer, special: dict[str, Any]) -> Tokenizer:
+def _with_settings(core: tokenizers.Tokenizer, special: dict[str, Any]) -> Tokenizer:
     settings = dict(special)
     if "cls_token" in special:
         settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
