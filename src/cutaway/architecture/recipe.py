@@ -70,7 +70,7 @@ class Recipe:
     tied: bool = True
     norm_placement: NormPlacement = "pre"
     final_norm: bool = FOLLOW
-    norm: Literal["layer", "rms"] = "layer"
+    norm: Literal["layer", "rms", "none"] = "layer"
     epsilon: float = 1e-5
     positions: Literal["learned", "sinusoidal", "rope", "none"] = "learned"
     activation: Literal["gelu", "gelu-tanh", "relu", "silu"] = "gelu-tanh"
@@ -131,6 +131,13 @@ class Recipe:
         group = setting.partition(".")[0]
         if group == "rope" and self.positions != "rope":
             return f"{self.positions} positions, not rope"
+        if self.norm == "none" and setting in (
+            "epsilon",
+            "final_norm",
+            "embedding.norm",
+            "attention.qk_norm",
+        ):
+            return "norm=none"
         return "no experts" if group in ("routing", "active_experts") and not self.experts else None
 
     def changed(self, changes: Mapping[str, object]) -> "Recipe":

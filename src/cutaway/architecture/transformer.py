@@ -67,7 +67,7 @@ def block(r: Recipe, window: int | None) -> Chain:
     )
 
 
-def sublayer(body: Named, norm: Node, placement: NormPlacement) -> Node:
+def sublayer(body: Named, norm: Node | None, placement: NormPlacement) -> Node:
     """Where the norm stands, relative to the sublayer f and its addition."""
     add = f"{body.name}_add"
     match placement:
@@ -152,7 +152,9 @@ def unembedding(r: Recipe, bias: bool) -> Node:
     return Linear("unembed", r.width, r.vocab, bias, axis="vocab")
 
 
-def norm(r: Recipe, name: str, width: int | None = None) -> Node:
+def norm(r: Recipe, name: str, width: int | None = None) -> Node | None:
+    if r.norm == "none":
+        return None
     if r.norm == "rms":
         return RMSNorm(name, width or r.width, r.epsilon)
     return LayerNorm(name, width or r.width, r.epsilon, r.bias)
