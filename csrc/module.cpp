@@ -171,6 +171,7 @@ NB_MODULE(_core, m) {
   record<Rotate, View, View, View>(m, "Rotate");
   record<Gather, View, View, int>(m, "Gather");
   record<Remember, View, View, Heads>(m, "Remember");
+  record<Alibi, std::vector<float>>(m, "Alibi");
   record<Mask, int>(m, "Mask");
   record<Softmax>(m, "Softmax");
   record<Attend, View, View, Heads, int, std::optional<float>, std::vector<Stage>, bool>(m, "Attend");

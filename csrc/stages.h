@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <variant>
 #include <vector>
 
@@ -27,6 +28,17 @@ struct ScoreRow {
   }
 };
 
+struct Alibi {
+  std::vector<float> slopes;  // one for each query head
+
+  void run(ScoreRow& row) const {
+    float* scores = row.scaled();
+    const float slope = slopes[row.head];
+    const int position = row.position, last = row.last;
+    for (int key = row.first; key < last; ++key) scores[key] -= slope * std::abs(position - key);
+  }
+};
+
 // The causal mask.
 struct Mask {
   int window;  // 0 is none
@@ -45,6 +57,6 @@ struct Softmax {
   }
 };
 
-using Stage = std::variant<Mask, Softmax>;
+using Stage = std::variant<Alibi, Mask, Softmax>;
 
 }  // namespace cutaway

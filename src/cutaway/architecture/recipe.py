@@ -72,7 +72,7 @@ class Recipe:
     final_norm: bool = FOLLOW
     norm: Literal["layer", "rms", "none"] = "layer"
     epsilon: float = 1e-5
-    positions: Literal["learned", "sinusoidal", "rope", "none"] = "learned"
+    positions: Literal["learned", "sinusoidal", "rope", "alibi", "none"] = "learned"
     activation: Literal["gelu", "gelu-tanh", "relu", "silu"] = "gelu-tanh"
     experts: int = 0
     active_experts: int = FOLLOW

@@ -4,6 +4,7 @@ from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Pr
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import (
     Activation,
+    Alibi,
     Dropout,
     LayerNorm,
     Linear,
@@ -91,6 +92,7 @@ def attention(r: Recipe, window: int | None) -> Named:
         value=SplitHeads("v", r.kv_heads, r.head_size, queries + keys, shared),
         scale=r.multipliers.attention or r.head_size**-0.5,
         stages=Chain(
+            Alibi("alibi") if r.positions == "alibi" else None,
             Mask("masked", window) if r.causal else None,
             Softmax("weights"),
             dropout(r, "weights_dropout"),

@@ -9,7 +9,7 @@ from cutaway.architecture.node import Role
 from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape, has_heads, volume
 from cutaway.io.units import counted, spell_number, unbroken
 
-__all__ = ["Mask", "Softmax"]
+__all__ = ["Alibi", "Mask", "Softmax"]
 
 
 def _shares_heads(queries: Shape, shared: Shape) -> bool:
@@ -64,6 +64,27 @@ class Stage(Leaf):
     def shape(self, *inputs: Shape) -> Shape:
         expect(KEYS in inputs[0], "attention scores, and so belongs in an Attention's stages", *inputs)
         return inputs[0]
+
+
+@dataclass(frozen=True)
+class Alibi(Stage):
+    """ALiBi (Press et al. 2022): each head lowers a score by its slope × the distance to the key."""
+
+    def slopes(self, heads: int) -> list[float]:
+        """For 8 heads, 1/2, 1/4, … 1/256. Heads past a power of two take the slopes that lie in between."""
+        whole = 2 ** int(math.log2(heads))
+        steps = [*range(1, whole + 1), *(index + 0.5 for index in range(heads - whole))]
+        return [2 ** (-8 * step / whole) for step in steps]
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "ALiBi",
+            "x − slope · |query − key|",
+            "Lowers the scores of distant keys, at a fixed rate for each head, and so tells their order.",
+            notes=("distant keys lose score",),
+            trait="ALiBi",
+            settings={"ALiBi": True},
+        )
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,11 @@ def _combine(builder: Builder, leaf: leaves.Combine, box: Box, rows: Rows) -> Vi
 # Stages of the attention kernel
 
 
+@stage(leaves.Alibi)
+def _alibi(builder: Builder, leaf: leaves.Alibi, box: Box) -> "_core._Stage":
+    return _core.Alibi(leaf.slopes(box.shape[0].size or 0))
+
+
 @stage(leaves.Mask)
 def _mask(builder: Builder, leaf: leaves.Mask, box: Box) -> "_core._Stage":
     return _core.Mask(min(leaf.window or 0, 2**31 - 1))

@@ -206,6 +206,12 @@ class ScoreBias(BoxModule[L]):
         return (scores + self.term(heads, queries, keys, scores.device)).to(scores.dtype)
 
 
+class Alibi(ScoreBias[leaves.Alibi]):
+    def term(self, heads: int, queries: int, keys: int, device: torch.device) -> Tensor:
+        slopes = torch.tensor(self.leaf.slopes(heads), dtype=torch.float32, device=device)
+        return -slopes[:, None, None] * distances(queries, keys, device).abs()
+
+
 class Mask(BoxModule[leaves.Mask]):
     def forward(self, context: Context, scores: Tensor) -> Tensor:
         seen = visible(scores.shape[2], scores.shape[3], self.leaf.window, scores.device)
