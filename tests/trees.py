@@ -55,7 +55,13 @@ def random_architecture(random):
         queries, shared = one_of((1, 1), (2, 1), (2, 2))
         size = one_of(2, width // 2)
         arms = (heads(number, size, depth) for number in (queries, shared, shared))
-        core = n.Attention(*arms, 0.5, causal, one_of(None, 3) if causal else None, one_of(0.0, 0.1))
+        stages = n.Chain(
+            one_of(None, None, n.Alibi(name()), n.Residual(activation(), name())),
+            n.Mask(name(), one_of(None, 3)) if causal else None,
+            n.Softmax(name()),
+            one_of(None, n.Dropout(name(), 0.1), n.Scale(name(), 0.5)),
+        )
+        core = n.Attention(*arms, 0.5, stages=stages)
         return n.Named(name(), n.Chain(core, n.MergeHeads(name()), linear(queries * size)))
 
     def mixture(depth):

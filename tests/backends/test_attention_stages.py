@@ -91,6 +91,7 @@ def test_a_new_stage_is_drawn_and_can_be_edited():
         (n.Chain(SOFTMAX, n.Softmax("again")), "need one Softmax, but have 2"),
         (n.Chain(MASK, CAP, SOFTMAX), "attn.masked must come right before the Softmax"),
         (n.Chain(SOFTMAX, MASK), "attn.masked must come right before the Softmax"),
+        (n.Chain(MASK, SOFTMAX, n.Alibi("alibi")), "attn.alibi could give weight to hidden keys"),
         (n.Residual(n.Chain(MASK, SOFTMAX)), "attn.add could give weight to hidden keys"),
         (n.Chain(n.MergeHeads("merged"), SOFTMAX), "attn.merged takes heads × tokens × head_size"),
         (n.Chain(n.LayerNorm("norm", 8), SOFTMAX), "attn.norm takes vectors of 8"),

@@ -442,3 +442,24 @@ def test_gpt2_at_256_tokens_opens_and_responds(show, gpt2):
     viewer.page.fill("[aria-label=Layer]", "11")
     check_box(viewer, trace, "blocks.11", 255)
     assert len(list(viewer.visit_every_view())) == 6
+
+
+@pytest.mark.parametrize(
+    ("change", "steps"),
+    [
+        ("positions=alibi", ["1. Scores", "2. ALiBi", "3. Masked", "4. Softmax"]),
+        ("positions=none", ["1. Scores", "2. Masked", "3. Softmax"]),
+        ("norm=none", ["1. Scores", "2. Masked", "3. Softmax"]),
+    ],
+)
+def test_a_heads_view_has_a_panel_for_each_stage_of_its_attention(show, change, steps):
+    architecture = cutaway.describe(f"tiny-gpt:{SMALL},vocab=20,{change}")
+    model = cutaway.create(architecture, lively_weights(architecture))
+    viewer = show(model.inspect([3, 1, 4, 1, 5]))
+    viewer.tab("Head")
+    assert viewer.texts("[data-step] > text:first-child") == steps
+    if "alibi" in change:
+        trace = model.trace([3, 1, 4, 1, 5])
+        assert viewer.numbers('[data-key="1"] .adjusted') == [figures(trace["blocks.0.attn.alibi[0]"][4, 1])]
+    assert len(list(viewer.visit_every_view())) == 6
+    assert "Scores become weights" in viewer.take_tour()
