@@ -47,4 +47,4 @@ def test_the_generation_config_overrides_the_configs_end_token(tmp_path, generat
         (tmp_path / "generation_config.json").unlink()
     expected = greedy()
     assert len(expected) == length
-    assert list(cutaway.load(tmp_path).generate([5, 6], max_tokens=8, temperature=0).ids) == expected
+    assert list(cutaway.load(tmp_path).generate([5, 6], max_tokens=8, temperature=0).token_ids) == expected

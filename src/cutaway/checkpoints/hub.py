@@ -58,7 +58,7 @@ class Repository:
         cached = self._cached()
         if cached is None or not (files.has_weights if weights else files.has_vocabulary)(cached.folder):
             return self._complete(Snapshot(self.id, self._download_config().parent), weights)
-        if HF_HUB_OFFLINE or (cached.files is not None and not _wanted(cached, weights)):
+        if HF_HUB_OFFLINE or _is_complete(cached, weights):
             return cached
         try:
             # It stays at its commit, so that a small missing file never brings in newer weights.
@@ -165,6 +165,12 @@ class Repository:
             f"{self.id} is not downloaded yet, and huggingface.co cannot be reached ({error}). "
             "Connect to the network, or give the path of a local folder."
         )
+
+
+def _is_complete(snapshot: Snapshot, weights: bool) -> bool:
+    """Whether nothing is missing that is worth a request. A tokenizer.json makes other vocabularies spare."""
+    spare = {*files.VOCABULARIES, "merges.txt"} if (snapshot.folder / "tokenizer.json").exists() else set()
+    return snapshot.files is not None and spare.issuperset(_wanted(snapshot, weights))
 
 
 def _wanted(snapshot: Snapshot, weights: bool) -> list[str]:

@@ -19,7 +19,7 @@ _BLOCK = re.compile(r"(?<=^blocks\.)\d+")
 
 @dataclass(frozen=True)
 class Piece:
-    """parameter[ours] is tensor[theirs], transposed or not."""
+    """A part of a parameter and where it is stored: `parameter[ours]` is `tensor[theirs]`, or its transpose."""
 
     names: tuple[str, ...]  # the tensor's name, then the others that it may go by
     shape: tuple[int, ...]  # the tensor's
@@ -29,7 +29,10 @@ class Piece:
 
 
 def layout(architecture: Architecture, family: Family | None) -> dict[str, list[Piece]]:
-    """Each parameter's pieces; none for a parameter that the family has no name for."""
+    """The pieces of each parameter, by its name. One that the family has no tensor for gets an empty list.
+
+    With no family, as in Cutaway's own format, each parameter is stored whole under its own name.
+    """
     if family is None or architecture.recipe is None:
         return {
             name: [Piece((name,), parameter.shape)] for name, parameter in architecture.parameters.items()
@@ -46,7 +49,7 @@ def layout(architecture: Architecture, family: Family | None) -> dict[str, list[
 
 
 def tied_names(architecture: Architecture, family: Family | None) -> dict[str, str]:
-    """For a tied table, the name that the head's copy of it has, in the files that store one."""
+    """For each embedding that is tied to the head, the name under which some files store a copy of it."""
     return {
         f"{box.leaf.table}.weight": f"{stored.names[0]}.weight"
         for box in architecture.graph.boxes.values()
