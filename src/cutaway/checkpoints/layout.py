@@ -19,7 +19,7 @@ _BLOCK = re.compile(r"(?<=^blocks\.)\d+")
 
 @dataclass(frozen=True)
 class Piece:
-    """A part of a parameter and where it is stored: `parameter[ours]` is `tensor[theirs]`, or its transpose."""
+    """A part of a parameter and where it is stored: parameter[ours] is tensor[theirs], or its transpose."""
 
     names: tuple[str, ...]  # the tensor's name, then the others that it may go by
     shape: tuple[int, ...]  # the tensor's
