@@ -12,7 +12,6 @@ from cutaway.backends.choice import check_settings, make_backend
 from cutaway.backends.needs import check_creation, check_download
 from cutaway.backends.protocol import Floats, Span
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, tokenizer_of
-from cutaway.checkpoints.saving import save_checkpoint
 from cutaway.checkpoints.source import ModelName, Source, resolve
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.weights import checked_weights, fresh_weights
@@ -136,6 +135,8 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a Hugging Face folder. Weights are saved unrounded, even from an int8 model."""
+        from cutaway.checkpoints.saving import save_checkpoint
+
         save_checkpoint(
             replace(self._runner.checkpoint, weights=self._backend.weights()),
             Path(os.path.expanduser(folder)),

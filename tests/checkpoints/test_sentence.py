@@ -1,6 +1,7 @@
 """A sentence-transformers folder gives that library's results, or is refused by name."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -113,6 +114,15 @@ def test_a_saved_copy_keeps_its_dense_module(encoder, tmp_path):
     np.testing.assert_allclose(vectors[1], vectors[0], atol=1e-6)
     cutaway.create("tiny-gpt:vocab=9").save(tmp_path / "copy", overwrite=True)
     assert {path.name for path in (tmp_path / "copy").iterdir()} == {"config.json", "model.safetensors"}
+
+
+def test_a_loaded_model_keeps_its_settings_when_its_folder_is_deleted(encoder, tmp_path):
+    folder = encoder(Normalize())
+    expected, model = SentenceTransformer(str(folder)).encode([TEXT]), cutaway.load(folder)
+    shutil.rmtree(folder)
+    model.save(tmp_path / "copy")
+    for vectors in (model.embed([TEXT]), SentenceTransformer(str(tmp_path / "copy")).encode([TEXT])):
+        np.testing.assert_allclose(vectors, expected, atol=1e-5)
 
 
 def test_a_saved_reranker_keeps_its_activation(tmp_path):

@@ -67,9 +67,7 @@ class AdaptedTensor(Tensor):
 
 
 def apply_adapter(folder: Path, tensors: TensorFiles, architecture: Architecture) -> None:
-    """Put the adapted tensors in the place of the stored ones, if the folder has an adapter."""
-    if not (folder / ADAPTER_CONFIG).exists():
-        return
+    """Put the adapted tensors in the place of the stored ones."""
     config = read_json(folder / ADAPTER_CONFIG)
     if not (folder / ADAPTER_WEIGHTS).exists() and (folder / "adapter_model.bin").exists():
         raise only_a_pickle(f"The PEFT adapter in {folder}", "adapter_model.bin")

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Dropout
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints import folder as files
-from cutaway.checkpoints.adapter import apply_adapter
 from cutaway.checkpoints.config import family_of, read_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
@@ -18,7 +18,8 @@ from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import CutawayError, listing, warn
-from cutaway.io.files import read_json
+from cutaway.io.files import parse_json, read_bytes, read_json
+from cutaway.io.limits import MAX_SETTINGS
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,26 @@ class Checkpoint:
     config: Config = field(default_factory=dict)  # config.json, as it was stored
     folder: Path | None = None
     snapshot: Snapshot | None = None  # if the folder is in the Hub's cache
+    # The folder's optional files, by name. They are read at once, so that deleting or replacing the
+    # folder does not change a model that is loaded. A module's weights stay on the disk, as a path.
+    side_files: Mapping[str, bytes | Path] = field(default_factory=dict)
 
-    def side_file(self, name: str) -> Path | None:
-        """One of the folder's optional files; None if the model has no such file."""
+    def has_file(self, name: str) -> bool:
+        """Whether the model has an optional file. One that it has, but that is not cached, is an error."""
         if self.snapshot:
-            self.snapshot.require([name])
-        return self.folder / name if self.folder and (self.folder / name).exists() else None
+            self.snapshot.require([name], held=self.side_files)
+        return name in self.side_files
 
-    def settings(self, name: str) -> Config:
-        """What one of the folder's optional JSON files holds; nothing if the model has no such file."""
-        return read_json(path) if (path := self.side_file(name)) else {}
+    def settings(self, name: str, kind: type = dict) -> Any:
+        """What an optional JSON file holds; empty if the model has no such file."""
+        if not self.has_file(name):
+            return kind()
+        file = self.side_files[name]
+        return (
+            read_json(file, kind)
+            if isinstance(file, Path)
+            else parse_json(file, f"{self.folder}/{name}", kind)
+        )
 
     def start_token(self) -> int | None:
         """The token that stands before a document: the tokenizer's start token, or else the config's.
@@ -57,8 +68,10 @@ class Checkpoint:
 
     def end_tokens(self) -> frozenset[int]:
         """The tokenizer's end token, and those of generation_config.json or, if there is none, the config."""
-        path = self.side_file(files.GENERATION_CONFIG)
-        named = _token_ids(read_json(path) if path else self.config, "eos_token_id")
+        overridden = self.has_file(files.GENERATION_CONFIG)
+        named = _token_ids(
+            self.settings(files.GENERATION_CONFIG) if overridden else self.config, "eos_token_id"
+        )
         own = self.tokenizer.special_id("eos_token") if self.tokenizer else None
         return frozenset(named if own is None else [*named, own])
 
@@ -96,12 +109,25 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
         stored, architecture = (
             build(one.changed({"tied": False}), name) for one in (stored.recipe, architecture.recipe)
         )
-    apply_adapter(folder, tensors, stored)
+    if (folder / files.ADAPTER_CONFIG).exists():
+        from cutaway.checkpoints.adapter import apply_adapter
+
+        apply_adapter(folder, tensors, stored)
     weights = StoredWeights(architecture, tensors)
     if complete:
         _check_fit(architecture, stored, weights)
     tokenizer = _cached_tokenizer(snapshot) if snapshot else read_tokenizer(folder)
-    return Checkpoint(architecture, weights, tokenizer, config, folder, snapshot)
+    return Checkpoint(architecture, weights, tokenizer, config, folder, snapshot, _side_files(folder))
+
+
+def _side_files(folder: Path) -> dict[str, bytes | Path]:
+    names = files.present(
+        folder, [files.GENERATION_CONFIG, *files.CHAT_TEMPLATES, *files.sentence_files(folder)]
+    )
+    return {
+        name: read_bytes(folder / name, MAX_SETTINGS) if name.endswith((".json", ".jinja")) else folder / name
+        for name in names
+    }
 
 
 def _cached_tokenizer(snapshot: Snapshot) -> Tokenizer | None:

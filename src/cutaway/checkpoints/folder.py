@@ -135,7 +135,7 @@ def sentence_files(folder: Path) -> list[str]:
 
 
 def matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
-    """Those of a repository's file names that match a pattern, in which * never stands for a slash."""
+    """The file names that match a pattern, in which * never stands for a slash."""
     return [
         name
         for name in names

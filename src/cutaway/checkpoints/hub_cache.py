@@ -32,18 +32,25 @@ class Snapshot:
 
     def missing(self, patterns: Collection[str]) -> list[str]:
         """The files that match a pattern, are known to be on the Hub, and are not in the cache."""
+        return [name for name in self._listed(patterns) if not (self.folder / name).exists()]
+
+    def _listed(self, patterns: Collection[str]) -> list[str]:
+        """Of weights that the Hub has both as a pickle and as safetensors, only the safetensors count."""
         listed = self.files or ()
         return [
             name
             for name in matching(listed, patterns)
-            if not (self.folder / name).exists()
-            # Of weights that are there in both forms, only the safetensors count.
-            and not (name.endswith(".bin") and f"{name.rpartition('/')[0]}/{WEIGHTS}" in listed)
+            if not (name.endswith(".bin") and f"{name.rpartition('/')[0]}/{WEIGHTS}" in listed)
         ]
 
-    def require(self, patterns: Collection[str]) -> None:
-        """Refuse to go on without files that the model has, but that could not be downloaded."""
-        if missing := self.missing(patterns):
+    def require(self, patterns: Collection[str], held: Collection[str] | None = None) -> None:
+        """Refuse to go on without files that the model has, but that could not be downloaded.
+
+        `held` names the files that were read when the model was loaded. If it is given, they count in place
+        of what the cache has by now.
+        """
+        missing = self.missing(patterns) if held is None else self._listed(patterns)
+        if missing := [name for name in missing if name not in (held or ())]:
             raise CutawayError(
                 f"{self.repository} is only partly downloaded: the cache lacks its {listing(missing)}, which "
                 "could not be fetched from huggingface.co. Load it once with a connection and, if it is "

@@ -81,7 +81,10 @@ def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
     write_tensors(folder / files.WEIGHTS, tensors)
     for name, original in carried.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(original, folder / name)
+        if isinstance(original, Path):
+            shutil.copyfile(original, folder / name)
+        else:
+            (folder / name).write_bytes(original)
     if checkpoint.tokenizer:
         checkpoint.tokenizer.save(folder, config["model_type"])
     (folder / files.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
@@ -92,16 +95,17 @@ def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
     return names
 
 
-def _carried_files(checkpoint: Checkpoint, stored: Architecture | None) -> dict[str, Path]:
+def _carried_files(checkpoint: Checkpoint, stored: Architecture | None) -> dict[str, bytes | Path]:
     """The files of the original folder that the copy takes along unchanged, by name."""
     if checkpoint.folder is None or stored is None:
         return {}
     patterns = [files.GENERATION_CONFIG, *files.CHAT_TEMPLATES]
+    names = files.matching(checkpoint.side_files, patterns)
     if describes(checkpoint, stored):
-        patterns += files.sentence_files(checkpoint.folder)
+        patterns, names = patterns + files.sentence_files(checkpoint.folder), list(checkpoint.side_files)
     if checkpoint.snapshot:
-        checkpoint.snapshot.require(patterns)
-    return {name: checkpoint.folder / name for name in files.present(checkpoint.folder, patterns)}
+        checkpoint.snapshot.require(patterns, held=names)
+    return {name: checkpoint.side_files[name] for name in names}
 
 
 def _old_files(checkpoint: Checkpoint, folder: Path) -> list[str]:

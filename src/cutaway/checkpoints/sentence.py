@@ -14,7 +14,6 @@ from cutaway.checkpoints.config import same_head
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, check_choice, check_count, quoted, warn
-from cutaway.io.files import read_json
 
 POOLINGS = ("mean", "first", "last", "max", "mean-sqrt", "weighted-mean")
 
@@ -128,7 +127,7 @@ def describes(checkpoint: Checkpoint, stored: Architecture) -> bool:
 
 def _kind(checkpoint: Checkpoint) -> str | None:
     """The sentence-transformers class that saved the folder, if one did."""
-    if checkpoint.side_file(files.MODULES) is None:
+    if not checkpoint.has_file(files.MODULES):
         return None
     return str(checkpoint.settings(files.SENTENCE_CONFIG).get("model_type", "SentenceTransformer"))
 
@@ -136,7 +135,7 @@ def _kind(checkpoint: Checkpoint) -> str | None:
 def _check_no_modules_can_be_missing(checkpoint: Checkpoint) -> None:
     """Offline, a cache that an older program filled may not say whether the model has a modules.json."""
     snapshot, name = checkpoint.snapshot, checkpoint.architecture.name
-    if snapshot is None or snapshot.files is not None or checkpoint.side_file(files.MODULES):
+    if snapshot is None or snapshot.files is not None or checkpoint.has_file(files.MODULES):
         return
     doubt = f"The cache does not say whether {name} has pooling settings, and huggingface.co cannot be asked."
     if checkpoint.architecture.head == "none":  # which is how sentence-transformers saves a model
@@ -148,8 +147,7 @@ def _check_no_modules_can_be_missing(checkpoint: Checkpoint) -> None:
 
 
 def _listed_modules(checkpoint: Checkpoint) -> list[Config]:
-    path = checkpoint.side_file(files.MODULES)
-    return [module if isinstance(module, dict) else {} for module in read_json(path, list)] if path else []
+    return [one if isinstance(one, dict) else {} for one in checkpoint.settings(files.MODULES, list)]
 
 
 def _check_transformer_is_at_the_top(modules: list[Config], name: str) -> None:
@@ -188,7 +186,7 @@ def _modules(checkpoint: Checkpoint, *supported: list[str]) -> dict[str, Config]
 
 def _text_settings(checkpoint: Checkpoint, kind: str) -> TextSettings:
     name, context = checkpoint.architecture.name, checkpoint.architecture.context
-    config = next(filter(None, map(checkpoint.settings, files.TRANSFORMER_CONFIGS)), {})
+    config: Config = next(filter(None, map(checkpoint.settings, files.TRANSFORMER_CONFIGS)), {})
     settings = _flattened({_OLD_NAMES.get(key, key): value for key, value in config.items()})
     _check_transformer(settings, kind, name)
     tokenizer_limit = checkpoint.tokenizer.settings.get("model_max_length") if checkpoint.tokenizer else None

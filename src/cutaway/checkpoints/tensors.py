@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,9 +92,8 @@ class Tensor:
         if self.type == "BF16":
             from ml_dtypes import bfloat16  # imported late, so that other models start without it
 
-            return np.dtype(bfloat16)
-        dtype: np.dtype[Any] = np.dtype(TYPE_NAMES[self.type])
-        return dtype
+            return cast(np.dtype[Any], np.dtype(bfloat16))
+        return np.dtype(TYPE_NAMES[self.type])
 
     @property
     def origin(self) -> object:

@@ -39,7 +39,7 @@ def names_a_file(text: str) -> bool:
     return bool(os.path.splitext(text)[1]) and os.path.isfile(text)
 
 
-def _read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe or a device
@@ -57,7 +57,7 @@ def _read_bytes(path: Path, limit: int) -> bytes:
 def read_text(path: Path, limit: int = MAX_SETTINGS) -> str:
     """One of a checkpoint's text files, which are UTF-8 by their format, with its line ends as \\n."""
     try:
-        return _read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
+        return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise CutawayError(
             f"{path} is not UTF-8 text: byte {error.start:,} is invalid. Save it as UTF-8."
@@ -72,7 +72,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
     decoder = Decoder(str(path), None, MAX_HAND_WRITTEN, advice="save it as UTF-8")
     try:
-        text = "".join(decoder.decode(iter([_read_bytes(path, MAX_HAND_WRITTEN)])))
+        text = "".join(decoder.decode(iter([read_bytes(path, MAX_HAND_WRITTEN)])))
         text.encode()  # fails if a byte was invalid
     except UnicodeError:
         raise CutawayError(f"{path} is not valid {decoder.encoding} text. Save it as UTF-8.") from None
@@ -90,8 +90,13 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
+    return parse_json(read_bytes(path, MAX_SETTINGS), path, kind)
+
+
+def parse_json(data: bytes, path: object, kind: type = dict) -> Any:
+    """`path` is where the data came from, for errors."""
     try:
-        value = json.loads(_read_bytes(path, MAX_SETTINGS))
+        value = json.loads(data)
     except RecursionError:
         raise too_deep(path) from None
     except ValueError as error:

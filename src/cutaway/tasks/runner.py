@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,15 @@ from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.folder import VOCABULARIES
-from cutaway.checkpoints.sentence import Embedder, TextSettings, read_classifier, read_embedder
 from cutaway.checkpoints.tokenizers.long_text import has_over
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, TooLongError
 from cutaway.tasks.edits import Edits, prepare
 from cutaway.tasks.token_names import Spelling
+
+if TYPE_CHECKING:
+    from cutaway.checkpoints.sentence import Embedder, TextSettings
 
 TokenIds = Sequence[int] | NDArray[np.integer[Any]]
 Input = str | TokenIds
@@ -66,11 +68,15 @@ class Runner:
         return token
 
     @cached_property
-    def embedder(self) -> Embedder:
+    def embedder(self) -> "Embedder":
+        from cutaway.checkpoints.sentence import read_embedder
+
         return read_embedder(self.checkpoint)
 
     @cached_property
-    def classifier(self) -> TextSettings:
+    def classifier(self) -> "TextSettings":
+        from cutaway.checkpoints.sentence import read_classifier
+
         return read_classifier(self.checkpoint)
 
     def token_name(self, token: int) -> str:

@@ -32,7 +32,7 @@ NAMES = [
 
 
 def folder_of(name):
-    return resolve(name).config_path().parent
+    return resolve(name).location.tokenizer().folder
 
 
 @pytest.mark.parametrize("whole_file", [True, False])

@@ -18,7 +18,6 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -108,15 +107,15 @@ def _store(entry: Path, block: Array) -> None:
 @contextmanager
 def _writing_privately(path: Path) -> Iterator[BinaryIO]:
     """A file that has mode 600 from its first byte, and takes the place of `path` once it is complete."""
-    descriptor, draft = tempfile.mkstemp(".part", f".{path.name}.", path.parent)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
     try:
-        with open(descriptor, "wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
+            os.fsync(file.fileno())
+        draft.replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def _make_private(folder: Path) -> None:

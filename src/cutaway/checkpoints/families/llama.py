@@ -111,7 +111,8 @@ MISTRAL = replace(
 
 def _read_mixtral(config: Config) -> Settings:
     """transformers takes num_experts in place of num_local_experts."""
-    return read_rope(config) | ({"experts": config["num_experts"]} if "num_experts" in config else {})
+    experts = config.get("num_experts")
+    return read_rope(config) | ({} if experts is None else {"experts": experts})
 
 
 MIXTRAL = replace(

@@ -1,6 +1,7 @@
 """Opens the named model, and gives it the head and vocabulary that the task needs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.recipe import Head
@@ -96,6 +97,6 @@ def same_tokens(one: Tokenizer, other: Tokenizer | None) -> bool:
 def with_tokenizer(base: Checkpoint, model: Architecture, tokenizer: Tokenizer) -> Checkpoint:
     """The model to train, without weights. The base's token ids and side files fit only its vocabulary."""
     if same_tokens(tokenizer, base.tokenizer):
-        return Checkpoint(model, {}, tokenizer, base.config, base.folder, base.snapshot)
+        return replace(base, architecture=model, weights={}, tokenizer=tokenizer)
     family = {key: value for key, value in base.config.items() if key == "model_type"}
     return Checkpoint(model, {}, tokenizer, family)
