@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cutaway.tasks.likelihood import Odds
+from cutaway.tasks.likelihood import TokenLogProbs
 from cutaway.tasks.token_names import Spelling, by_id
 
 _VERY_UNLIKELY = -9999.0  # JSON has no minus infinity
@@ -38,7 +38,7 @@ def offsets_in_text(spans: Iterable[tuple[int, int]]) -> Iterator[int]:
 
 
 def in_columns(
-    spelling: Spelling, tokens: Sequence[int], odds: Sequence[Odds], offsets: Iterable[int]
+    spelling: Spelling, tokens: Sequence[int], odds: Sequence[TokenLogProbs], offsets: Iterable[int]
 ) -> dict[str, Any]:
     """The form of /v1/completions. A prompt's first token has no log-probability."""
     unscored = [None] * (len(tokens) - len(odds))
@@ -50,16 +50,16 @@ def in_columns(
     }
 
 
-def _by_label(spelling: Spelling, odds: Odds) -> dict[str, float]:
+def _by_label(spelling: Spelling, odds: TokenLogProbs) -> dict[str, float]:
     own, labelled = spelling.label(odds.token), dict[str, float]()
-    for token, log_prob in (dict(_rivals(odds)) | {odds.token: odds.log_prob}).items():
+    for token, log_prob in (dict(_top_tokens(odds)) | {odds.token: odds.log_prob}).items():
         label = spelling.label(token)
         clashes = token != odds.token and (label == own or label in labelled)  # two ids may be spelt alike
         labelled[by_id(token) if clashes else label] = max(log_prob, _VERY_UNLIKELY)
     return labelled
 
 
-def in_rows(spelling: Spelling, odds: Sequence[Odds]) -> dict[str, Any]:
+def in_rows(spelling: Spelling, odds: Sequence[TokenLogProbs]) -> dict[str, Any]:
     """The form of /v1/chat/completions."""
 
     def entry(token: int, log_prob: float) -> dict[str, Any]:
@@ -70,11 +70,11 @@ def in_rows(spelling: Spelling, odds: Sequence[Odds]) -> dict[str, Any]:
         }
 
     content = [
-        entry(one.token, one.log_prob) | {"top_logprobs": [entry(*rival) for rival in _rivals(one)]}
+        entry(one.token, one.log_prob) | {"top_logprobs": [entry(*rival) for rival in _top_tokens(one)]}
         for one in odds
     ]
     return {"content": content, "refusal": None}
 
 
-def _rivals(odds: Odds) -> Iterator[tuple[int, float]]:
-    return zip(odds.rivals.tolist(), odds.rival_log_probs.tolist(), strict=True)
+def _top_tokens(odds: TokenLogProbs) -> Iterator[tuple[int, float]]:
+    return zip(odds.top_tokens.tolist(), odds.top_log_probs.tolist(), strict=True)

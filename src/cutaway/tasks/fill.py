@@ -175,8 +175,8 @@ def _with_likeliest_tokens(template: _Template, beams: list[_Beam], width: int) 
     for index, log_probs in enumerate(template.log_probs(queries)):
         log_probs[banned] = -np.inf
         so_far = beams[index].log_prob
-        rivals = int(np.count_nonzero(log_probs.astype(np.float64) + so_far > floor()))
-        for token in likeliest(log_probs, min(width, rivals)).tolist():
+        above_floor = int(np.count_nonzero(log_probs.astype(np.float64) + so_far > floor()))
+        for token in likeliest(log_probs, min(width, above_floor)).tolist():
             option = (so_far + float(log_probs[token]), -index, -token)
             (heapq.heappush if len(best) < width else heapq.heappushpop)(best, option)
     return [

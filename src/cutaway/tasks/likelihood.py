@@ -13,18 +13,18 @@ from cutaway.tasks.runner import Runner, log_softmax
 _ROWS = 4  # rows of logits that are normalised at a time: few enough to stay in the CPU's cache
 
 
-class Odds(NamedTuple):
-    """What the model made of one token, and of the likeliest ones in its place."""
+class TokenLogProbs(NamedTuple):
+    """The log-probability of one token, and those of the likeliest tokens at its position."""
 
     token: int
     log_prob: float
-    rivals: NDArray[np.intp]  # the best first; the token itself may be among them
-    rival_log_probs: Floats
+    top_tokens: NDArray[np.intp]  # the best first; the token itself may be among them
+    top_log_probs: Floats
 
 
-def odds(logits: Floats, token: int, rivals: int) -> Odds:
-    best, log_probs = likeliest(logits, rivals), log_softmax(logits)
-    return Odds(token, float(log_probs[token]), best, log_probs[best])
+def token_log_probs(logits: Floats, token: int, top_k: int) -> TokenLogProbs:
+    best, log_probs = likeliest(logits, top_k), log_softmax(logits)
+    return TokenLogProbs(token, float(log_probs[token]), best, log_probs[best])
 
 
 def chosen_log_probs(logits: Floats, targets: Sequence[int]) -> list[float]:
