@@ -106,7 +106,7 @@ def test_each_head_of_a_new_masked_model_starts_by_looking_at_one_neighbour(tmp_
 @pytest.mark.parametrize("model", [BERT, GPT])
 def test_a_classifier_learns_a_table(tmp_path, model):
     file = corpora.reviews(tmp_path / "reviews.csv")
-    run = train(model, file, tmp_path / "run", objective="classify", steps=70, batch_size=16)
+    run = train(model, file, tmp_path / "run", objective="classify", steps=70, batch_size=16, validation=file)
     assert run.val_accuracy == 1
     assert [one.label for one in cutaway.load(run).classify(["so so dull", "so lovely"])] == ["bad", "good"]
     assert_transformers_agrees(run, "so dull", "classify")

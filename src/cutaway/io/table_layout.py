@@ -21,6 +21,10 @@ _SPACES_AFTER_QUOTE = re.compile(r'(?<=") +$')
 Record = tuple[int, list[str]]  # a line number and its cells
 
 
+class MayBeTableError(CutawayError):
+    """A file could be read as a table or as plain text."""
+
+
 @dataclass(frozen=True)
 class Layout:
     separator: str
@@ -129,7 +133,7 @@ def is_table(file: TextFile) -> bool:
     if len(lines) > 1 and places_of(None, names_in(lines[:1])):
         resembles = resembles or lines[:1]
     if resembles:
-        raise CutawayError(
+        raise MayBeTableError(
             f"{file.name} may be a table, with a row of {quoted_names(names_in(resembles))}. "
             "Pass `column` with the name of the text's column, or its number from 1 if there is no header. "
             "To read each whole line as a text, pass `lines=True`."

@@ -10,6 +10,7 @@ CELLS = {
     "text": lambda n: f"text {n}",
     "sentence": lambda n: f"so {n}",
     "question": lambda n: f"q{n}",
+    "title": lambda n: f"on {n}",
     "positive": lambda n: f"like {n}",
     "label": lambda n: n % 2,
     "intent": lambda n: ("pay", "quit")[n % 2],
@@ -34,8 +35,8 @@ def table_of(path, header):
         (BERT, "id,text,positive", {}, "positive", 'objective="masked"'),
         (BERT, "text,intent_id", {}, "intent_id", "label_column"),
         (GPT, "text,label", {}, "label", 'label_column="label"'),
-        (BERT, "question,sentence,label", {}, "question", 'pair_column="question"'),
-        (BERT, "question,sentence,intent", {"label_column": "intent"}, "question", "pair_column"),
+        (BERT, "title,text,label", {}, "title", 'pair_column="title"'),
+        (BERT, "title,text,intent", {"label_column": "intent"}, "title", "pair_column"),
     ],
 )
 def test_a_column_that_would_be_ignored_is_refused(tmp_path, model, header, options, ignored, choice):
@@ -43,10 +44,15 @@ def test_a_column_that_would_be_ignored_is_refused(tmp_path, model, header, opti
         train(model, table_of(tmp_path / "t.csv", header), tmp_path / "run", **JOB, **options)
 
 
+def test_a_pair_of_texts_is_not_trained_on_by_half(tmp_path):
+    with pytest.raises(CutawayError, match="'question', 'sentence'"):
+        train(BERT, table_of(tmp_path / "t.csv", "question,sentence,label"), tmp_path / "run", **JOB)
+
+
 def test_a_column_is_noticed_in_any_file_and_on_any_line(tmp_path):
     records = [{"text": f"text {n}"} for n in range(2000)] + [{"text": "last", "intent": "pay"}]
     files = [table_of(tmp_path / "a.csv", "text"), json_lines_file(tmp_path / "b.jsonl", records)]
-    with pytest.raises(CutawayError, match=r"b\.jsonl .* ignore 'intent'"):
+    with pytest.raises(CutawayError, match=r"b\.jsonl, .* ignore 'intent'"):
         train(BERT, files, tmp_path / "run", **JOB)
 
 
@@ -75,3 +81,13 @@ def test_two_columns_that_could_be_the_label_are_refused(tmp_path):
     file = table(tmp_path / "t.csv", "text,category,sentiment", [(f"t{n}", n % 2, n % 3) for n in range(30)])
     with pytest.raises(CutawayError, match=r"no column that is clearly the label.*'category', 'sentiment'"):
         train(BERT, file, tmp_path / "run", column="text", **JOB)
+
+
+def test_a_table_in_a_text_file_is_not_trained_on_as_prose(tmp_path):
+    (file := tmp_path / "export.txt").write_text(
+        "id\ttext\tlabel\n" + "".join(f"{n}\tso {n}\t{n % 2}\n" for n in range(30))
+    )
+    assert train(BERT, file, tmp_path / "labels", **JOB).settings["objective"] == "classify"
+    with pytest.raises(CutawayError, match=r'looks like a table.*`objective="causal"`'):
+        train(GPT, file, tmp_path / "run", **JOB)
+    assert train(GPT, file, tmp_path / "run", objective="causal", **JOB).finished

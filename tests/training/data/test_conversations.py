@@ -25,7 +25,9 @@ def base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("base")
     (folder / "text.txt").write_text(string.printable * 3)
     model = "tiny-gpt:layers=1,width=16,heads=2,context=128"
-    run = train(model, folder / "text.txt", folder / "run", tokenizer="char", steps=3, lr=0.1)
+    run = train(
+        model, folder / "text.txt", folder / "run", tokenizer="char", steps=3, lr=0.1, objective="causal"
+    )
     settings = json.loads((path := run.folder / "tokenizer_config.json").read_text())
     path.write_text(json.dumps(settings | {"chat_template": TEMPLATE}))
     return run.folder
@@ -143,3 +145,11 @@ def test_any_other_key_is_ignored_only_if_the_objective_is_named(base, tmp_path,
         train(base, file, tmp_path / "run", steps=1)
     train(base, file, tmp_path / "run", steps=1, objective="chat", quiet=False)
     assert key in capsys.readouterr().err.partition("not read:")[2].splitlines()[0]
+
+
+def test_a_reply_under_an_unknown_role_is_not_passed_over(tmp_path):
+    file = json_lines_file(
+        tmp_path / "t.jsonl", [{"messages": [HI, said("agent", "Salut"), HI, BONJOUR]}] * 2
+    )
+    with pytest.raises(CutawayError, match="the role 'agent', and so would not be learnt"):
+        train("tiny-gpt:layers=1", file, tmp_path / "run", tokenizer="char", steps=1)

@@ -178,10 +178,10 @@ def test_a_larger_corpus_takes_no_more_memory_to_prepare(tmp_path, monkeypatch):
         "checkpoints.tokenizers.long_text.PIECE",
     ):
         monkeypatch.setattr(f"cutaway.{size}", 4096)
-    peaks, line = [], "a line of some text\n"
+    peaks, line = [], "this is line 000000\n"
     for lines in (1000, 5000):
         (folder := tmp_path / str(lines)).mkdir()
-        (folder / "text.txt").write_text(line * lines)
+        (folder / "text.txt").write_text("".join(f"this is line {n:06}\n" for n in range(lines)))
         tracemalloc.start()
         record, *_ = prepared(folder, corpora.GPT, folder / "text.txt", tokenizer="char")
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -73,7 +73,7 @@ def test_a_json_list_of_tags_is_refused(tmp_path):
             ["Food, drink", "none", "Sci/Fi", "Sci/Tech"],
         ),
         (each("TRUE", "true", "false"), "", ["false", "TRUE"]),
-        (each("bad", "good") | {"Good ": 1}, "", ["bad", "good"]),
+        (each("bad", "good") | {"Good ": 1, "bad.": 1}, "", ["bad", "good"]),
         (each("NA", "EMEA", "APAC"), AS_WRITTEN, ["APAC", "EMEA", "NA"]),
         (each("NA", "EMEA", "APAC"), ",classifier.labels=NA|EMEA|APAC", ["NA", "EMEA", "APAC"]),
         (each("C", "c", "Go"), AS_WRITTEN, ["C", "c", "Go"]),

@@ -7,15 +7,17 @@ import resource
 import shutil
 import signal
 import time
+import warnings
 
 import corpora
 import numpy as np
 import pytest
-from command import cutaway as command
+from click.testing import CliRunner
 from corpora import BERT, GPT, PROSE, train, weights
 
 import cutaway
 from cutaway import CutawayError
+from cutaway.cli.main import app
 
 # With dropout and masks, and an epoch of eight steps.
 MODEL = f"{BERT},dropout=0.1"
@@ -332,7 +334,8 @@ def test_rows_without_a_label_and_labels_that_cannot_be_learnt_are_pointed_out(t
     assert "Only one or two rows have the label 'y'" in said
 
 
-def test_the_command_prints_json_and_takes_validation_files(text, tmp_path):
+def test_the_command_prints_json_and_takes_validation_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)  # the command replaces it
     rows = corpora.reviews(tmp_path / "rows.csv", 20)
     arguments = [
         BERT,
@@ -347,7 +350,7 @@ def test_the_command_prints_json_and_takes_validation_files(text, tmp_path):
         "--quiet",
         "--json",
     ]
-    done = command("train", *arguments)
+    done = CliRunner().invoke(app, ["train", *map(str, arguments)])
     last = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
     assert not done.stderr and last["val_targets"] == 20
     assert json.loads(done.stdout) == {"folder": str(tmp_path / "run"), "steps": 2} | {

@@ -8,12 +8,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from cutaway.errors import CutawayError, listing
+from cutaway.errors import CutawayError
 from cutaway.io.reader import read_rows
-from cutaway.io.row import folded
+from cutaway.io.row import folded, quoted_names
 from cutaway.training.data.conversations import conversations, is_empty
-from cutaway.training.data.tables import is_table, label_place
-from cutaway.training.settings import Objective, Reading
+from cutaway.training.data.tables import is_table, label_place, resembles_table
+from cutaway.training.settings import UNITS, Objective, Reading
 
 _ID_NAME = re.compile(r"|#|id|ids|idx|index|uu?id|guid|key|no\.?|nr\.?|row|unnamed: \d+")
 _ID_SUFFIX = re.compile(r"(?i:[ _.-](id|uuid))$|[a-z](Id|ID)$")
@@ -36,9 +36,9 @@ class Columns:
 
     def __str__(self) -> str:
         uses = {"text": self.text, "second text": self.pair, "label": self.label}
-        read = [f"{use} from {_names(names)}" for use, names in uses.items() if names]
-        read += [f"conversation from {_names(self.conversation)}"] if self.conversation else []
-        return "; ".join(read + ([f"not read: {_names(self.unread)}"] if self.unread else []))
+        read = [f"{use} from {quoted_names(names)}" for use, names in uses.items() if names]
+        read += [f"conversation from {quoted_names(self.conversation)}"] if self.conversation else []
+        return "; ".join(read + ([f"not read: {quoted_names(self.unread)}"] if self.unread else []))
 
 
 @dataclass
@@ -57,6 +57,13 @@ def choose_columns(paths: Sequence[Path], objective: Objective, reading: Reading
     """Unless the user `told` us the objective or the column, a table that has more to say is refused."""
     found = Columns()
     for path in paths:
+        is_plain_text = UNITS[objective] == "tokens" and not is_table(path, reading)
+        if is_plain_text and not told and resembles_table(path, reading):
+            raise CutawayError(
+                f"{path} looks like a table or JSON, but would be trained on as plain text. Name its text "
+                "with `column`, give it the extension .csv, .tsv or .jsonl, or pass "
+                f'`objective="{objective}"` to go ahead.'
+            )
         read, unread = Columns(), _Unread()
         for own, cells in _rows(path, objective, reading):
             read = read if own == read else read | own
@@ -119,10 +126,8 @@ def _refusal(path: Path, objective: Objective, read: Columns, unread: list[str])
     else:
         choices = (
             f'Pass `label_column="{other}"` to train a classifier, or `objective="{objective}"` to train a '
-            f"language model on {_names(read.text)} alone."
+            f"language model on {quoted_names(read.text)} alone."
         )
-    return CutawayError(f"Training on {path} would take its {read}, and ignore {_names(unread)}. {choices}")
-
-
-def _names(names: Iterable[str]) -> str:
-    return listing((f"{name!r:.40}" for name in names), 8)
+    return CutawayError(
+        f"In {path}, training would ignore {quoted_names(unread)} and read only this: {read}. {choices}"
+    )

@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from cutaway.errors import CutawayError, quoted
-from cutaway.io.decoding import open_text
+from cutaway.io.decoding import TextFile, open_text
 from cutaway.io.reader import FORMATS, read_rows
-from cutaway.io.records import json_items
+from cutaway.io.records import is_json, json_items
 from cutaway.io.row import folded
+from cutaway.io.table_layout import find_layout
 from cutaway.training.settings import Reading
 
 Message = dict[str, Any]
@@ -85,24 +85,20 @@ def is_empty(value: Any) -> bool:
 
 
 def _rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
-    if FORMATS.get(path.suffix.lower()) not in ("csv", "tsv"):
-        with open_text(path, encoding) as file:
+    form = FORMATS.get(path.suffix.lower())
+    with open_text(path, encoding) as file:
+        if form == "json" or (form is None and is_json(file)) or not file.first_line():
             yield from json_items(file)
-        return
-    errors = []
-    for column in (*_PROMPTS, *_MESSAGES):  # a table's header is found by the name of one of its columns
-        rows = read_rows(path, column, None, encoding)
-        try:
-            first = [next(rows)]
-        except StopIteration:
             return
-        except CutawayError as error:
-            errors.append(error)
-        else:
-            yield from ((row.line or 0, dict(row.cells)) for row in chain(first, rows))
-            return
-    # If one of the columns was there, its error is about the rows.
-    raise next((error for error in errors if "has no column" not in str(error)), errors[0])
+        column = next((name for name in (*_MESSAGES, *_PROMPTS) if _has_column(file, name)), "prompt")
+    yield from ((row.line or 0, dict(row.cells)) for row in read_rows(path, column, None, encoding))
+
+
+def _has_column(file: TextFile, name: str) -> bool:
+    """A table's header is found by the name of one of its columns."""
+    with suppress(CutawayError):
+        return bool(find_layout(file, name, ","))
+    return False
 
 
 def _conversation(line: int, row: _Fields, column: str | None) -> Conversation:

@@ -24,7 +24,7 @@ _MEASUREMENT = re.compile(
 )
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)", re.DOTALL)
 _MISSING = re.compile(
-    r"n/?a|<na>|nan|null|\\n|[-–—?]", re.IGNORECASE
+    r"n/?a|<na>|nan|null|-?inf(inity)?|\\n|[-–—?]", re.IGNORECASE
 )  # as R, pandas, SQL and people write it
 _PLACEHOLDERS = ("-1", "-9", "-99", "-100", "-999")  # numbers that data sets use for "no label"
 _RELEVANCE = {
@@ -77,7 +77,7 @@ class LabelIds:
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._exact = {_spelling(label): index for index, label in enumerate(labels)}
-        self._any_case = {label.casefold(): index for label, index in reversed(self._exact.items())}
+        self._any_case = {_loose(label): index for label, index in reversed(self._exact.items())}
         if len(labels) == 1:
             self._exact, self._any_case = {}, _RELEVANCE
         elif not any(map(_WHOLE.fullmatch, self._exact)):  # then a label's index stands for it too
@@ -86,13 +86,18 @@ class LabelIds:
     def get(self, cell: str) -> int | None:
         """None means that the row has no label."""
         spelling = _spelling(cell)
-        return self._exact.get(spelling, self._any_case.get(spelling.casefold()))
+        return self._exact.get(spelling, self._any_case.get(_loose(spelling)))
 
 
 def _spelling(cell: str) -> str:
     """The cell without differences that never mean anything: spacing, Unicode forms, and 1.0 for 1."""
     whole = _WHOLE.fullmatch(cell := unicodedata.normalize("NFKC", cell).strip())
     return str(int(whole[1])) if whole else " ".join(cell.split())
+
+
+def _loose(spelling: str) -> str:
+    """Without the differences that may be slips: case, and a full stop at the end."""
+    return spelling.casefold().removesuffix(".")
 
 
 def _is_rare(count: int, usual: float, total: int) -> bool:
@@ -138,7 +143,7 @@ def _label_setting(labels: Collection[str]) -> str:
 
 def _is_relevance(counts: Counter[str], expected: Expected) -> bool:
     """Whether the labels can train a reranker's one output. Three or more named classes get a new head."""
-    values = {one.casefold() for one in counts}
+    values = set(map(_loose, counts))
     if values <= _RELEVANCE.keys() and len({_RELEVANCE[one] for one in values}) == 2:
         return True
     _check_are_classes(counts)
@@ -152,11 +157,11 @@ def _is_relevance(counts: Counter[str], expected: Expected) -> bool:
 
 
 def _merge_cases(counts: Counter[str], expected: Expected) -> Counter[str]:
-    """Counts a rare spelling under the common one that differs from it only in case."""
+    """Counts a rare spelling under the common one that differs from it only in case or a full stop."""
     own = set(map(_spelling, expected.labels))
     by_case: dict[str, list[str]] = defaultdict(list)
     for spelling, _ in counts.most_common():
-        by_case[spelling.casefold()].append(spelling)
+        by_case[_loose(spelling)].append(spelling)
     merged: Counter[str] = Counter()
     for folded, (common, *others) in by_case.items():
         merged[common] = counts[common]
@@ -187,8 +192,8 @@ def _accounts_for(expected: Expected, spellings: Collection[str]) -> bool:
     if expected.as_written and len(set(targets)) < len(targets):
         return False
     # Indices with no 0 among them may count from 1, and would then land on the wrong names.
-    names = {_spelling(label).casefold() for label in expected.labels}
-    return "0" in spellings or all(one.casefold() in names for one in spellings)
+    names = {_loose(_spelling(label)) for label in expected.labels}
+    return "0" in spellings or all(_loose(one) in names for one in spellings)
 
 
 def _check_are_classes(counts: Counter[str]) -> None:

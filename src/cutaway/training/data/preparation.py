@@ -12,6 +12,7 @@ from cutaway.checkpoints.checkpoint import Checkpoint, tokenizer_of
 from cutaway.checkpoints.source import Source, resolve
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError, listing, warn
+from cutaway.io.row import quoted_names
 from cutaway.training import defaults
 from cutaway.training.data import splitting, vocabulary
 from cutaway.training.data.columns import Columns, choose_columns
@@ -76,12 +77,9 @@ def prepare(request: Request, folder: Path) -> Record:
 
     encoder, vocab = Encoder(model, objective, reading, tokens, truncate), model.architecture.vocab
     documents = _write_corpus(request, encoder, objective, vocab, folder)
-    if encoder.unused_keys and not told:
-        raise CutawayError(
-            f"The messages have {listing(map(repr, encoder.unused_keys), 8)}, which the chat template "
-            'ignores. Pass `objective="chat"` to go ahead without.'
-        )
-    columns |= Columns(unread=tuple(f"a message's {key}" for key in encoder.unused_keys))
+    if not told:
+        _check_messages(encoder)
+    columns |= Columns(unread=tuple(f"a message's {key}" for key in sorted(encoder.unused_keys)))
     method, trained_on, held_out = _hold_out(
         request, documents, objective, tokens, given.get("seed", 0), vocab, folder
     )
@@ -259,6 +257,20 @@ def _hold_out(
     if chosen.method != "tail":
         move_to_end(folder / CORPUS, vocab, chosen.tokens)
     return chosen.method, total - held_out, held_out
+
+
+def _check_messages(encoder: Encoder) -> None:
+    """Refuses messages with keys or roles that would have less effect than the user may expect."""
+    if keys := sorted(encoder.unused_keys):
+        raise CutawayError(
+            f"Some messages have {quoted_names(keys)}, which the chat template ignores. Pass "
+            '`objective="chat"` to go ahead all the same.'
+        )
+    if roles := sorted(encoder.roles - {"system", "user", "assistant", "tool"}):
+        raise CutawayError(
+            f"Some messages have the role {quoted_names(roles)}, and so would not be learnt. Give replies "
+            'the role "assistant", or pass `objective="chat"` to go ahead all the same.'
+        )
 
 
 def _check_held_out_labels(corpus: Corpus, trained_on: int, labels: list[str]) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cutaway.errors import CutawayError, listing, suggest
+from cutaway.errors import CutawayError, suggest
 from cutaway.io.decoding import open_text
-from cutaway.io.reader import FORMATS, read_rows
-from cutaway.io.row import Row, folded, places_of
+from cutaway.io.reader import FORMATS, format_of, read_rows
+from cutaway.io.row import Row, folded, places_of, quoted_names
+from cutaway.io.table_layout import MayBeTableError
 from cutaway.training.settings import Reading
 
 # A column with one of the first names is the label whatever stands beside it. The others must be alone.
@@ -18,6 +19,17 @@ _SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
 
 def is_table(path: Path, reading: Reading) -> bool:
     return reading.column is not None or path.suffix.lower() in FORMATS
+
+
+def resembles_table(path: Path, reading: Reading) -> bool:
+    """Whether a file that would be read as plain text begins like a table or like JSON."""
+    try:
+        with open_text(path, reading.encoding) as file:
+            return format_of(file) != "lines"
+    except MayBeTableError:
+        return True
+    except CutawayError:  # such as a line that is too long for a table
+        return False
 
 
 def documents(path: Path, reading: Reading) -> Iterator[Iterable[str]]:
@@ -31,12 +43,15 @@ def documents(path: Path, reading: Reading) -> Iterator[Iterable[str]]:
 
 def labelled_rows(path: Path, reading: Reading) -> Iterator[tuple[Row, str]]:
     """Each row with its label, which is "" if the cell is empty, a JSON null or a spreadsheet's error."""
-    place, nulls = None, ("null", "NaN") if FORMATS.get(path.suffix.lower()) == "json" else ()
+    place = None
     for row in read_rows(path, reading.column, reading.pair_column, reading.encoding, table=True):
         if place is None:
             place = label_place(path, row, reading.label_column)
-        label = row.cells[place][1].strip()
-        yield row, "" if label in nulls or _SPREADSHEET_ERROR.fullmatch(label) else label
+        name, label = row.cells[place]
+        is_null = (
+            label in ("null", "NaN") and row.record is not None and not isinstance(row.record[name], str)
+        )
+        yield row, "" if is_null or _SPREADSHEET_ERROR.fullmatch(label.strip()) else label.strip()
 
 
 def label_place(path: Path, row: Row, column: str | None) -> int:
@@ -47,7 +62,7 @@ def label_place(path: Path, row: Row, column: str | None) -> int:
         fault = f"has no one column {column!r}" if column else "has no column that is clearly the label"
         raise CutawayError(
             f"{path} {fault}.{suggest(column or '', names)} Its columns are "
-            f"{listing((f'{name!r:.40}' for name in names), 12)}. Name one with `label_column`."
+            f"{quoted_names(names)}. Name one with `label_column`."
         )
     if names[places[0]] in row.columns:
         raise CutawayError(
@@ -64,8 +79,8 @@ def _usual_label_places(names: list[str]) -> list[int]:
 
 def has_labels(path: Path, reading: Reading) -> bool:
     """Whether it is a table with a column whose name says that it holds labels."""
-    if is_table(path, reading):
+    if is_table(path, reading) or resembles_table(path, reading):
         with suppress(CutawayError, StopIteration):  # a fault is reported when the file is read in earnest
-            row = next(read_rows(path, reading.column, None, reading.encoding))
+            row = next(read_rows(path, reading.column, reading.pair_column, reading.encoding, table=True))
             return bool(_usual_label_places([name for name, _ in row.cells if name not in row.columns]))
     return False

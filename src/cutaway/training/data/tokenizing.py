@@ -50,7 +50,8 @@ class Encoder:
         self._objective, self._reading, self._limit, self._truncate = objective, reading, limit, truncate
         self._notices: Counter[str] = Counter()
         self._checked_forms: set[int] = set()
-        self.unused_keys: dict[str, None] = {}  # of messages, in the order in which they were met
+        self.unused_keys: set[str] = set()  # keys of messages that the chat template ignores
+        self.roles: set[str] = set()  # all that the messages have
         unknown = self._tokenizer.special_id("unk_token")
         # GPT-2 calls its end token its unknown token too, though it can spell any text.
         self.unknown = None if unknown == self._tokenizer.special_id("eos_token") else unknown
@@ -122,6 +123,7 @@ class Encoder:
         self, template: ChatTemplate, end_tokens: frozenset[int], conversation: Conversation
     ) -> Iterator[Document]:
         most = self._limit + 1  # the last token is only predicted, and never an input
+        self.roles.update(message["role"] for message in conversation.messages)
         parts = list(marked_replies(template, conversation, end_tokens, most))
         if not parts:
             self._notices['conversations left out for having no reply with the role "assistant"'] += 1
@@ -136,7 +138,7 @@ class Encoder:
             )
         messages = conversation.messages[: parts[-1].turns]
         if (form := hash(tuple((one["role"], *one) for one in messages))) not in self._checked_forms:
-            self.unused_keys |= dict.fromkeys(unused_keys(template, messages, self._name))
+            self.unused_keys.update(unused_keys(template, messages, self._name))
             self._checked_forms.add(form)
         fingerprint = _fingerprint(*(message["content"] for message in conversation.messages))
         for ids, marks, _ in parts:
