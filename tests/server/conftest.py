@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from recipes import lively_weights
 from serving import serving
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 
 import cutaway
 from cutaway.training.data.vocabulary import characters
@@ -24,6 +26,7 @@ _MODELS = {
     "damaged": (f"{_DECODER},context=400", "gpt2"),  # from position 8 on
     "thinker": (f"{_DECODER},context=400,vocab=50265", "roberta-base"),  # it gets the template below
     "last-words": (f"{_ENCODER},head=classify", "bert-base-uncased"),  # truncation keeps a text's end
+    "started": (f"{_DECODER},context=400", "gpt2"),  # like Llama, it adds a start token and no end token
     "letters": (f"{_DECODER},vocab=29", None),  # it gets the tokenizer of train --tokenizer char
 }
 _TEMPLATE = (
@@ -62,6 +65,9 @@ def folders(local, tmp_path_factory):
     (saved["thinker"] / "chat_template.jinja").write_text(_TEMPLATE)
     settings = saved["last-words"] / "tokenizer_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"truncation_side": "left"}))
+    core = Tokenizer.from_file(path := str(saved["started"] / "tokenizer.json"))
+    core.post_processor = TemplateProcessing("<|endoftext|> $A", special_tokens=[("<|endoftext|>", 50256)])
+    core.save(path)
     return saved
 
 

@@ -159,6 +159,15 @@ def test_a_hostile_template_is_refused_and_sigterm_still_ends_the_server(folders
         assert server.process.wait(PATIENCE) == 0
 
 
+def test_sigterm_ends_the_server_in_the_middle_of_a_step_that_would_take_long(folders):
+    body = {"model": "endless", "input": [1] * 600_000, "add_special_tokens": False}
+    flags = ("--name", "endless", "--drain-seconds", 1)
+    with serving(folders["endless"], *flags) as server, sent(server, "/v1/embeddings", body) as job:
+        server.wait_for(running=1)
+        server.process.terminate()
+        assert (job.getresponse().status, server.process.wait(PATIENCE)) == (503, 0)
+
+
 def refuses_connections(server):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", server.port))

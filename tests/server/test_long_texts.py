@@ -96,17 +96,18 @@ def megabytes(server, field):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the server's memory from /proc.")
-@pytest.mark.parametrize("unit", ["To be, or not. ", "中国🦙"], ids=["prose", "cjk"])
-def test_texts_of_3_mb_take_under_100_mb_on_every_route_even_four_at_once(permissive, unit):
+def test_texts_of_3_mb_take_under_100_mb_on_every_route_even_four_at_once(permissive):
     def send(request):
         body = json.dumps(request[1], ensure_ascii=False).encode()
         return permissive.request(
             "POST", request[0], {"Content-Type": "application/json"}, data=body
         ).status_code
 
-    assert set(map(send, requests_with(unit))) == {200}
+    assert set(map(send, requests_with("To be"))) == {200}
     before = megabytes(permissive, "VmHWM")
     with ThreadPoolExecutor(4) as clients:
-        statuses = list(clients.map(send, requests_with(unit * (3_000_000 // len(unit.encode())))))
+        statuses = list(clients.map(send, requests_with("To be, or not. " * 200_000)))
     assert statuses == [400, 400, 200, 200, 400, 400, 400, 413]
+    for request in requests_with("中国🦙" * 300_000)[:2] * 8:  # and refused ones do not pile up
+        assert send(request) == 400
     assert megabytes(permissive, "VmHWM") - before < 100

@@ -59,12 +59,17 @@ def test_a_proxys_name_can_be_allowed(locked):
 def test_a_balancers_health_check_may_call_it_by_its_own_address(host, status):
     """With no socket: the scope is that of a request that arrived at 192.0.2.7."""
     scope = {"type": "http", "path": "/health", "headers": [(b"host", host.encode())]}
-    guard, sent = SecurityMiddleware(Json({}), Access("0.0.0.0", hosts=("models.example",)), False, 100), []
+    middleware, sent = (
+        SecurityMiddleware(Json({}), Access("0.0.0.0", hosts=("models.example",)), False, 100),
+        [],
+    )
 
     async def call():
         messages = asyncio.Queue()
         messages.put_nowait({"type": "http.request"})
-        await guard(scope | {"server": ("192.0.2.7", 8000)}, messages.get, AsyncMock(side_effect=sent.append))
+        await middleware(
+            scope | {"server": ("192.0.2.7", 8000)}, messages.get, AsyncMock(side_effect=sent.append)
+        )
 
     asyncio.run(call())
     assert sent[0]["status"] == status

@@ -1,6 +1,7 @@
 """Runs the server: opens its socket, starts it, and shuts it down on a signal."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -52,6 +53,7 @@ def run(listener: socket.socket, models: Mapping[str, Model], access: Access, li
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
     )
+    gc.freeze()  # what is loaded by now stays for good, so garbage collection need not look at it
     _Server(config, registry, limits.drain_seconds).run([listener])
 
 

@@ -1,6 +1,7 @@
 """Middleware for every route. It checks who is calling and how much they send, and notices if they go."""
 
 import asyncio
+import gc
 import hmac
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +32,7 @@ class SecurityMiddleware:
         self._hosts = {host.strip("[]").lower() for host in (*access.hosts, access.host)}
         self._body_bytes = body_bytes
         self._held_bytes = 0  # in the large bodies of unanswered requests
+        self._uncollected_bytes = 0  # in the large bodies answered since garbage was last collected
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -95,6 +97,12 @@ class SecurityMiddleware:
             yield
         finally:
             self._held_bytes -= size
+            # An error's traceback keeps its request alive in a reference cycle. Python collects those by
+            # the number of objects and not by their size, so large ones would pile up.
+            self._uncollected_bytes += size
+            if self._uncollected_bytes >= self._body_bytes:
+                self._uncollected_bytes = 0
+                gc.collect()
 
     async def _read(self, receive: Receive) -> bytes | None:
         """The whole body, or None if the client disconnects before it has sent it all."""

@@ -49,6 +49,13 @@ def test_token_ids_that_may_be_another_tokenizers_are_refused_unless_vouched_for
     np.testing.assert_allclose(found, mean / np.linalg.norm(mean), atol=1e-6)
 
 
+def test_a_start_token_alone_is_believed_only_if_the_rest_is_how_the_model_spells_a_text(embed):
+    own = vectors(embed(model="started", input=[50256, 15496, 995]))
+    np.testing.assert_array_equal(own, vectors(embed(model="started", input="Hello world")))
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embed(model="started", input=[50256, 64, 64])  # "a" twice, but "aa" is one token
+
+
 def test_fewer_dimensions_are_normalised_again(embed):
     leading = vectors(embed(input=TEXTS))[:, :5]
     expected = leading / np.linalg.norm(leading, axis=1, keepdims=True)
