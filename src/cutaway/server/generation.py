@@ -220,7 +220,7 @@ class Reply(ABC, Generic[Request]):
         while not reason:
             reason = generation.finish_reason  # read first: the batcher's thread sets it last
             count = len(generation.pieces)
-            news = [at for at in range(sent, count) if generation.pieces[at] or generation.odds]
+            news = [at for at in range(sent, count) if generation.pieces[at] or generation.log_probs]
             deltas += [self.delta(index, slice(at, at + 1)) for at in news]
             if reason:
                 deltas.append(self.delta(index, slice(0)) | {"finish_reason": reason})

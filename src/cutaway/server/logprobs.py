@@ -38,28 +38,28 @@ def offsets_in_text(spans: Iterable[tuple[int, int]]) -> Iterator[int]:
 
 
 def in_columns(
-    spelling: Spelling, tokens: Sequence[int], odds: Sequence[TokenLogProbs], offsets: Iterable[int]
+    spelling: Spelling, tokens: Sequence[int], scored: Sequence[TokenLogProbs], offsets: Iterable[int]
 ) -> dict[str, Any]:
     """The form of /v1/completions. A prompt's first token has no log-probability."""
-    unscored = [None] * (len(tokens) - len(odds))
+    unscored = [None] * (len(tokens) - len(scored))
     return {
         "tokens": [spelling.label(token) for token in tokens],
-        "token_logprobs": [*unscored, *(max(one.log_prob, _VERY_UNLIKELY) for one in odds)],
-        "top_logprobs": [*unscored, *(_by_label(spelling, one) for one in odds)],
+        "token_logprobs": [*unscored, *(max(one.log_prob, _VERY_UNLIKELY) for one in scored)],
+        "top_logprobs": [*unscored, *(_by_label(spelling, one) for one in scored)],
         "text_offset": list(offsets),
     }
 
 
-def _by_label(spelling: Spelling, odds: TokenLogProbs) -> dict[str, float]:
-    own, labelled = spelling.label(odds.token), dict[str, float]()
-    for token, log_prob in (dict(_top_tokens(odds)) | {odds.token: odds.log_prob}).items():
+def _by_label(spelling: Spelling, scored: TokenLogProbs) -> dict[str, float]:
+    own, labelled = spelling.label(scored.token), dict[str, float]()
+    for token, log_prob in (dict(_top_tokens(scored)) | {scored.token: scored.log_prob}).items():
         label = spelling.label(token)
-        clashes = token != odds.token and (label == own or label in labelled)  # two ids may be spelt alike
+        clashes = token != scored.token and (label == own or label in labelled)  # two ids may be spelt alike
         labelled[by_id(token) if clashes else label] = max(log_prob, _VERY_UNLIKELY)
     return labelled
 
 
-def in_rows(spelling: Spelling, odds: Sequence[TokenLogProbs]) -> dict[str, Any]:
+def in_rows(spelling: Spelling, scored: Sequence[TokenLogProbs]) -> dict[str, Any]:
     """The form of /v1/chat/completions."""
 
     def entry(token: int, log_prob: float) -> dict[str, Any]:
@@ -71,10 +71,10 @@ def in_rows(spelling: Spelling, odds: Sequence[TokenLogProbs]) -> dict[str, Any]
 
     content = [
         entry(one.token, one.log_prob) | {"top_logprobs": [entry(*rival) for rival in _top_tokens(one)]}
-        for one in odds
+        for one in scored
     ]
     return {"content": content, "refusal": None}
 
 
-def _top_tokens(odds: TokenLogProbs) -> Iterator[tuple[int, float]]:
-    return zip(odds.top_tokens.tolist(), odds.top_log_probs.tolist(), strict=True)
+def _top_tokens(scored: TokenLogProbs) -> Iterator[tuple[int, float]]:
+    return zip(scored.top_tokens.tolist(), scored.top_log_probs.tolist(), strict=True)

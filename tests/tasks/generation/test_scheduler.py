@@ -56,7 +56,7 @@ def test_a_long_prompt_is_scored_in_chunks_while_others_decode():
         scheduler.step()
     assert len(decoding.token_ids) == len(steps) == 10
     assert max(sum(len(span.rows) for span in spans) for spans in steps) == 64
-    assert [one.token for one in scored.prompt_odds] == STEM[1:]
+    assert [one.token for one in scored.prompt_log_probs] == STEM[1:]
 
 
 def test_a_short_prompt_takes_one_step_behind_another_owners_long_ones():
@@ -121,7 +121,7 @@ def test_no_order_of_coming_and_going_changes_a_bit_or_passes_the_limit(arrivals
         )
 
     def outcome(one):
-        return one.completion(), [odds.log_prob for odds in (*one.prompt_odds, *one.odds)]
+        return one.completion(), [scored.log_prob for scored in (*one.prompt_log_probs, *one.log_probs)]
 
     scheduler, staying = Scheduler(runner, 250 * TOKEN_BYTES, step_tokens, keep=3), {}
     for *arrival, leaves in arrivals:

@@ -148,4 +148,4 @@ class _Chat(Reply[ChatRequest]):
         return {"delta": {"content": "".join(pieces)}, "logprobs": self._logprobs(generation, tokens)}
 
     def _logprobs(self, generation: Generation, tokens: slice) -> dict[str, Any] | None:
-        return in_rows(self.served.spelling, generation.odds[tokens]) if self.body.logprobs else None
+        return in_rows(self.served.spelling, generation.log_probs[tokens]) if self.body.logprobs else None

@@ -107,7 +107,9 @@ class _Completion(Reply[CompletionRequest]):
             indices = list(range(first, first + self.samples))
             if self.samples > self.body.n:
                 indices.sort(
-                    key=lambda index: -fmean([one.log_prob for one in self.generations[index].odds] or [0])
+                    key=lambda index: (
+                        -fmean([one.log_prob for one in self.generations[index].log_probs] or [0])
+                    )
                 )
             choices += map(self._choice, indices[: self.body.n])
         return choices
@@ -125,7 +127,7 @@ class _Completion(Reply[CompletionRequest]):
         if generation.scores_prompt:
             ids = generation.window[: generation.prompt_length]
             offsets = self._prompt_offsets[index // self.samples]
-            logprobs = in_columns(self.served.spelling, ids, generation.prompt_odds, offsets)
+            logprobs = in_columns(self.served.spelling, ids, generation.prompt_log_probs, offsets)
         if self.body.echo:
             yield {"text": self._texts[index // self.samples], "logprobs": logprobs}
 
@@ -134,6 +136,6 @@ class _Completion(Reply[CompletionRequest]):
         if self.body.logprobs is not None:
             ids = generation.token_ids[tokens]
             logprobs = in_columns(
-                self.served.spelling, ids, generation.odds[tokens], self._offsets[index].of(ids)
+                self.served.spelling, ids, generation.log_probs[tokens], self._offsets[index].of(ids)
             )
         return {"text": "".join(generation.pieces[tokens]), "logprobs": logprobs}

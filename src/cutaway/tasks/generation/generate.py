@@ -103,8 +103,8 @@ class Generation:
         self.reused_tokens = 0  # of the prompt, which came from another sequence's cache
         self.token_ids: list[int] = []
         self.pieces: list[str] = []  # for each new token, the text that became final with it, if any
-        self.odds: list[TokenLogProbs] = []
-        self.prompt_odds: list[TokenLogProbs] = []  # from its second token on
+        self.log_probs: list[TokenLogProbs] = []
+        self.prompt_log_probs: list[TokenLogProbs] = []  # from its second token on
         self.scores_prompt = score_prompt
         self.finish_reason: FinishReason | None = None if self.max_tokens or score_prompt else "length"
         self.failure: Exception | None = None
@@ -156,7 +156,9 @@ class Generation:
         end = self.cache.length if self.cache else 0
         for following, row in enumerate(logits, end - len(logits) + 1):
             if following < len(self.window):
-                self.prompt_odds.append(token_log_probs(row, self.window[following], self._top_logprobs or 0))
+                self.prompt_log_probs.append(
+                    token_log_probs(row, self.window[following], self._top_logprobs or 0)
+                )
             elif self.max_tokens:
                 self._extend(row)
             else:
@@ -166,7 +168,7 @@ class Generation:
         # The odds are the model's own, from before any penalty or temperature.
         token = self._sampler.choose(logits if self._top_logprobs is None else logits.copy())
         if self._top_logprobs is not None:
-            self.odds.append(token_log_probs(logits, token, self._top_logprobs))
+            self.log_probs.append(token_log_probs(logits, token, self._top_logprobs))
         self.token_ids.append(token)
         self.window.append(token)
         ended = self.reached_end_token
