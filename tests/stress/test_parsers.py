@@ -4,11 +4,11 @@ import codecs
 import copy
 import json
 import shutil
-import warnings
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 from corpora import PROSE, train
+from fuzzing import accepts_at_least, refused_or_done
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from trees import every_kind
@@ -37,11 +37,14 @@ values = (
 )
 
 
-@contextmanager
-def refused_or_done():
-    with warnings.catch_warnings(), suppress(CutawayError):
-        warnings.simplefilter("ignore")
-        yield
+def plausible(field):
+    """A change of the field's own type, so that a fair share of the examples gets past the first check."""
+    usual = cutaway.describe(SMALL).recipe.settings()[field]
+    choices = {bool: [True, False], int: [1, 2, 4], float: [0.1, 0.5]}.get(type(usual), [usual])
+    return st.sampled_from([{field: choice} for choice in choices])
+
+
+plausible_changes = st.sampled_from(FIELDS).flatmap(plausible)
 
 
 def use(name):
@@ -67,8 +70,10 @@ def mutated(data, document):
         (nest, key), (other, its_key) = random.choice(places), random.choice(places)
         if (lot := random.random()) < 0.15 and nest is not holder:
             del nest[key]
+        elif lot < 0.5:  # the value of the same key in another place, which often still makes sense
+            nest[key] = copy.deepcopy(random.choice([one for one, name in places if name == key])[key])
         else:
-            nest[key] = copy.deepcopy(other[its_key] if lot < 0.4 else data.draw(values))
+            nest[key] = copy.deepcopy(other[its_key] if lot < 0.6 else data.draw(values))
     return holder[0]
 
 
@@ -77,20 +82,25 @@ def _offline(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
+@accepts_at_least(0.03)
 @given(
+    st.sampled_from(["", "tiny-gpt", "tiny-gpt:layers=2"]),
     st.lists(
         st.sampled_from([*":=,@/.~\0\ud800 é", "tiny-gpt", "layers", "2", ".toml", "a" * 300]), max_size=6
     )
+    | st.lists(st.sampled_from([" ", ",heads=1", ",width=16", ",norm=rms"]), max_size=3, unique=True),
 )
-@example(["~", "\0"])
-@example(["a" * 300])
-def test_any_name(parts):
-    use("".join(parts))
+@example("", ["~", "\0"])
+@example("", ["a" * 300])
+def test_any_name(start, parts):
+    use("".join([start, *parts]))
 
 
+@accepts_at_least(0.15)
 @fewer
 @given(
     st.dictionaries(st.sampled_from(FIELDS), numbers | st.sampled_from([*WORDS, "true", "false"]), max_size=3)
+    | plausible_changes
 )
 @example({"positions": "rope", "rope.base": 5e-324})
 @example({"width": 10**400, "head_size": 2})
@@ -98,10 +108,12 @@ def test_any_changes(changes):
     use(f"{SMALL}:{','.join(f'{key}={value}' for key, value in changes.items())}")
 
 
+@accepts_at_least(0.08)
 @fewer
 @given(
-    st.dictionaries(st.sampled_from([*FIELDS, "base", "rope", "rope.base.x"]), values, max_size=3),
-    st.text(max_size=2),
+    st.dictionaries(st.sampled_from([*FIELDS, "base", "rope", "rope.base.x"]), values, max_size=3)
+    | plausible_changes,
+    st.just("") | st.text(max_size=2),
 )
 @example({}, "layers = 0x" + "f" * 5000)
 @example({}, "layers = " + "9" * 5000)
@@ -131,13 +143,14 @@ def configs():
         config = {"model_type": family.model_type, **own, **family.write(recipe), **family.fixed}
         head = family.heads.get("classify") or family.heads["next-token"]
         yield (
-            dict.fromkeys(family.also_reads)
+            {key: recipe.experts if key == "num_experts" else None for key in family.also_reads}
             | config
             | {"architectures": [head.class_name], "id2label": {"0": "a"}}
         )
     yield write_config(cutaway.describe(f"{SMALL}:norm_placement=post"))
 
 
+@accepts_at_least(0.2)
 @fewer
 @given(st.data(), st.sampled_from(list(configs())))
 def test_any_config(tmp_path, data, config):
@@ -145,6 +158,7 @@ def test_any_config(tmp_path, data, config):
     use(tmp_path)
 
 
+@accepts_at_least(0.02)
 @fewer
 @given(st.data())
 def test_any_stored_tree(tmp_path, data):
@@ -203,8 +217,8 @@ def tasks(folder):
 
 def try_tasks(folder):
     with refused_or_done():
-        for task in tasks(folder):
-            with refused_or_done():
+        for number, task in enumerate(tasks(folder)):
+            with refused_or_done(f"task {number}"):
                 task()
 
 
@@ -216,6 +230,7 @@ def test_what_is_damaged_below_works_when_it_is_whole(run, tmp_path):
         assert cutaway.describe(tmp_path).context <= 16
 
 
+@accepts_at_least(0.2)
 @fewer
 @given(st.data())
 def test_any_settings_beside_the_weights(run, data):
@@ -224,6 +239,7 @@ def test_any_settings_beside_the_weights(run, data):
         try_tasks(run)
 
 
+@accepts_at_least(0.25)
 @fewer
 @given(st.data(), st.sampled_from(["run.json", "metrics.jsonl"]))
 def test_any_record_of_a_run(run, data, name):
@@ -235,6 +251,7 @@ def test_any_record_of_a_run(run, data, name):
         assert str(comparison) and comparison.json()
 
 
+@accepts_at_least(0.04)
 @fewer
 @given(st.data(), st.booleans())
 def test_any_safetensors_file(run, data, in_header):
@@ -265,26 +282,40 @@ PIECES = [
     ),
     *(b"\0", b"\xe9", b"\x81", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF32_BE, b"9" * 5000),
 ]
+# For each suffix, a file that every reader takes.
+SOUND = {
+    ".csv": b"prompt,label,completion\na,1,b\n",
+    ".tsv": b"prompt\tlabel\tcompletion\na\t1\tb\n",
+    ".jsonl": b'{"text": "a", "label": 1, "messages": [{"role": "user", "content": "b"}]}\n',
+    ".txt": b'{"text": "a", "label": 1, "messages": [{"role": "user", "content": "b"}]}\n',
+}
 
 
+@accepts_at_least(0.05)
 @given(
-    st.lists(st.sampled_from(PIECES), max_size=14).map(b"".join),
     st.sampled_from([".csv", ".tsv", ".jsonl", ".txt"]),
+    st.booleans(),
+    (st.lists(st.sampled_from(PIECES), max_size=14) | st.lists(st.sampled_from(PIECES), max_size=1)),
     st.sampled_from([None, None, "text", "1", "2", "", "²"]),
     st.sampled_from(
         [None] * 6 + ["utf-16", "utf-7", "idna", "punycode", "unicode_escape", "hex", "undefined", "\0"]
     ),
 )
-def test_any_input_file(tmp_path, content, suffix, column, encoding):
+def test_any_input_file(tmp_path, suffix, starts_well, pieces, column, encoding):
+    content = b"".join([SOUND[suffix] * starts_well, *pieces])
     (path := tmp_path / f"a{suffix}").write_bytes(content)
-    for rows in (
-        read_rows(path, column, None, encoding),
-        read_rows(path, column, "label", encoding),
-        labelled_rows(path, Reading(column, encoding=encoding)),
-        conversations(path, Reading(column, encoding=encoding)),
-    ):
-        with refused_or_done():
-            assert len(list(rows)) <= len(content)
+    readers = {
+        "texts": read_rows(path, column, None, encoding),
+        "pairs": read_rows(path, column, "label", encoding),
+        "labels": labelled_rows(path, Reading(column, encoding=encoding)),
+        "conversations": conversations(path, Reading(column, encoding=encoding)),
+    }
+    for kind, rows in readers.items():
+        with refused_or_done(kind):
+            count = len(list(rows))
+            assert count <= len(content)
+            if not count:
+                raise CutawayError("Reading nothing does not count as accepting the file.")
 
 
 def test_a_checkpoint_whose_state_is_incomplete_is_named(tmp_path):
