@@ -8,5 +8,7 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     decoder = tiny_model(folder / "decoder", "tiny-gpt")
     encoder = tiny_model(folder / "encoder", "tiny-bert")
-    classifier = tiny_model(folder / "classifier", "tiny-bert", f",head=classify,classifier.labels=a{ORDER}|b{ORDER}")
+    classifier = tiny_model(
+        folder / "classifier", "tiny-bert", f",head=classify,classifier.labels=a{ORDER}|b{ORDER}"
+    )
     return {"generate": decoder, "score": decoder, "fill": encoder, "embed": encoder, "classify": classifier}

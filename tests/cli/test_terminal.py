@@ -57,7 +57,7 @@ def assert_harmless(shown):
 def names(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path(named := f"owned{HIDE}\x9b\x07").symlink_to(tiny["score"])
-    Path(file := f"{ORDER}.csv").write_text(f"text,{HOSTILE}\n{HOSTILE} [MASK],1\n,2\n{'tea ' * 99},3\n")
+    Path(file := f"{HOSTILE}.csv").write_text(f"text,{HOSTILE}\n{HOSTILE} [MASK],1\n,2\n{'tea ' * 99},3\n")
     return tiny | {"NAMED": named, "FILE": file}
 
 
@@ -66,6 +66,7 @@ def names(tiny, tmp_path, monkeypatch):
     "arguments",
     [
         *([command, command, "-i", "FILE"] for command in ("generate", "fill", "score", "embed", "classify")),
+        ["score", "score", "-i", "FILE", "-o", "out.csv"],  # its errors appear above a progress bar
         ["generate", "generate", HOSTILE],
         ["score", "score", HOSTILE, "--by", "token"],
         ["fill", "fill", "[MASK]", "--top-k", "39"],

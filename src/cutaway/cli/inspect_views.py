@@ -34,14 +34,14 @@ class Inspection:
         self._positions = None if request.position is None else [request.position]
 
     def _with_own_mask(self, text: str) -> str:
-        """With [MASK] and <mask> as the model's own mask, as `fill` takes them."""
+        """With [MASK] and <mask> replaced by the model's own mask token, as `fill` does."""
         if self._model.architecture.head != "masked":
             return text
         mask = self._runner.tokenizer.decode([self._runner.mask_id])
         return re.sub(r"\s*(\[MASK\]|<mask>)", lambda found: mask, text)
 
     def views(self) -> dict[str, ShownAsHeatMap]:
-        """By the key that each has in JSON, or for a box by its path."""
+        """The views that were asked for. Each is under its key in JSON, or a box's under its path."""
         asked, runner, span = self._asked, self._runner, self._span
         if not asked.views:
             return self._overview()

@@ -19,7 +19,7 @@ Decorator = Callable[[Command], Command]
 
 
 class _File(click.Path):
-    """A shell leaves the ~ of --input=~/file to the program."""
+    """A path whose ~ is expanded, since a shell does not do that in --input=~/file."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(os.path.expanduser(value), param, ctx)
@@ -29,7 +29,7 @@ FILE = _File(path_type=Path, readable=False)
 
 
 def option(*names: str, **settings: Any) -> Decorator:
-    """Its metavar tells the shell what to offer."""
+    """A click option whose Tab completion follows from its metavar: a box's PATH, or one of a|b|c."""
     metavar = settings.get("metavar", "")
     offers = (
         suggestions.paths if metavar == "PATH" else suggestions.choices(metavar) if "|" in metavar else None
@@ -43,6 +43,8 @@ switch = partial(click.option, is_flag=True)
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """One decorator that applies several, as if they were written above the command in this order."""
+
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -52,7 +54,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def gathered(name: str, record: type, *parameters: Decorator, **constants: Any) -> Decorator:
-    """Parameters that reach the command as one dataclass, under `name`."""
+    """Passes these parameters to the command as one `record`, a dataclass, in its argument `name`."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -67,6 +69,8 @@ def gathered(name: str, record: type, *parameters: Decorator, **constants: Any) 
 
 @dataclass(frozen=True)
 class Running:
+    """The flags that say how a model is run."""
+
     precision: str
     backend: str | None
     device: str

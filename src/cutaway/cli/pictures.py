@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from cutaway.views.diagrams.picture import Picture
 
 
-def _once(context: click.Context, flag: click.Parameter, paths: tuple[str, ...]) -> str | None:
+def _single_path(context: click.Context, flag: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    """Refuses a flag that is repeated, of which click would keep only the last."""
     if len(paths) > 1:
         raise CutawayError(f"--{flag.name} takes one path. Name a group that holds them all, or draw each.")
     return paths[0] if paths else None
@@ -31,12 +32,16 @@ picture_options = together(
     option(
         "--open",
         multiple=True,
-        callback=_once,
+        callback=_single_path,
         metavar="PATH",
         help="Show a box's inside in a panel, as in blocks.0.attn.",
     ),
     option(
-        "--only", multiple=True, callback=_once, metavar="PATH", help="Draw one group alone, as in blocks.0."
+        "--only",
+        multiple=True,
+        callback=_single_path,
+        metavar="PATH",
+        help="Draw one group alone, as in blocks.0.",
     ),
     option("--direction", default="down", metavar="down|right", help="Which way the values flow."),
     option("--theme", default="light", metavar="light|dark", help="The colours of all but text."),

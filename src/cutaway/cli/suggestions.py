@@ -15,12 +15,12 @@ Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem
 
 
 def choices(metavar: str) -> Completer:
-    """The words of a metavar such as char|bpe|MODEL."""
+    """Suggests the lower-case words of a metavar such as char|bpe|MODEL."""
     return lambda context, parameter, start: _offered(filter(str.islower, metavar.split("|")), start)
 
 
 def models(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
-    """Presets, or if none begins that way, the shell's own files."""
+    """Suggests presets, or files if no preset begins with what was typed."""
     from click.shell_completion import CompletionItem
 
     from cutaway.architecture.presets import PRESETS
@@ -29,7 +29,7 @@ def models(context: click.Context, parameter: click.Parameter, start: str) -> li
 
 
 def paths(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
-    """One part at a time. A model that would have to be downloaded offers none."""
+    """Suggests the paths of a model's boxes, up to the next dot. It never downloads a model to do so."""
     from cutaway.architecture.presets import PRESETS
     from cutaway.checkpoints.source import describe
 

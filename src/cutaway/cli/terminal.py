@@ -11,7 +11,7 @@ import click
 
 from cutaway.io.terminal import escape_for
 
-_BAR = 24  # characters
+_BAR_WIDTH = 24  # characters
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 _LAYOUT = re.compile(r"[\t\n\v\f\r\x1c-\x1e\x85]")
 
@@ -35,7 +35,9 @@ def show_pieces(pieces: Iterable[str]) -> None:
 
 def note(message: str) -> None:
     """Prints to standard error."""
-    print(escape_for(sys.stderr, message), file=sys.stderr)
+    # Under a progress bar it is a proxy of rich's, which in older versions denies being a terminal.
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
+    print(escape_for(stream, message), file=sys.stderr)
 
 
 def log_as_notes() -> None:
@@ -50,6 +52,7 @@ def log_as_notes() -> None:
 
 
 def escaped(text: str) -> str:
+    """With its control characters spelt out, if standard output is a terminal."""
     return escape_for(sys.stdout, text)
 
 
@@ -66,7 +69,7 @@ def one_line(text: str) -> str:
     return escaped(_LAYOUT.sub(lambda found: repr(found[0])[1:-1], text))
 
 
-def sentences(text: str, pair: str | None) -> str:
+def text_and_pair(text: str, pair: str | None) -> str:
     return one_line(text if pair is None else f"{text} | {pair}")
 
 
@@ -75,8 +78,8 @@ def probability(share: float) -> str:
     percent = f"{share:.1%}" if share >= 0.001 or share == 0 else f"{share * 100:.1g}%"
     if not sys.stdout.isatty():
         return f"{percent:>7}"
-    whole, eighths = divmod(round(share * _BAR * 8), 8) if 0 <= share <= 1 else (0, 0)
-    bar = ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(_BAR)
+    whole, eighths = divmod(round(share * _BAR_WIDTH * 8), 8) if 0 <= share <= 1 else (0, 0)
+    bar = ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(_BAR_WIDTH)
     return f"{percent:>7} {styled(bar, fg='cyan')}"
 
 

@@ -35,7 +35,7 @@ def paths_of(given: Iterable[object]) -> list[Path]:
 
 
 def names_a_file(text: str) -> bool:
-    """Whether what was given as a text was surely meant as a path."""
+    """Whether a text is the name of a file that exists and has an extension, so was meant as a path."""
     return bool(os.path.splitext(text)[1]) and os.path.isfile(text)
 
 

@@ -79,7 +79,7 @@ def _line_items(file: TextFile) -> Iterator[tuple[int, Any]]:
 
 
 def _array_items(file: TextFile) -> Iterator[tuple[int, Any]]:
-    """An array has to be held whole, so its size is limited."""
+    """The items of a file that is one JSON array. It has to be held whole, so its size is limited."""
     text = ""
     for block in file.blocks():
         text += block

@@ -10,17 +10,7 @@ from cutaway.errors import listing
 USUAL_COLUMNS = ("text", "sentence", "prompt", "content", "review", "comment", "message")
 # A column whose name ends in one of these words may hold the text too. Beside one that is called
 # "comment", say, it makes the choice ambiguous. Beside one that is called "text", it does not.
-_RIVALS = (
-    *USUAL_COLUMNS,
-    "body",
-    "description",
-    "document",
-    "feedback",
-    "passage",
-    "post",
-    "question",
-    "tweet",
-)
+_RIVALS = (*USUAL_COLUMNS, "body", "description", "document", "feedback", "passage", "post", "tweet")
 FENCE = re.compile(r"\s*```\w*\s*")  # left around data that was pasted from Markdown
 
 

@@ -15,7 +15,7 @@ Forms = Mapping[str, Callable[[], str | bytes]]  # for each suffix, what gives t
 
 
 def destination(path: File, suffixes: Collection[str] | None = None) -> Path:
-    """Where to write. It is cheap, so that a mistake can be reported before the work is done."""
+    """Checks that a file can be written there. Call it before the work, so that a mistake costs no time."""
     file = paths_of([path])[0]
     if os.path.isdir(file):
         raise CutawayError(f"{file} is a folder. Name a file to write.")

@@ -9,7 +9,7 @@ from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, option
 from cutaway.cli.output import SUFFIXES, Output
 from cutaway.cli.results import Form
-from cutaway.cli.terminal import one_line, probability, sentences, styled
+from cutaway.cli.terminal import one_line, probability, styled, text_and_pair
 from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
@@ -26,7 +26,9 @@ def _labels(row: "Row", result: "Classified") -> str:
     ]
     logit = f" (logit {result.logits[0]:.3f})" if len(ranked) == 1 and not raw else ""  # a reranker's score
     lines = [f"{score}  {label}{logit}" for score, label in shown]
-    return f"{lines[0]}  {styled(sentences(row.text, row.pair), dim=True)}" if row.line else "\n".join(lines)
+    return (
+        f"{lines[0]}  {styled(text_and_pair(row.text, row.pair), dim=True)}" if row.line else "\n".join(lines)
+    )
 
 
 def _entities(row: "Row", result: "Tagged") -> str:

@@ -9,7 +9,7 @@ from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, count, option
 from cutaway.cli.output import SUFFIXES, Output
 from cutaway.cli.results import Form
-from cutaway.cli.terminal import probability, sentences
+from cutaway.cli.terminal import probability, text_and_pair
 from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 
 def _fills(row: "Row", filled: "Filled") -> str:
-    lines = [f"{probability(one.probability)}  {sentences(one.text, one.pair)}" for one in filled.fills]
+    lines = [f"{probability(one.probability)}  {text_and_pair(one.text, one.pair)}" for one in filled.fills]
     return "\n".join(lines) + ("\n" if row.line else "")
 
 
-def _best(filled: "Filled") -> dict[str, object]:
+def _best_cells(filled: "Filled") -> dict[str, object]:
     best = filled.fills[0]
     pair = {} if best.pair is None else {"filled_pair": best.pair}
     return {"filled": best.text, **pair, "probability": best.probability}
@@ -59,4 +59,4 @@ def fill(
     def run(firsts: list[str], seconds: list[str | None]) -> list[Filled]:
         return loaded.fill(firsts, seconds, top_k=top_k, candidates=words or None)
 
-    run_job(Task(loaded, run, Form(Filled, _fills, _best), batch_size=1), texts, rows, output)
+    run_job(Task(loaded, run, Form(Filled, _fills, _best_cells), batch_size=1), texts, rows, output)

@@ -11,7 +11,7 @@ from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, count, gathered, option, switch
 from cutaway.cli.output import Output
 from cutaway.cli.results import Form, json_line
-from cutaway.cli.terminal import colourful, one_line, sentences, show, styled
+from cutaway.cli.terminal import colourful, one_line, show, styled, text_and_pair
 from cutaway.cli.texts import Texts
 from cutaway.errors import CutawayError
 from cutaway.io.saving import destination
@@ -49,13 +49,14 @@ class Request:
         return self.given("show", "lens", "contributions", "routing", "patch")
 
     def given(self, *names: str) -> list[str]:
+        """Those of these flags that the user passed."""
         values = {name: getattr(self, name) for name in names}
         return [
             name for name, value in values.items() if value is not None and value is not False and value != ()
         ]
 
     def check(self, suffix: str) -> None:
-        """A flag that would do nothing is refused."""
+        """Refuses a flag that would have no effect. `suffix` is that of -o, or empty."""
         page, views = suffix == ".html", self.views
         overview = not views and not page and suffix != ".npz"
         scored = self.contributions or self.patch is not None
@@ -155,4 +156,4 @@ def _views(inspection: "Inspection") -> str:
 
 def _titled(row: "Row", views: str) -> str:
     """Where there are many texts, each is named above its views."""
-    return f"{styled(sentences(row.text, row.pair), bold=True)}\n\n{views}\n" if row.line else views
+    return f"{styled(text_and_pair(row.text, row.pair), bold=True)}\n\n{views}\n" if row.line else views

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _HEAT, _HEAT_BITS = (231, 230, 229, 222, 215, 209, 203), (1, 3, 6, 9, 13, 17)
 
 
-def _heated(text: str, bits: float | None) -> str:
+def _shaded(text: str, bits: float | None) -> str:
+    """On a background that is redder the more surprising the text was."""
     return (
         one_line(text)
         if bits is None
@@ -39,7 +40,7 @@ def _scores(row: "Row", score: "Score", by: str | None) -> str:
     """One text gets a table. Many get a line each, unless a table is asked for."""
     text, pieces, done = row.text if row.pair is None else f"{row.text} {row.pair}", [], 0
     for token in score.tokens if colourful() else ():
-        pieces.append(_heated(text[done : token.end], token.surprisal))
+        pieces.append(_shaded(text[done : token.end], token.surprisal))
         done = max(done, token.end)
     whole = f"{_numbers(score.log_prob, score.surprisal)}  {''.join(pieces)}{one_line(text[done:])}"
     if by is None and row.line:
@@ -47,7 +48,7 @@ def _scores(row: "Row", score: "Score", by: str | None) -> str:
     parts = [(one.word, one.log_prob, one.surprisal) for one in score.words]
     if by == "token":
         parts = [(one.token.replace(" ", "␣"), one.log_prob, one.surprisal) for one in score.tokens]
-    lines = [f"{_numbers(log_prob, bits)}  {_heated(name, bits)}" for name, log_prob, bits in parts]
+    lines = [f"{_numbers(log_prob, bits)}  {_shaded(name, bits)}" for name, log_prob, bits in parts]
     return "\n".join([f"{'log prob':>9} {'bits':>7}  {by or 'word'}", *lines, "─" * 17, whole])
 
 
