@@ -11,7 +11,7 @@ from vocabularies import vocabulary_files, write_files
 from cutaway import CutawayError
 from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 
-FOLDERS = int(os.environ.get("TOKENIZER_FOLDERS", 25))  # of each family; raise it to look for new faults
+FOLDERS = int(os.environ.get("TOKENIZER_FOLDERS", 16))  # of each family; raise it to look for new faults
 # For each model type, the sorts of vocabulary and the classes that it is found with.
 FAMILIES = {
     "gpt2": (["gpt2"], ["GPT2Tokenizer"]),

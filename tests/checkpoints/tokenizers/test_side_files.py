@@ -121,7 +121,7 @@ def test_a_model_saved_as_qwen2_keeps_the_tokens_that_it_was_trained_on(tmp_path
     corpus, run = tmp_path / "corpus.txt", tmp_path / "run"
     corpus.write_text("To be, or not to be: 42 is the answer.\n" * 200)
     description = "tiny-llama:layers=2,context=16,attention.qkv_bias=true"
-    cutaway.train(description, corpus, output=run, tokenizer=kind, steps=1, batch=2)
+    cutaway.train(description, corpus, output=run, tokenizer=kind, steps=1, batch_size=2)
     assert json.loads((run / "config.json").read_text())["model_type"] == "qwen2"
     theirs = transformers.AutoTokenizer.from_pretrained(run)
     assert theirs.tokenize(text)[-len(last) :] == last

@@ -54,7 +54,8 @@ def apply_overrides(core: tokenizers.Tokenizer, settings: Settings, kind: Kind) 
 def _flattened(step: dict[str, Any]) -> list[dict[str, Any]]:
     if step["type"] != "Sequence":
         return [step]
-    return [one for inner in step.get("normalizers", step.get("pretokenizers")) for one in _flattened(inner)]
+    parts = step["normalizers" if "normalizers" in step else "pretokenizers"]
+    return [one for part in parts for one in _flattened(part)]
 
 
 def _bert_flags(core: tokenizers.Tokenizer, settings: Settings) -> list[str]:

@@ -35,7 +35,10 @@ def build_tokenizer(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings]:
     reader = _from_whole_file if vocabulary.name == "tokenizer.json" else _from_parts
     core, settings, chosen = reader(vocabulary, side)
     settings |= {name: token.content for name, token in named_tokens(settings).items()}
-    settings["additional_special_tokens"] = [token.content for token in _unnamed_tokens(settings)]
+    special = _special_texts(core)
+    settings["additional_special_tokens"] = [
+        token.content for token in _unnamed_tokens(settings) if token.content in special
+    ]
     for key in ("extra_special_tokens", "added_tokens_decoder"):
         settings.pop(key, None)
     if settings.get("model_input_names") is None:
@@ -71,9 +74,12 @@ def _from_whole_file(path: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer,
     return core, settings, chosen
 
 
+def _special_texts(core: tokenizers.Tokenizer) -> set[str]:
+    return {token.content for token in core.get_added_tokens_decoder().values() if token.special}
+
+
 def _class_for_file(core: tokenizers.Tokenizer, side: SideFiles) -> TokenizerClass:
-    special = {token.content for token in core.get_added_tokens_decoder().values() if token.special}
-    candidates = candidate_classes(side)
+    special, candidates = _special_texts(core), candidate_classes(side)
     if not candidates:  # a tokenizer.json on its own, whose special tokens are known by their usual spellings
         usual = (classes.BERT, classes.GPT2, classes.ROBERTA)
         tokens = {role: text for one in usual for role, text in one.tokens.items() if text in special}
@@ -149,7 +155,7 @@ def _add_tokens(
 ) -> None:
     """Makes each listed or special token one that is never split. A new one gets the next free id."""
     named = named_tokens(settings).values()
-    texts = {token.content for token in named}
+    texts = {token.content for token in named} | _special_texts(core)  # these are special, whatever is listed
     before = {token.content: token for token in core.get_added_tokens_decoder().values()}
     new = [one for one in listed if core.token_to_id(one.token.content) is None]
     known = before | {one.token.content: one.token for one in listed}

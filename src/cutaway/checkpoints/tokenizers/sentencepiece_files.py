@@ -53,7 +53,7 @@ def llama_scheme(prefix_space: bool, legacy: bool) -> str:
 
 
 def _read_model(path: Path) -> Model:
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     if (size := path.stat().st_size) > MAX_SETTINGS:

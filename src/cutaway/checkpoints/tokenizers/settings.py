@@ -50,7 +50,12 @@ def read_side_files(folder: Path) -> SideFiles:
     settings["tokenizer_class"] = settings.get("tokenizer_class") or config.get("tokenizer_class")
     if "additional_special_tokens" in settings and not settings.get("extra_special_tokens"):
         settings["extra_special_tokens"] = settings.pop("additional_special_tokens")
-    _spread_named_tokens(settings)
+    # Tokens with unusual roles. Those given here as text override special_tokens_map.json, and come last.
+    unusual = {
+        key: settings.pop(key)
+        for key in list(settings)
+        if key.endswith("_token") and key not in ROLES and isinstance(settings[key], str)
+    } | _pop_named_tokens(settings)
     if "added_tokens_decoder" in settings:  # it replaced the two older files, which are then not read
         listed = [
             ListedToken(int(index), added_token(token, "added_tokens_decoder"), "tokenizer_config.json")
@@ -59,6 +64,7 @@ def read_side_files(folder: Path) -> SideFiles:
     else:
         _merge_special_tokens_map(settings, _read(folder / "special_tokens_map.json"))
         listed = _added_tokens_file(settings, _read(folder / "added_tokens.json"))
+    settings |= unusual | _pop_named_tokens(settings)
     if (folder / "chat_template.jinja").exists():
         settings["chat_template"] = read_text(folder / "chat_template.jinja", MAX_HAND_WRITTEN)
     _check(settings)
@@ -70,7 +76,7 @@ def read_side_files(folder: Path) -> SideFiles:
 
 def added_token(value: object, key: str, **overrides: bool) -> AddedToken:
     """A token that the setting `key` gives as text, or as a dictionary with its flags."""
-    fields = value if isinstance(value, dict) else {"content": value}
+    fields: Settings = value if isinstance(value, dict) else {"content": value}
     if not isinstance(fields.get("content"), str):
         raise CutawayError(f"{key} must give a token's text, not {quoted(value)}.")
     flags = {flag: fields[flag] for flag in _TOKEN_FLAGS if flag in fields}
@@ -78,7 +84,8 @@ def added_token(value: object, key: str, **overrides: bool) -> AddedToken:
 
 
 def with_flags(token: AddedToken, **flags: bool) -> AddedToken:
-    return AddedToken(**token.__getstate__() | flags)
+    fields: Settings = token.__getstate__() | flags
+    return AddedToken(**fields)
 
 
 def named_tokens(settings: Settings) -> dict[str, AddedToken]:
@@ -97,11 +104,13 @@ def _read(path: Path) -> Settings:
     return read_json(path) if path.exists() else {}
 
 
-def _spread_named_tokens(settings: Settings) -> None:
-    """Tokens with names of their own may be gathered in a dictionary. Each becomes a setting."""
+def _pop_named_tokens(settings: Settings) -> Settings:
+    """Tokens with roles of their own may be gathered in a dictionary."""
+    named: Settings = {}
     for key in ("model_specific_special_tokens", "extra_special_tokens"):
         if isinstance(settings.get(key), dict):
-            settings |= settings.pop(key)
+            named |= settings.pop(key)
+    return named
 
 
 def _merge_special_tokens_map(settings: Settings, tokens: Settings) -> None:
@@ -109,7 +118,6 @@ def _merge_special_tokens_map(settings: Settings, tokens: Settings) -> None:
     if isinstance(extra := tokens.get("extra_special_tokens"), list):
         tokens["extra_special_tokens"] = [*(settings.get("extra_special_tokens") or ()), *extra]
     settings |= tokens
-    _spread_named_tokens(settings)
 
 
 def _added_tokens_file(settings: Settings, ids: dict[str, int]) -> list[ListedToken]:

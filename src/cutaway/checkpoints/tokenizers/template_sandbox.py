@@ -81,7 +81,8 @@ class _Environment(ImmutableSandboxedEnvironment):
             finalize=_write,
         )
         self.filters["tojson"] = _to_json
-        for table, constant in ((self.filters, CONSTANT_FILTERS), (self.tests, CONSTANT_TESTS)):
+        tables: list[dict[str, Any]] = [self.filters, self.tests]
+        for table, constant in zip(tables, (CONSTANT_FILTERS, CONSTANT_TESTS), strict=True):
             table.update({name: _paying(name, table[name]) for name in table.keys() - constant})
         # A template cannot spell these names, so only the rewritten tree uses them.
         self.filters |= {"<enter>": _enter, "<read>": _read, "<search>": _search, "<hold>": _hold}
@@ -90,7 +91,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         self.globals |= {"namespace": _Namespace, "raise_exception": _refuse, "strftime_now": _now}
 
     @staticmethod
-    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(pieces: Iterable[str]) -> str:
         """Jinja joins the output with this, of a macro or a block as well as of the whole template."""
         budget, kept, length = CURRENT.get(), [], 0
         for piece in pieces:
