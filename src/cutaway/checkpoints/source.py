@@ -35,6 +35,12 @@ class Source:
     location: Path | Repository | None = None  # the path is that of a config
     changed: frozenset[str] = frozenset()  # the Recipe fields that the name sets
 
+    def config_path(self) -> Path | None:
+        """The config, beside the tokenizer and weights. Downloads them if need be."""
+        if isinstance(self.location, Repository):
+            return self.location.checkpoint().folder / CONFIG
+        return self.location
+
 
 def stated_type(source: Source) -> str | None:
     """The type that its config gives its weights, if it gives one."""
