@@ -44,6 +44,7 @@ def test_the_manual_states_every_limit():
 )
 def test_a_huge_settings_file_is_refused_unread(tmp_path, name, limit):
     cutaway.create(tree(SCALE)).save(tmp_path)
+    (tmp_path / "vocab.txt").write_text("[UNK]\n")  # or else the tokenizer's settings are not read
     with (tmp_path / name).open("wb") as file:
         file.truncate(200_000_000)  # a hole, which takes no room
     with pytest.raises(CutawayError, match=f"{name} has 200,000,000 bytes.* at most {limit}"):

@@ -19,7 +19,7 @@ from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import CutawayError, listing, warn
 from cutaway.io.files import parse_json, read_bytes, read_json
-from cutaway.io.limits import MAX_SETTINGS
+from cutaway.io.limits import MAX_HAND_WRITTEN, MAX_SETTINGS
 
 
 @dataclass(frozen=True)
@@ -121,12 +121,12 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
 
 
 def _side_files(folder: Path) -> dict[str, bytes | Path]:
-    names = files.present(
-        folder, [files.GENERATION_CONFIG, *files.CHAT_TEMPLATES, *files.sentence_files(folder)]
-    )
+    limits = {".json": MAX_SETTINGS, ".jinja": MAX_HAND_WRITTEN}
+    patterns = [files.GENERATION_CONFIG, *files.CHAT_TEMPLATES, *files.sentence_files(folder)]
+    paths = {name: folder / name for name in files.present(folder, patterns)}
     return {
-        name: read_bytes(folder / name, MAX_SETTINGS) if name.endswith((".json", ".jinja")) else folder / name
-        for name in names
+        name: read_bytes(path, limits[path.suffix]) if path.suffix in limits else path
+        for name, path in paths.items()
     }
 
 

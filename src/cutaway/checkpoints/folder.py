@@ -136,10 +136,12 @@ def sentence_files(folder: Path) -> list[str]:
 
 def matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
     """The file names that match a pattern, in which * never stands for a slash."""
+    wildcards = [pattern for pattern in patterns if "*" in pattern]  # the others need no slow compiling
     return [
         name
         for name in names
-        if any(fnmatchcase(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
+        if name in patterns
+        or any(name.count("/") == pattern.count("/") and fnmatchcase(name, pattern) for pattern in wildcards)
     ]
 
 
