@@ -3,6 +3,7 @@
 The tokenizer's memory is not Python's, so the peak is that of a whole process, which runs this file.
 """
 
+import gc
 import io
 import json
 import subprocess
@@ -102,6 +103,7 @@ def measure(folder):
     for name, job, ending in every:
         assert (ended := job(text=long)) == ending, (name, ended)
         growth[name] = round(peak_megabytes() - before)
+        gc.collect()  # a caught error holds copies of the text, which must not count against the next job
     return growth
 
 
