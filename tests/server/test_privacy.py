@@ -83,9 +83,9 @@ def test_a_flag_shares_with_everyone_who_has_no_key(permissive, secret):
 def test_a_named_model_never_shows_its_path(folders, tmp_path):
     for name in ("chat", "bert"):
         shutil.copytree(folders[name], tmp_path / "hush-hush" / name)
+    (tmp_path / "hush-hush/bert/modules.json").write_text("{")  # only an embedding is stopped by it
     models = (f"{tmp_path}/hush-hush/chat:layers=2", tmp_path / "hush-hush/bert")
     with serving(*models, "--name=talker", "--name=reader") as server:
-        (tmp_path / "hush-hush/bert/modules.json").write_text("{")  # it is read on first use
         refusals = [
             server.post(path, {"model": name} | body)
             for name, path, body in (
@@ -106,7 +106,7 @@ def test_a_named_model_never_shows_its_path(folders, tmp_path):
             ),
         ]
     for response in refusals:
-        assert response.status_code == 400
+        assert response.status_code == 400, response.url
         assert "talker" in response.text or "reader" in response.text
     assert all(response.ok for response in answers)
     assert [response.text[:200] for response in refusals + answers if "hush" in response.text] == []

@@ -165,7 +165,7 @@ class Generation:
                 self.finish_reason = "length"
 
     def _extend(self, logits: Floats) -> None:
-        # The odds are the model's own, from before any penalty or temperature.
+        # The log-probabilities are the model's own, from before any penalty or temperature.
         token = self._sampler.choose(logits if self._top_logprobs is None else logits.copy())
         if self._top_logprobs is not None:
             self.log_probs.append(token_log_probs(logits, token, self._top_logprobs))
