@@ -37,13 +37,18 @@ def launch(request: Request, output: Path, resume: bool, overwrite: bool, quiet:
             check_request(request, hardware, ranks)
         ranks.on_rank_zero(lambda: stack.enter_context(run_folder.locked(output)))
         folder, record = ranks.on_rank_zero(lambda: run_folder.open_run(output, request, resume, overwrite))
-        with _saying_what_is_kept(folder, output, record, ranks, report):
-            if ranks.on_rank_zero(lambda: Run(folder).finished):
-                report.say(f"The run in {output} has already taken all of its {record.plan.steps:,} steps.")
-            else:
-                with _explaining_memory(record):
-                    _train(request, folder, output, record, hardware, ranks, report)
+        if ranks.on_rank_zero(lambda: Run(folder).finished):
+            report.say(f"The run in {output} has already taken all of its {record.plan.steps:,} steps.")
+        else:
+            with _saying_what_is_kept(folder, output, record, ranks, report), _explaining_memory(record):
+                _train(request, folder, output, record, hardware, ranks, report)
+        try:
             ranks.on_rank_zero(lambda: run_folder.finish_run(folder, output))
+        except CutawayError as error:
+            raise CutawayError(
+                f"{error} The run has taken all of its steps, and is kept in {folder}. Once that is put "
+                "right, pass `resume=True` to finish it."
+            ) from None
 
 
 def _train(

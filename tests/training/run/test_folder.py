@@ -1,5 +1,6 @@
 """A run touches only its own files, and says what a failure has left."""
 
+import errno
 import json
 import shutil
 
@@ -118,3 +119,18 @@ def test_a_run_that_fails_before_it_saves_keeps_its_losses_and_none_of_its_text(
 
 def test_a_finished_run_is_not_marked_unfinished(finished):
     assert "Unfinished" not in (finished / "README.md").read_text()
+
+
+def test_an_overwrite_that_cannot_be_moved_into_place_is_not_lost(folder, monkeypatch):
+    move, expected = shutil.move, (folder / "model.safetensors").read_bytes()
+
+    def failing(source, target):
+        if target == folder / "config.json":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return move(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(CutawayError, match=r"No space left.*`resume=True`"):
+        patch.setattr(shutil, "move", failing)
+        train(GPT, PROSE, folder, overwrite=True, **JOB)
+    assert cutaway.load(train(GPT, PROSE, folder, resume=True, **JOB)).architecture.causal
+    assert (folder / "model.safetensors").read_bytes() == expected and not list(folder.glob("replacement-*"))
