@@ -11,19 +11,21 @@ float* values_of(const Sequence& sequence, const Heads& heads, int shared) {
          ((sequence.kept ? heads.offset : 0) + size_t(shared) * heads.size) * sequence.capacity;
 }
 
-// K follows V, so reading whole panels of a narrow V never leaves the cache.
+// K is stored after V. The kernel reads whole panels, and so may read past the end of a narrow V, but never
+// past the end of the cache.
 float* keys_of(const Sequence& sequence, const Heads& heads, int shared) {
   return values_of(sequence, heads, heads.shared + shared);
 }
 
-// Queries of one sequence that read the same key and value head. They are counted token by token,
-// and head by head within a token, from the sequence's first row in the op's buffers.
+// One thread's unit of work: some queries of one sequence that read the same key and value head. Queries are
+// numbered token by token, and head by head within a token, from the sequence's first row in the op's
+// buffers.
 struct Task {
   const Sequence* sequence;
   int shared, first_row, begin, end;
 };
 
-// The list lasts until this thread's next call, which reuses its memory.
+// Splits the queries into tasks. The list is valid until this thread's next call, which reuses it.
 const std::vector<Task>& tasks_for(const Step& step, const Heads& heads, const int64_t* rows, int count) {
   static thread_local std::vector<Task> tasks;
   tasks.clear();
@@ -39,7 +41,7 @@ const std::vector<Task>& tasks_for(const Step& step, const Heads& heads, const i
   return tasks;
 }
 
-// A task's queries, and attention over the keys in [first_, last_).
+// Computes attention for one task's queries, over the keys in [first_, last_).
 class Block {
  public:
   Block(const Attend& op, const Step& step, const Task& task)
@@ -56,7 +58,8 @@ class Block {
     }
     last_ = sequence.past + sequence.tokens;
     if (!op.scale || !op.mixes) return;
-    // Nobody sees the scores of a whole attention, so it skips the keys that its mask hides from every query.
+    // When all of attention runs as one op, its scores are never output. So it can skip the keys that the
+    // mask hides from all of these queries.
     for (const Stage& stage : op.stages) {
       if (const Mask* mask = std::get_if<Mask>(&stage)) {
         first_ = mask->first_seen(positions_[0]) / kPanel * kPanel;

@@ -6,7 +6,8 @@
 namespace cutaway {
 namespace {
 
-// The `active` heaviest of n, heaviest first. They are distinct and in range even among NaNs.
+// Writes the indices of the `active` largest of n weights, largest first. The indices are distinct and in
+// range even if some weights are NaN.
 void choose(const float* weights, int n, int active, int* chosen) {
   for (int rank = 0; rank < active; ++rank) {
     int best = -1;

@@ -18,8 +18,8 @@ Weights of_expert(Weights weights, int expert) {
   return weights;
 }
 
-// Columns in a task. One or two rows take the width of their tile. More run faster in wide tasks, so long
-// as there are enough for the threads to end together.
+// Returns how many columns each task computes. For one or two rows, that is the width of their tile. More
+// rows run faster in wider tasks, so long as there are enough tasks for the threads to finish together.
 int span_for(int rows, int columns, int blocks, int threads) {
   if (rows <= 2) return 4 * kPanel;
   int span = 8 * kPanel;
@@ -42,7 +42,8 @@ void Linear::run(Step& step) const {
   const void** inputs = step.inputs.take(rows);
   float **outputs = step.outputs.take(2 * rows), **others = outputs + rows;
 
-  // A row's place is its turn to be multiplied: by expert, if there are experts.
+  // `place` counts the rows in the order in which they are multiplied, which with experts is sorted by
+  // expert.
   const auto prepare = [&](int place) {
     const int row = weights.experts ? step.routing.slots[place] : place;
     Group* own = groups + place * row_groups;

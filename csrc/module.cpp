@@ -42,8 +42,9 @@ const Kernels* kernels_named(const std::string& name) {
   throw nb::value_error("this CPU does not have that instruction set");
 }
 
-// An interpreter that is exiting ends a daemon thread by unwinding it as it asks for the GIL, which
-// through nanobind's own guard aborts the process. This one parks the thread instead.
+// Releases the GIL for a scope. An exiting interpreter ends a daemon thread by unwinding its stack when the
+// thread asks for the GIL. With nanobind's own guard that aborts the process, so this guard parks the thread
+// instead.
 struct WithoutGil {
   PyThreadState* state = PyEval_SaveThread();
   ~WithoutGil() {

@@ -48,7 +48,7 @@ struct Rotate {
   void run(Step& step) const;
 };
 
-// From all of the packed rows to a selection of them.
+// Copies a selection of the packed rows.
 struct Gather {
   View in, out;
   int selection;
@@ -60,10 +60,10 @@ struct Gather {
 struct Weights {
   Panels panels;
   int outputs;
-  int experts = 0;  // if not 0, every array holds that many, and each row uses the one routed to
+  int experts = 0;  // if not 0, each array holds this many experts, and each row uses its own expert's
   const float* bias = nullptr;
-  // For int8: what the inputs are multiplied by before they are rotated, and a row that was taken
-  // out of every column and is multiplied in float32.
+  // For int8 only: the factors that multiply the inputs before they are rotated, and the mean that was
+  // subtracted from every column of weights, whose product with the input is computed in float32.
   const float* factors = nullptr;
   const float* mean = nullptr;
   // Inputs that are multiplied in float32 too, and a row of weights for each.
@@ -76,7 +76,7 @@ struct Weights {
 struct Linear {
   View in, out;
   Weights weights;
-  std::optional<Norm> norm;  // makes `in`, in the same pass over the rows that quantises it
+  std::optional<Norm> norm;  // a fused norm, which computes `in` in the same pass that quantises it
   Function function = Function::none;
   std::optional<View> other;
   bool multiply = false;
@@ -89,7 +89,7 @@ struct Linear {
 // [kv_head][token / kPanel][size][kPanel]. Both are then matrices that `matmul` can read in place.
 struct Heads {
   int queries, shared, size;
-  size_t offset;  // numbers for each token that earlier attentions keep
+  size_t offset;  // how many numbers per token the earlier layers keep in the cache
 };
 
 struct Remember {

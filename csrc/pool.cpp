@@ -9,13 +9,13 @@
 namespace cutaway {
 namespace {
 
-// Long enough to span the sampling between two tokens.
+// How long an idle thread spins before it sleeps: long enough for Python to sample the next token.
 constexpr std::chrono::microseconds kSpin{2000};
 
 // Never deleted: its threads are detached, and end with the process.
 Pool* pool = new Pool;
 
-// One turn of a wait. Now and then it offers the core to a thread that has work to finish.
+// One iteration of a spin wait. Now and then it yields the core to a thread that has work to finish.
 void relax(unsigned turn) {
   if (turn % 256 == 0) return std::this_thread::yield();
   spin_once();
@@ -31,7 +31,7 @@ void Pool::share_out(int count, int threads, Call call, const void* task) {
   if (threads > count) threads = count;
   try {
     for (; started_ < threads; ++started_) std::thread(&Pool::serve, this, started_).detach();
-  } catch (const std::system_error&) {  // a container may limit them, and fewer give the same results
+  } catch (const std::system_error&) {  // a container may limit threads; fewer give the same results
     threads = started_;
   }
   call_ = call;

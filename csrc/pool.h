@@ -37,9 +37,10 @@ class Pool {
 
   using Call = void (*)(const void* task, int index, int thread);
 
-  // A thread's unclaimed indices. It takes them from the front, so that it streams through adjacent
-  // weights; threads that have run out take from the back. The job's thread count is in the same
-  // word, so a worker that wakes late cannot join a job that has no room for it.
+  // The task indices that are assigned to one thread and not yet claimed. The thread takes them from the
+  // front, so that it streams through adjacent weights. Threads that have run out steal from the back. The
+  // job's thread count is stored in the same word, so that a worker that wakes late cannot join a job that
+  // has no room for it.
   struct Share {
     uint64_t front : 27, back : 27, threads : 10;
   };

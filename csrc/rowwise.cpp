@@ -1,4 +1,4 @@
-// The ops in which each row stands alone.
+// The ops that work on each row independently.
 #include "ops.h"
 
 namespace cutaway {

@@ -41,7 +41,7 @@ struct Alibi {
 
 // The causal mask.
 struct Mask {
-  int window;  // 0 is none
+  int window;  // 0 means no sliding window
 
   int first_seen(int position) const { return window ? std::max(0, position + 1 - window) : 0; }
   void run(ScoreRow& row) const {

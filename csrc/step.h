@@ -38,7 +38,7 @@ struct Routing {
   std::vector<int> starts;  // of each expert's run of `slots`, and the end of the last
 };
 
-// Grows, and never shrinks, so that later steps allocate nothing.
+// Scratch memory that grows and never shrinks, so that later steps allocate nothing.
 template <class T>
 class Scratch {
  public:

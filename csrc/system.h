@@ -5,7 +5,7 @@
 
 namespace cutaway {
 
-// The instruction sets that both of them support.
+// The instruction sets that both the CPU and the operating system support.
 struct Features {
   bool avx2 = false;  // with FMA and F16C
   bool avx_vnni = false;
@@ -15,7 +15,7 @@ struct Features {
 
 Features cpu_features();
 
-// What an x86 CPU says of itself. A leaf that it does not have is 0.
+// The CPUID results of an x86 CPU. A CPUID leaf that it does not have reads as 0.
 struct X86Report {
   uint32_t leaf1_ecx, leaf7_ebx, leaf7_ecx, leaf7_1_eax;
   uint32_t saved_registers;  // XCR0: those that the operating system keeps for each thread

@@ -1,4 +1,5 @@
-// Every kernel. A file for an instruction set defines the vector layer, then includes this.
+// Includes every kernel. Each instruction set's file first defines its vector layer (the SIMD types and
+// operations that the kernels are written in), and then includes this.
 
 // clang-format off
 #include "lanes.inl"

@@ -34,13 +34,15 @@ struct Panels {
 //   their dot product fits, by the Cauchy-Schwarz inequality.
 struct Group {
   int8_t values[kGroup];
-  int32_t offsets[4];  // take the 128 back out of the weights, in the instruction set's own way
+  // Cancel the 128 that was added to each weight. Their meaning depends on the instruction set.
+  int32_t offsets[4];
   float scale;
 };
 
 constexpr int kWeightOctet = 196, kInputOctet = INT16_MAX / kWeightOctet;
 
-// What is done to a product's rows, in this order. Any pointer may be null.
+// The steps that are applied to the rows of a matrix product afterwards, in this order. Any pointer may be
+// null.
 struct Finish {
   const float* shifts;  // one for each row, added to all of it
   // A second, thin product that is added: [row][terms] by [terms][width].
@@ -75,10 +77,10 @@ struct Kernels {
                int n);
   // Turns (x[i], x[i + n/2]) by an angle; `turns` holds n/2 cosines, then n/2 sines.
   void (*rotate)(const float* x, const float* turns, float* out, int n);
-  void (*softmax)(const float* x, float factor, float* out, int n);  // of x * factor
+  void (*softmax)(const float* x, float factor, float* out, int n);  // out = softmax(x * factor)
 };
 
-// The sets that this CPU can run, fastest first, then null.
+// Returns the instruction sets that this CPU can run, fastest first, in a list that ends with null.
 const Kernels* const* available_kernels();
 
 }  // namespace cutaway

@@ -1,11 +1,12 @@
 // Operations on one vector, built on the vector layer.
 
-// For ragged ends, which are rare. Inlined, it would take most of the time to compile the kernels.
+// Copies the partial vector at the end of a row, which is rarely needed. It is not inlined, because that
+// would take most of the kernels' compile time.
 OUTLINE void copy_few(const float* from, int count, float* to) {
   std::memcpy(to, from, count * sizeof(float));
 }
 
-// The first `count` lanes; the rest are `fill`.
+// Loads the first `count` lanes, and sets the rest to `fill`.
 INLINE Floats load(const float* p, int count, float fill = 0) {
   if (count >= kLanes) return load(p);
   float lanes[kLanes];

@@ -28,7 +28,7 @@ INLINE void store_tile(const Tile& tile, const Floats (&sums)[R][V]) {
 // The two ways to prefetch. A tile calls step() for each step down its panels, and before every fourth
 // it calls reach() with the number of that step.
 
-// Tiles that share their panels each fetch a part of the next ones.
+// When several tiles read the same panels, each of them prefetches a part of the next panels.
 template <class Tiles, int P>
 struct NextPanels {
   explicit NextPanels(const Tile& tile) : ahead(tile.ahead), pace(tile.pace) {}
@@ -40,7 +40,8 @@ struct NextPanels {
   const size_t pace;
 };
 
-// A tile that reads its panels once fetches a little way down each, and then into the next tile's.
+// When only one tile reads the panels, it prefetches a little way ahead in each panel, and then on into the
+// next tile's.
 template <class Tiles, int P>
 struct Streams {
   static constexpr size_t kStepBytes = Tiles::kInputsInStep * Tiles::kElement;  // for each column
@@ -112,7 +113,8 @@ struct FloatTiles {
 
 #define EACH_SUM UNROLL for (int r = 0; r < R; ++r) UNROLL for (int v = 0; v < V; ++v)
 
-// Sums are exact in whole numbers over a group, which the vector layer may cut into runs.
+// The int8 product. Within a group the sums are exact integers. The vector layer may split a group into
+// shorter runs.
 struct Int8Tiles {
   static constexpr TileShape kShape = kInt8Tile;
   static constexpr int kElement = 1, kInputsInStep = 4;

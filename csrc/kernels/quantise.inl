@@ -1,4 +1,5 @@
-// Activations to int8. The rotation spreads an outlier over its group, so one scale suits them all.
+// Quantises activations to int8. A rotation first spreads any outlier over its group, so that one scale suits
+// the whole group.
 
 constexpr int kGroupVectors = kGroup / kLanes;
 
@@ -24,7 +25,7 @@ INLINE void hadamard(Floats (&v)[kGroupVectors]) {
   }
 }
 
-// The size that must become 127, if the rounded values are to keep to a Group's bounds.
+// Returns the magnitude to scale to 127, such that the rounded values keep within a Group's bounds.
 INLINE float bound_of(const Floats (&v)[kGroupVectors]) {
   constexpr float kOctet = 127 / (kInputOctet - 1.5f);  // rounding adds up to sqrt(8) / 2
   constexpr int kRunVectors = 16 / kLanes;
@@ -48,7 +49,7 @@ INLINE void quantise_group(const float* x, const float* factors, Group& out, int
   }
   hadamard(v);
   const float bound = bound_of(v);
-  // The clamp only acts on NaN, which must not reach a conversion; it lives on in the scale.
+  // The clamp only affects NaN, which must not be converted to an integer. The scale still carries the NaN.
   UNROLL for (Floats& x : v) x = max(nearest(x * splat(127 / bound)), splat(-127));
   UNROLL for (int i = 0; i < kGroupVectors; i += 4) store_bytes(out.values + i * kLanes, v + i);
   set_offsets(out);

@@ -1,7 +1,7 @@
 // The part of the vector layer that AVX2 and AVX-VNNI share: sixteen registers of eight floats.
 
 constexpr int kLanes = 8;
-// Twelve sums, two vectors of weights, an input and a product.
+// The sixteen registers hold twelve sums, two vectors of weights, an input and a product.
 constexpr TileShape kFloatTile{6, 1}, kInt8Tile{6, 1};
 
 using Floats = __m256;  // the compiler gives these + - * and /
@@ -18,7 +18,8 @@ INLINE Floats load_bfloat16(const uint16_t* p) {
 INLINE void store(float* p, Floats x) { _mm256_storeu_ps(p, x); }
 
 INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-// Left to itself, GCC moves an unrolled tile's sums from register to register, and loses a fifth.
+// In assembly, to keep the sum in one register. Otherwise GCC moves an unrolled tile's sums between
+// registers, and loses a fifth of the speed.
 INLINE void add_product(Floats& sum, Floats a, Floats b) {
   asm("vfmadd231ps %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
 }

@@ -7,7 +7,7 @@ namespace cutaway {
 namespace {
 
 constexpr int kLanes = 4;
-// Twenty sums, four vectors of weights and five inputs.
+// The registers hold twenty sums, four vectors of weights and five inputs.
 constexpr TileShape kFloatTile{5, 1}, kInt8Tile{5, 1};
 
 using Floats = float32x4_t;  // the compiler gives these + - * and /
@@ -46,7 +46,8 @@ INLINE void store_bytes(int8_t* p, const Floats* x) {
 }
 INLINE Ints splat_int(int32_t x) { return vdupq_n_s32(x); }
 INLINE Floats to_floats(Ints x) { return vcvtq_f32_s32(x); }
-// Both sides of this dot product are signed, so the 128 leaves the weights as they are loaded.
+// Arm's dot product takes signed bytes on both sides, so loading a weight subtracts the 128 that it is stored
+// with.
 INLINE Bytes load_bytes(const uint8_t* p) {
   return vreinterpretq_s8_u8(veorq_u8(vld1q_u8(p), vdupq_n_u8(128)));
 }

@@ -2,7 +2,7 @@
 
 constexpr int kRuns = 1;
 
-// Notes what takes the 128 back out of the weights.
+// Computes the offset that cancels the 128 that was added to each weight.
 INLINE void set_offsets(Group& group) {
   int32_t sum = 0;
   for (int8_t value : group.values) sum += value;

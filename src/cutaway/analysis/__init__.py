@@ -1,1 +1,4 @@
-"""What a run can tell beyond its values. Each analysis reads the tree, never a family."""
+"""Analyses of a model: traces, the logit lens, direct contributions, patching, routing and cost.
+
+Each works from the model's tree, so none has code for a particular model family.
+"""

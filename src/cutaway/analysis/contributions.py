@@ -1,7 +1,8 @@
-"""Direct contributions: a logit as the sum of what each sublayer and head wrote to the stream.
+"""Splits a logit into the direct contribution of each sublayer and head (direct logit attribution).
 
-With the final norm's divisor held at its real value, a logit is the stream's dot product with one
-direction, plus a constant. That direction is carried back through the linear boxes of the graph.
+With the final norm's divisor held at its real value, a logit is the dot product of the residual stream with
+one direction, plus a constant. That direction is found by propagating backwards through the linear boxes of
+the graph. Its dot product with a sublayer's output is then that sublayer's contribution.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,7 +26,7 @@ Doubles = NDArray[np.float64]
 
 _TASK = "split a logit into direct contributions"
 _PASSING = Add | Dropout | Scale
-_ROWS = 2048  # of a matrix, widened at a time
+_ROWS = 2048  # rows of a matrix that are converted to float32 at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +67,7 @@ def contributions(
 
 
 def each_position(runner: Runner, span: Span, center: bool = True) -> list[Contributions]:
-    """To the likeliest token at every position, from one run."""
+    """Returns the contributions to the likeliest token's logit at every position, from one run."""
     wiring = _Wiring(runner, span)
     return _split(runner, span, wiring, checked_positions(span, range(len(span.ids))), None, None, center)
 
@@ -85,7 +86,7 @@ def _split(
     (values,) = runner.backend.run([replace(span, rows=rows)], wiring.needed)
     logits = values[wiring.head]
     targets = logits.argmax(1) if chosen is None else np.full(len(rows), chosen)
-    # The quantity that is split is the logits' dot product with this.
+    # The quantity to split is the dot product of the logits with `wanted`.
     wanted = np.full(logits.shape, -1 / logits.shape[1] if center else 0, np.float32)
     wanted[np.arange(len(rows)), targets] += 1
     if rival is not None:
@@ -117,7 +118,7 @@ def _split(
 
 
 class _Wiring:
-    """Which boxes a logit is a sum of. Raises if it is no such sum."""
+    """Finds the boxes whose contributions add up to a logit. Raises if the model has no such sum."""
 
     def __init__(self, runner: Runner, span: Span) -> None:
         self._graph = graph = runner.architecture.graph
@@ -138,7 +139,9 @@ class _Wiring:
         for box in readout:
             if not (self._is_linear(box) or isinstance(box.leaf, Norm)):
                 raise CutawayError(f"{refusal}: its head is not linear, because of {box.path}. {instead}")
-        self.merges: dict[str, tuple[str, int]] = {}  # for a term that projects heads: their box and count
+        # For each term that is a projection of attention heads: the path of its MergeHeads, and the number of
+        # heads.
+        self.merges: dict[str, tuple[str, int]] = {}
         for path in self.terms:
             box, *others = self._ends(path, self._is_linear)
             if isinstance(box.leaf, MergeHeads) and not others:
@@ -147,7 +150,10 @@ class _Wiring:
         self.needed = [self.head, *self.terms, *normalised, *(merge for merge, _ in self.merges.values())]
 
     def _ends(self, path: str, passes: Callable[[Box], bool]) -> list[Box]:
-        """The boxes, in running order, at which a walk back from `path` can go no further."""
+        """Walks back from `path` through the boxes that `passes` accepts.
+
+        Returns the boxes at which the walk stops, in running order.
+        """
         reached, ends = {path}, []
         for box in reversed(self._graph.boxes.values()):
             if box.path in reached:
@@ -162,21 +168,25 @@ class _Wiring:
         return fits and box.path not in self._edited
 
     def _is_stream(self, box: Box) -> bool:
-        """An edited box no longer follows from its inputs, so it is a term of its own."""
+        """Whether a box only passes the residual stream on, so that its inputs can be split further.
+
+        An edited box does not, since its value no longer follows from its inputs.
+        """
         return (
             isinstance(box.leaf, _PASSING) and box.path not in self._edited and not self._sublayers(box.path)
         )
 
     def _groups(self, path: str) -> list[str]:
-        """Those that end in a box, the innermost first."""
+        """Returns the groups whose output is the box at `path`, innermost first."""
         return [name for name, group in self._graph.groups.items() if group.output == path]
 
     def _sublayers(self, path: str) -> list[str]:
-        """The groups that end in a box, and through which the stream does not pass."""
+        """Returns the groups that end at `path` and that the residual stream does not pass through."""
         groups = self._graph.groups
         return [name for name in self._groups(path) if not self._carries(path, groups[name].inputs)]
 
     def _carries(self, path: str, sources: Sequence[str]) -> bool:
+        """Whether one of `sources` reaches `path` through only additions, scalings, dropouts and norms."""
         awaited = [path]
         while awaited and awaited[-1] not in sources:
             box = self._graph.boxes[awaited.pop()]
@@ -184,18 +194,27 @@ class _Wiring:
         return bool(awaited)
 
     def _name(self, box: Box) -> str:
-        """That of the outermost sublayer that ends in it, or else of the innermost group, or its own."""
+        """Returns the name under which a box's contribution is reported.
+
+        It is the outermost sublayer that ends in the box, or else the innermost group that does, or else the
+        box's own path.
+        """
         return (self._sublayers(box.path)[-1:] or self._groups(box.path) or [box.path])[0]
 
 
 @dataclass(frozen=True)
 class _Carrier:
+    """Propagates a direction backwards through linear boxes, with each norm's divisor held fixed."""
+
     graph: Graph
     weights: Mapping[str, Array]
     values: Values
 
     def back(self, path: str, direction: Floats, stops: Collection[str]) -> tuple[dict[str, Floats], Doubles]:
-        """Directions at `stops`, and a constant, that give the same dot products as `direction` at `path`."""
+        """Rewrites `direction` · (the value at `path`) as a sum over the earlier boxes in `stops`.
+
+        Returns the direction for each of those boxes, and the constant that the biases on the way add.
+        """
         directions, constant = {path: direction}, np.zeros(len(direction))
         for box in reversed(self.graph.boxes.values()):
             if box.path in directions and box.path not in stops:
@@ -225,7 +244,10 @@ class _Carrier:
 
 
 def _times(direction: Floats, matrix: Array) -> Floats:
-    """Reads only the parts of the matrix that count, which for one token is little of the vocabulary."""
+    """Returns direction @ matrix, skipping the blocks of rows for which `direction` is zero.
+
+    For the logit of a single token, that skips most of the vocabulary.
+    """
     product = np.zeros((len(direction), matrix.shape[1]), np.float32)
     for start in range(0, len(matrix), _ROWS):
         if (own := direction[:, start : start + _ROWS]).any():

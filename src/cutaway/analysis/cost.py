@@ -1,4 +1,4 @@
-"""`cost`: the figures for one model or several."""
+"""`cutaway.cost`: counts the parameters, memory and FLOPs of one model or several."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 @dataclass(frozen=True)
 class Timing:
-    """The seconds spent in each box. Boxes that run as one share an entry, and * stands for every block.
+    """The seconds spent in each box. Fused boxes share an entry, and * stands for every block.
 
     Attributes:
         prefill: By box, for one pass over the whole sequence.
@@ -43,7 +43,7 @@ class _ShownAsTable:
         return view("tables.costs").tables(self._costs())
 
     def text(self) -> str:
-        """The table, for a terminal."""
+        """Returns the table as plain text, for a terminal."""
         return "\n\n".join(table.text() for table in self._tables())
 
     __repr__ = text
@@ -52,11 +52,11 @@ class _ShownAsTable:
         return "".join(table.html() for table in self._tables())
 
     def json(self) -> str:
-        """JSON Lines, with one object for each model."""
+        """Returns the figures as JSON Lines, with one object for each model."""
         return "\n".join(json.dumps(asdict(each), ensure_ascii=False) for each in self._costs())
 
     def markdown(self) -> str:
-        """The table, as Markdown."""
+        """Returns the table as Markdown."""
         return "\n\n".join(table.markdown() for table in self._tables())
 
     def save(self, path: File) -> None:
@@ -72,12 +72,12 @@ class Cost(_ShownAsTable):
     Attributes:
         model: The model's name.
         batch: How many sequences are counted.
-        tokens: The length of each.
+        tokens: The length of each sequence.
         precision: The precision that `weight_bytes` is for.
         stored_as: The type that the config gives the weights.
         parameters: Every learned number. Tied weights count once.
-        active_parameters: All of them, less those of the experts that a token skips.
-        parameters_by_part: The norms together, and the rest by group.
+        active_parameters: The parameters that one token uses: all but those of the experts that it skips.
+        parameters_by_part: The parameters in each part, such as "attn". All the norms count as one part.
         weight_bytes: The size of the weights at `precision`.
         weight_bytes_by_precision: The same in float32, float16, bfloat16 and int8.
         kv_cache_bytes: The size of the sequences' caches. It is 0 for a model that is not causal.
@@ -157,9 +157,10 @@ def cost(
     device: str = "cpu",
     threads: int | None = None,
 ) -> Cost | Costs:
-    """What a model costs for `batch` sequences of `tokens`, by default its whole context.
+    """Counts a model's parameters, memory and FLOPs, for `batch` sequences of `tokens` tokens each.
 
-    Several models, or a list, stand side by side. With `measure`, each is also run and its boxes are timed;
+    `tokens` is by default the whole context. One model gives a Cost. Several models, or a list, give Costs,
+    which shows them side by side. With `measure`, each model is also run and its boxes are timed;
     `backend`, `device` and `threads` are then as for `load`.
     """
     check_count("batch", batch)
@@ -225,6 +226,6 @@ def count(
 
 
 def stored_type(source: Source) -> str:
-    """The type that its config gives its weights. With none, float32."""
+    """Returns the weights' type according to the model's config, or float32 if it names none."""
     named = str(stated_type(source))
     return named if named in _WIDTHS else "float32"

@@ -15,7 +15,7 @@ from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.paths import Patterns, places
 from cutaway.tasks.runner import Runner
 
-_MOST_LOGITS = 1 << 22  # held at once
+_MOST_LOGITS = 1 << 22  # the most logits that are held in memory at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +72,7 @@ def lens(
     top_k = min(top_k, architecture.vocab)
 
     def logits(hidden: Floats) -> Iterator[Floats]:
-        """Through the real final norm and head, so each row is normalised by its own size."""
+        """Yields each row's logits, from the model's own final norm and head."""
         step = max(1, _MOST_LOGITS // architecture.vocab)
         for start in range(0, len(hidden), step):
             yield from runner.backend.resume(last, hidden[start : start + step], "head")
@@ -97,7 +97,10 @@ def lens(
 
 
 def _summary(logits: Floats, top_k: int, target: int) -> tuple[Ids, Floats, Floats, float, int, float]:
-    """One row at a time, which stays in the CPU's cache."""
+    """Summarises one row of logits. Working a row at a time keeps the data in the CPU's cache.
+
+    Returns the top ids, their probabilities and logits, the target's probability and rank, and the entropy.
+    """
     top = likeliest(logits, top_k)
     shifted = logits - logits[top[0]]
     weights = np.exp(shifted)

@@ -1,4 +1,4 @@
-"""Activation patching: one place at a time takes its value from another prompt's run."""
+"""Activation patching: replaces one value at a time with its value from another prompt's run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -123,7 +123,7 @@ _Index = tuple[slice | int, ...]
 
 
 def _parts(architecture: Architecture, over: str, path: str, tokens: int) -> list[_Index]:
-    """The parts of a value that are patched, each in a run of its own."""
+    """Returns an index for each part of a value that is patched. Each part gets a run of its own."""
     shape = architecture.graph.box(path).shape
     if over == "heads":
         return [(head,) for head in range(head_count(shape))]
@@ -142,7 +142,8 @@ def _swept(architecture: Architecture, over: str, patterns: Patterns | None) -> 
     graph = architecture.graph
     if patterns is None:
         layers = stream.layers(architecture)
-        # Patching the whole stream always gives the source's score, so layers are their sublayers.
+        # Patching a block's whole output would always give the source's score, so a sweep over layers patches
+        # each sublayer's output instead.
         sublayers = [path for path in graph.groups if path.rpartition(".")[0] in layers[1:]]
         heads = [site.output for site in graph.attention]
         paths = {"heads": heads, "positions": layers, "layers": sublayers or layers}[over]

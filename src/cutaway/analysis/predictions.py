@@ -1,4 +1,4 @@
-"""A model's likeliest tokens or labels, and how edits change them."""
+"""Finds a model's likeliest tokens or labels, and shows how edits change them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +39,10 @@ def predictions(
     positions: Sequence[int] | None = None,
     change: str = "the edits",
 ) -> Predictions:
-    """For each position the `top_k` without the span's edits, then any others among the `top_k` with them."""
+    """Returns the `top_k` predictions at each position, without the span's edits.
+
+    If the span has edits, any other predictions that are in the `top_k` with those edits follow.
+    """
     head, problem = runner.architecture.head, problem_of(runner.architecture)
     runner.require_head("predict", "next-token", "masked", "classify", "tokens")
     if head == "classify" and positions:

@@ -1,7 +1,7 @@
-"""How a result asks for a view of itself. It computes and draws nothing.
+"""Gives results their display methods, such as `text`, `svg` and `save`.
 
-Results are plain records. The views that show them are a layer above, and are found by name only when
-someone looks, so that computing never imports any drawing code.
+Results are plain records. The code that draws them is in cutaway.views, a higher layer, which is imported by
+name only when a result is displayed. That way, computing a result never imports any drawing code.
 """
 
 from importlib import import_module
@@ -11,7 +11,7 @@ from cutaway.io.saving import File
 
 
 def view(name: str) -> Any:
-    """A module of cutaway.views."""
+    """Imports and returns the module of cutaway.views that has this name."""
     return import_module(f"cutaway.views.{name}")
 
 
@@ -19,19 +19,22 @@ class ShownAsHeatMap:
     """A result that prints as a heat map, shows itself in a notebook, and saves as a picture or as arrays."""
 
     def text(self, width: int | None = None, color: bool = False) -> str:
-        """The heat map for a terminal that is `width` columns wide, which by default is this terminal."""
+        """Returns the heat map as text that is at most `width` columns wide, by default the terminal's.
+
+        With `color`, it is coloured with ANSI escape codes.
+        """
         return cast(str, view("heatmaps.formats").as_text(self, width, color))
 
     def svg(self) -> str:
-        """The heat map as SVG."""
+        """Returns the heat map as SVG."""
         return cast(str, view("heatmaps.formats").as_svg(self))
 
     def png(self) -> bytes:
-        """The heat map as PNG. It needs the png extra."""
+        """Returns the heat map as PNG. It needs the png extra."""
         return cast(bytes, view("heatmaps.formats").as_png(self))
 
     def pdf(self) -> bytes:
-        """The heat map as PDF. It needs the pdf extra."""
+        """Returns the heat map as PDF. It needs the pdf extra."""
         return cast(bytes, view("heatmaps.formats").as_pdf(self))
 
     def save(self, path: File) -> None:
@@ -39,7 +42,7 @@ class ShownAsHeatMap:
         view("heatmaps.formats").save(self, path)
 
     def _arrays(self) -> dict[str, Any]:
-        """What an .npz file holds: its fields, where each entry of a dict is one array."""
+        """Returns the arrays for an .npz file: one for each field, or for each entry of a dict field."""
         arrays: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Which experts each token was sent to."""
+"""Reports which experts each token was sent to."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Routing(ShownAsHeatMap):
 
     Attributes:
         tokens: The input's tokens.
-        experts: The chosen experts, heaviest first, as tokens × active.
+        experts: The chosen experts, in order of falling weight, as tokens × active.
         weights: Their weights, in the same shape.
         shares: The same weights as tokens × experts, with 0 for the experts that were not chosen.
     """
@@ -31,7 +31,7 @@ class Routing(ShownAsHeatMap):
 
     @property
     def load(self) -> dict[str, Ids]:
-        """How many tokens each expert took."""
+        """For each mixture, how many tokens were sent to each expert."""
         return {
             path: np.bincount(chosen.ravel(), minlength=self.shares[path].shape[1])
             for path, chosen in self.experts.items()

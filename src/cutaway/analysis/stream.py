@@ -1,4 +1,4 @@
-"""The residual stream, as the graph shows it: where its layers end, and where it is read out."""
+"""Finds the residual stream in a model's graph: the output of each layer, and where the stream ends."""
 
 from cutaway.architecture.description import Architecture
 from cutaway.architecture.graph import Graph
@@ -9,10 +9,11 @@ from cutaway.errors import CutawayError
 
 
 def end(architecture: Architecture) -> str:
-    """The box that holds the last layer's output, before any final norm."""
+    """Returns the path of the box that holds the last layer's output, before any final norm."""
     graph = architecture.graph
     adds = [path for path, box in graph.boxes.items() if isinstance(box.leaf, Add)]
-    # A norm that closes a group with an addition in it is a post-norm block's own.
+    # A norm at the end of a group that holds an addition belongs to a post-norm block. It is not a final
+    # norm, so the walk below must stop there.
     closing = {
         group.output
         for path, group in graph.groups.items()
@@ -25,7 +26,10 @@ def end(architecture: Architecture) -> str:
 
 
 def layers(architecture: Architecture) -> list[str]:
-    """The innermost groups through whose outputs everything flows, such as embed and each block."""
+    """Returns the paths at which the stream can be read between layers, such as embed and each block.
+
+    They are the innermost groups whose outputs no connection bypasses.
+    """
     graph, last = architecture.graph, end(architecture)
     passed = narrows(graph, last)
     groups = {path: group.output for path, group in graph.groups.items() if group.output in passed}
@@ -40,19 +44,19 @@ def layers(architecture: Architecture) -> list[str]:
 
 
 def narrows(graph: Graph, last: str) -> list[str]:
-    """The boxes up to `last`, and of its shape, that no connection goes round."""
+    """Returns the boxes up to `last` that no connection bypasses, and that are as wide as `last`."""
     found, awaited = [], {last}
     for box in reversed(graph.boxes.values()):
         if box.path in awaited:
             if len(awaited) == 1 and box.shape[-1].size == graph.boxes[last].shape[-1].size:
                 found.append(box.path)
-            # A box with no inputs reads the ids, which stay awaited.
+            # A box with no inputs reads the model's input ids, for which "" stands.
             awaited = awaited - {box.path} | set(box.inputs or [""])
     return found[::-1]
 
 
 def check_readout(architecture: Architecture, span: Span, task: str) -> None:
-    """The boxes from the stream's end to the logits must be the model's own, and work row by row."""
+    """Raises unless the final norm and the head are unedited, and work on each token separately."""
     if not architecture.head_is_per_token:
         raise CutawayError(
             f"{architecture.name} cannot {task}: its head mixes tokens or reads earlier boxes."

@@ -14,7 +14,7 @@ Seconds = dict[str, float]  # by box
 
 
 def time_boxes(source: Source, tokens: int, settings: Settings, runs: int) -> tuple[Seconds, Seconds, bool]:
-    """The times of a prefill and of a decode step, and whether the checkpoint's own weights were used."""
+    """Returns the seconds of a prefill and of a decode step, and whether trained weights were used."""
     model, trained = source.architecture, source.location is not None and not source.changed
     if trained:
         check_download(source, settings)
@@ -29,7 +29,7 @@ def time_boxes(source: Source, tokens: int, settings: Settings, runs: int) -> tu
 
 
 def _fastest(backend: Backend, output: str, ids: list[int], past: int, count: int) -> Seconds:
-    """Each box's least time in a few runs: the first also pays for reading the weights."""
+    """Returns each box's best time over `count` runs. The first is slow, since it loads the weights."""
     cache = backend.new_cache(past + len(ids)) if past else None
     if cache:
         backend.run([Span([0] * past, cache=cache, rows=[])], [])
@@ -45,5 +45,5 @@ def _fastest(backend: Backend, output: str, ids: list[int], past: int, count: in
 
 
 def _name(paths: tuple[str, ...]) -> str:
-    """The first path in full, and each of the others by its last part."""
+    """Names some fused boxes, by the first one's whole path and the last name of each of the others."""
     return " + ".join([starred(paths[0]), *(path.rpartition(".")[2] for path in paths[1:])])

@@ -1,4 +1,4 @@
-"""The token and the position that an analysis is about."""
+"""Checks the token and position arguments of the analyses, and supplies their defaults."""
 
 from collections.abc import Iterable, Sequence
 
@@ -29,20 +29,24 @@ def token_id(runner: Runner, token: Token) -> int:
 
 
 def predicting(runner: Runner, span: Span) -> list[int]:
-    """The positions whose predictions matter: the last, a masked model's masks, or failing those all."""
+    """Returns the positions at which predictions are read by default.
+
+    For a next-token model that is the last position. For any other it is the mask tokens, or every position
+    if there are none.
+    """
     every = checked_positions(span, range(len(span.ids)))
     return every[-1:] if runner.architecture.head == "next-token" else masks(runner, span) or every
 
 
 def masks(runner: Runner, span: Span) -> list[int]:
-    """Their positions. Only a masked model has any."""
+    """Returns the positions of the mask tokens. The list is empty unless the model is a masked one."""
     tokenizer = runner.checkpoint.tokenizer
     mask = tokenizer.special_id("mask_token") if tokenizer and runner.architecture.head == "masked" else None
     return [index for index, token in enumerate(span.ids) if token == mask]
 
 
 def checked_positions(span: Span, given: int | Sequence[int]) -> list[int]:
-    """Ascending, and each once. A negative one counts from the end."""
+    """Checks positions, and returns them sorted and without repeats. Negative ones count from the end."""
     count = len(span.ids)
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     positions = [_whole(one, "A position is a whole number") for one in listed]

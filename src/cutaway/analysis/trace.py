@@ -1,4 +1,4 @@
-"""The values that went through a model's boxes for one input."""
+"""Records the values that pass through a model's boxes for one input."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -40,15 +40,16 @@ class HeatMap(ShownAsHeatMap):
 
 
 class NotKeptError(CutawayError, KeyError):
-    """A KeyError too, so that a Trace behaves as a mapping."""
+    """Raised for a path that a Trace does not hold. It is a KeyError, so that `in` and `get` work."""
 
     __str__ = CutawayError.__str__
 
 
 class Trace(Mapping[str, Floats]):
-    """The values of one run: a mapping from each kept path to a float32 array, with no batch axis.
+    """The values of one run, as a mapping from each kept path to a float32 array. `Model.trace` makes it.
 
-    An index after a path picks one head, as in `trace["blocks.3.attn.weights[5]"]`.
+    The arrays have no batch axis. An index after a path picks one head, as in
+    `trace["blocks.3.attn.weights[5]"]`.
 
     Attributes:
         token_ids: The input's token ids.
@@ -74,7 +75,7 @@ class Trace(Mapping[str, Floats]):
         return self._values["head"]
 
     def heat_map(self, path: str) -> HeatMap:
-        """One value, to print, show in a notebook or save."""
+        """Returns the value at `path` as a heat map, to print, show in a notebook or save."""
         value, found = self[path], place(self._architecture, path)
         shares = isinstance(self._architecture.graph.box(found.path).leaf, Softmax | Route)
         shape = found.shape(self._architecture)

@@ -1,1 +1,1 @@
-"""The one description of a transformer: a typed tree, with no weights and no array library."""
+"""Describes what a transformer computes, as a typed tree that needs no weights and no array library."""

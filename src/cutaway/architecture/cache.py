@@ -1,4 +1,4 @@
-"""What a layer keeps from one step of generation to the next. Backends, costs and pictures all read this."""
+"""Declares what a layer keeps between the steps of generation, for the backends, costs and pictures."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,10 +10,15 @@ _BYTES = {"float32": 4}
 
 @dataclass(frozen=True)
 class LayerCache:
-    """One layer's part of a sequence's cache: the values of some `boxes`, which all have one `shape`.
+    """One layer's part of a sequence's KV cache.
 
-    Later tokens read all of a "growing" cache, and only the last `window` tokens of a "windowed" one. The
-    backends hold every token of both, so that a cache can be cut back to any length.
+    Attributes:
+        kind: Later tokens read all of a "growing" cache, but only the last `window` tokens of a "windowed"
+            one. The backends store every token of both kinds, so that a cache can be truncated to any length.
+        boxes: The paths of the boxes whose values are stored, such as the keys and the values.
+        shape: The shape that each of those values has.
+        window: The size of the sliding window, in tokens, if there is one.
+        dtype: The type of the stored numbers.
     """
 
     kind: Literal["growing", "windowed"]
@@ -23,8 +28,9 @@ class LayerCache:
     dtype: Literal["float32"] = "float32"
 
     def size(self, tokens: int) -> int:
-        """How many numbers it holds after that many tokens."""
+        """Returns how many numbers the cache holds after `tokens` tokens."""
         return len(self.boxes) * volume(self.shape, tokens)
 
     def nbytes(self, tokens: int) -> int:
+        """Returns the size of the cache in bytes after `tokens` tokens."""
         return _BYTES[self.dtype] * self.size(tokens)

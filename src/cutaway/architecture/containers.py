@@ -1,4 +1,4 @@
-"""The nodes that wire leaves together. Only Named and Repeat add to a path."""
+"""The container nodes, which connect other nodes. Only Named and Repeat add a name to a path."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from cutaway.errors import CutawayError
 
 __all__ = ["Attention", "Chain", "Mixture", "Named", "Product", "Repeat", "Residual", "Sum"]
 
-# The role that a group has if it declares none, by the name that the role has in every built-in model.
+# The default role of a group, for each of the group names that the built-in models use.
 _USUAL_ROLES: dict[str, Role] = {
     "embed": "embedding",
     "blocks": "stack",
@@ -21,9 +21,13 @@ _USUAL_ROLES: dict[str, Role] = {
 
 @dataclass(frozen=True, init=False)
 class Chain(Node):
-    """Each step feeds the next. With no steps, the input passes through.
+    """Runs nodes one after another, giving each the output of the one before.
 
-    A step of None is left out, so that optional ones can be written in place.
+    A Chain with no steps passes its input through. A step of None is left out, so that an optional step can
+    be written in place as `node if wanted else None`.
+
+    Attributes:
+        steps: The nodes, in running order.
     """
 
     steps: tuple[Node, ...]
@@ -34,7 +38,7 @@ class Chain(Node):
 
 @dataclass(frozen=True, init=False)
 class Branch(Node):
-    """Every arm gets the same input, and the leaf that follows takes all of their outputs."""
+    """Gives the same input to each of `arms`. The leaf that follows takes all of their outputs."""
 
     arms: tuple[Node, ...]
 
@@ -44,11 +48,15 @@ class Branch(Node):
 
 @dataclass(frozen=True, init=False)
 class Named(Node):
-    """A group. Its name leads the paths inside it, and is itself the path of its output.
+    """Makes a group of nodes, and gives the group a name.
 
-    `role` says what the group is for, such as "attention" or "feed-forward". Pictures, costs and training
-    go by it. The names embed, blocks, attn, ffn, experts and head have their usual roles unless another is
-    given. Any other group is "plain".
+    Attributes:
+        name: The group's part of a path. It begins the paths inside the group, and on its own it is the path
+            of the group's output.
+        body: The node inside the group.
+        role: What the group is for, such as "attention" or "feed-forward". Pictures, costs and training rely
+            on it. Groups named embed, blocks, attn, ffn, experts and head have by default the role that they
+            have in the built-in models. For any other name the default is "plain".
     """
 
     name: str
@@ -61,14 +69,20 @@ class Named(Node):
 
 @dataclass(frozen=True, init=False)
 class Attention(Node):
-    """Three arms make the queries, keys and values from one input, and each query takes a mix of the values.
+    """Scaled dot-product attention, in which each query takes a weighted sum of the values.
 
-    The scores Q Kᵀ · `scale` go through `stages`, which turn them into the weights of that mix. By default
-    the stages are a causal Mask (unless `causal` is off) with an optional sliding `window`, a Softmax, and a
-    Dropout if `dropout` is above 0.
+    The scores Q Kᵀ · `scale` go through `stages`, which turn them into the weights of that sum. By default
+    the stages are a causal Mask (unless `causal=False`) with an optional sliding `window`, a Softmax, and a
+    Dropout if `dropout` is above 0. Pass `stages` instead of those three arguments to choose the stages
+    yourself. A backend fuses the stages that it knows, and runs any others one box at a time.
 
-    Pass `stages` to choose them yourself, as a Chain with exactly one Softmax. A Mask, if there is one, comes
-    right before it. A backend fuses the stages that it knows, and runs any other box by box.
+    Attributes:
+        query: The node that makes the queries from the input, as heads × tokens × head_size.
+        key: The node that makes the keys from the same input. It may give fewer heads than `query`, and
+            adjacent query heads then share a key head.
+        value: The node that makes the values from the same input, in the shape of the keys.
+        scale: The factor for the scores, usually 1 / √head_size.
+        stages: A Chain with exactly one Softmax. A Mask, if there is one, comes right before the Softmax.
     """
 
     query: Node
@@ -115,8 +129,12 @@ def _usual_stages(causal: bool, window: int | None, dropout: float) -> Chain:
 class Mixture(Node):
     """A mixture of experts: each token goes through the copies of `expert` that `router` picks for it.
 
-    `router` ends in a Route. The copies' weights are stacked on a leading axis, and the boxes
-    `dispatch` and `combine` stand on either side of them.
+    Two boxes are added around the experts: `dispatch` hands them their tokens, and `combine` sums their
+    outputs.
+
+    Attributes:
+        router: The node that scores the experts. It must end in a Route.
+        expert: One expert's network. Each copy has its own weights, which are stacked on a leading axis.
     """
 
     router: Node
@@ -125,23 +143,29 @@ class Mixture(Node):
 
 @dataclass(frozen=True)
 class Pattern(Node):
-    """A common wiring with a name of its own. It computes exactly what its `wiring` does."""
+    """The base class of nodes that are shorthand for an arrangement of simpler nodes."""
 
     def wiring(self) -> Node:
-        """The same computation, in simpler nodes."""
+        """Returns the same computation, written with simpler nodes."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Repeat(Pattern):
-    """`count` blocks in a chain. Each is a copy of `body` with its own weights, numbered from `start`."""
+    """Runs several copies of a block one after another, each with its own weights.
+
+    Attributes:
+        count: How many copies there are.
+        body: The block that is copied.
+        start: The number of the first copy. A copy's number is its name in a path, as in `blocks.0`.
+    """
 
     count: int
     body: Node
     start: int = 0
 
     def copies(self) -> list[Named]:
-        """Each copy, as a group whose name is its number."""
+        """Returns each copy as a group whose name is its number."""
         return [Named(str(self.start + index), self.body, "block") for index in range(self.count)]
 
     def wiring(self) -> Node:
@@ -150,7 +174,12 @@ class Repeat(Pattern):
 
 @dataclass(frozen=True)
 class Residual(Pattern):
-    """x + body(x). `name` names the addition."""
+    """A residual connection: x + body(x).
+
+    Attributes:
+        body: The node whose output is added to the input.
+        name: The name of the box that does the addition.
+    """
 
     body: Node
     name: str = "add"
@@ -161,7 +190,12 @@ class Residual(Pattern):
 
 @dataclass(frozen=True, init=False)
 class Sum(Pattern):
-    """Gives the same input to each of `terms`, and adds their outputs. `name` names the addition."""
+    """Gives the same input to several nodes, and adds their outputs.
+
+    Attributes:
+        terms: The nodes whose outputs are added.
+        name: The name of the box that does the addition.
+    """
 
     terms: tuple[Node, ...]
     name: str
@@ -175,7 +209,13 @@ class Sum(Pattern):
 
 @dataclass(frozen=True)
 class Product(Pattern):
-    """left(x) · right(x), element by element, as in a gated network. `name` names the multiplication."""
+    """Multiplies two nodes' outputs element by element, as in a gated network: left(x) · right(x).
+
+    Attributes:
+        left: The node that gives the first factor.
+        right: The node that gives the second factor.
+        name: The name of the box that does the multiplication.
+    """
 
     left: Node
     right: Node
@@ -187,14 +227,19 @@ class Product(Pattern):
 
 @dataclass(frozen=True)
 class Lora(Pattern):
-    """A projection with a low-rank adapter beside it: x Wᵀ + x Aᵀ Bᵀ, where A has `rank` rows."""
+    """A projection with a low-rank adapter (LoRA) beside it: x Wᵀ + x Aᵀ Bᵀ.
+
+    Attributes:
+        projection: The Linear that is adapted, whose weight is W.
+        rank: How many rows A has, and how many columns B has.
+    """
 
     projection: Linear
     rank: int
 
     def wiring(self) -> Node:
         base = self.projection
-        # B starts at zero, so the model starts as the one that it adapts.
+        # B starts at zero, so adding the adapter does not change the model's output until it is trained.
         down = Linear("down", base.inputs, self.rank, False, "rank", init_std=base.inputs**-0.5)
         up = Linear("up", self.rank, base.outputs, False, base.axis, init_std=0.0)
         adapter = Named(f"{base.name}_lora", Chain(down, up), "adapter")

@@ -1,4 +1,4 @@
-"""Parameters and FLOPs, counted from the boxes of an architecture."""
+"""Counts an architecture's parameters and FLOPs."""
 
 from collections import Counter
 
@@ -12,7 +12,11 @@ def _size(box: Box) -> int:
 
 
 def parameters_by_part(model: Architecture) -> dict[str, int]:
-    """Norms are counted together, and so is LoRA. The rest go by name: embed, attn, ffn, head and so on."""
+    """Counts the parameters in each part of the model.
+
+    All the norms count as one part, and so do all the LoRA adapters. Every other parameter counts under the
+    name of its group: embed, attn, ffn, head and so on.
+    """
     counts: Counter[str] = Counter()
     for box in model.graph.boxes.values():
         if isinstance(box.leaf, Norm):
@@ -27,13 +31,13 @@ def parameters_by_part(model: Architecture) -> dict[str, int]:
 
 
 def _part_name(model: Architecture, path: str) -> str:
-    """The first name in a path after its innermost block, or its very first if it is in no block."""
+    """Returns the name that follows a path's innermost block, or its first name if it is in no block."""
     group, _, name = path.rpartition(".")
     return name if not group or model.graph.groups[group].role == "block" else _part_name(model, group)
 
 
 def active_parameters(model: Architecture) -> int:
-    """All of them, less those of the experts that a token does not go through."""
+    """Counts the parameters that one token uses: all but those of the experts that it skips."""
     return sum(
         _size(box) // box.experts.count * box.experts.active if box.experts else _size(box)
         for box in model.graph.boxes.values()
@@ -41,5 +45,5 @@ def active_parameters(model: Architecture) -> int:
 
 
 def flops(model: Architecture, tokens: int, keys: int | None = None) -> int:
-    """Twice the multiply-adds of the matrix products, for one sequence."""
+    """Counts the FLOPs for one sequence, as twice the multiply-adds of its matrix products."""
     return 2 * sum(box.multiply_adds(tokens, keys) for box in model.graph.boxes.values())

@@ -1,4 +1,4 @@
-"""An Architecture: a tree, with the few facts about it that are not boxes."""
+"""The Architecture class: a model's tree of nodes, with its context length, kind of head and name."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,16 +19,20 @@ from cutaway.errors import CutawayError, check_count
 class Architecture:
     """What a model computes. It holds no weights: `cutaway.create` gives it some.
 
-    `root` is a tree of `cutaway.nodes`, whose shapes are checked at once. `context` is the most tokens that
-    the model takes. `head` is "next-token", "masked", "classify", "tokens" or "none". Unless it is "none",
-    the tree ends in a node named head, which gives the logits. `name` is what pictures and messages call it.
+    Attributes:
+        root: A tree of `cutaway.nodes`. Its shapes are checked when the Architecture is made.
+        context: The most tokens that the model takes.
+        head: What the model predicts: "next-token", "masked", "classify", "tokens" or "none". Unless it is
+            "none", the tree must end in a node named head, which gives the logits.
+        name: What pictures and messages call the model.
+        recipe: The settings from which the tree was built, or None for a tree composed by hand.
     """
 
     root: Node
     context: int
     head: Head = "next-token"
     name: str = field(default="model", compare=False)
-    recipe: Recipe | None = field(default=None, compare=False)  # None for a tree composed by hand
+    recipe: Recipe | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check_fields(self, skip=["root", "recipe"])
@@ -64,7 +68,7 @@ class Architecture:
 
     @cached_property
     def graph(self) -> Graph:
-        """The tree, unfolded into boxes. It is for Cutaway's own use, and may change in any release."""
+        """The tree as a flat graph of boxes. It is for Cutaway's own use, and may change in any release."""
         return unfold(self.root)
 
     @property
@@ -74,27 +78,27 @@ class Architecture:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """Every learned tensor by name. A tied one appears once."""
+        """The shape and initialisation of every learned tensor, by name. A tied tensor appears once."""
         return {name: item for box in self.graph.boxes.values() for name, item in box.parameters().items()}
 
     @property
     def parameter_count(self) -> int:
-        """How many learned numbers it has."""
+        """How many learned numbers the model has."""
         return sum(parameter.size for parameter in self.parameters.values())
 
     @cached_property
     def vocab(self) -> int:
-        """How many token ids it takes."""
+        """The size of the vocabulary: how many different token ids the model takes."""
         return min(lookup.rows - lookup.offset for lookup in self._lookups("tokens"))
 
     @cached_property
     def segments(self) -> int:
-        """How many segment ids it tells apart; 0 if it takes none."""
+        """How many different segment (token type) ids the model takes, or 0 if it takes none."""
         return min((lookup.rows - lookup.offset for lookup in self._lookups("segments")), default=0)
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The names of a classifier's labels. Those of a hand-made tree are LABEL_0, LABEL_1 and so on."""
+        """The names of a classifier's labels. A tree composed by hand has LABEL_0, LABEL_1 and so on."""
         if self.recipe:
             return self.recipe.classifier.labels
         return tuple(f"LABEL_{index}" for index in range(sizes(self.graph.box("head").shape, 1)[-1]))
@@ -110,7 +114,7 @@ class Architecture:
         return tuple(site.cache for site in self.graph.attention if site.cache) if self.causal else ()
 
     def cache_bytes(self, tokens: int) -> int:
-        """The size of one sequence's cache after that many tokens."""
+        """Returns the size in bytes of one sequence's KV cache after `tokens` tokens."""
         return sum(layer.nbytes(tokens) for layer in self.cache)
 
     @cached_property
@@ -120,14 +124,17 @@ class Architecture:
 
     @cached_property
     def hidden_path(self) -> str:
-        """The box that holds the last hidden states: the one that feeds the head."""
+        """The path of the box that holds the last hidden states, which are the head's input."""
         if self.head == "none":
             return next(reversed(self.graph.boxes))
         return (self.graph.groups.get("head") or self.graph.boxes["head"]).inputs[0]
 
     @cached_property
     def head_is_per_token(self) -> bool:
-        """Whether each token's logits follow from its own hidden state, so that others can be skipped."""
+        """Whether each token's logits depend only on its own last hidden state.
+
+        If so, a backend can run the head on just the tokens whose logits are wanted.
+        """
         order = list(self.graph.boxes)
         head = {path: self.graph.boxes[path] for path in order[order.index(self.hidden_path) + 1 :]}
         return all(
@@ -144,7 +151,10 @@ class Architecture:
         return frozenset(name for box in adapters for name in box.parameters())
 
     def with_lora(self, rank: int) -> "Architecture":
-        """The same model with adapters of that rank beside each projection in its blocks. 0 removes them."""
+        """Returns a copy with a LoRA adapter of `rank` beside each projection in its blocks.
+
+        A rank of 0 removes the adapters.
+        """
         check_count("rank", rank, 0)
         root = add_lora(self.root, rank) if rank else remove_lora(self.root)
         changed = replace(self, root=root, recipe=self.recipe and self.recipe.changed({"lora_rank": rank}))

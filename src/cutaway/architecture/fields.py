@@ -10,12 +10,13 @@ from cutaway.architecture.node import Node
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
 from cutaway.io.limits import MAX_CONTEXT, MAX_EXPERTS, MAX_SIZE
 
-# Numbers are positive, except for these.
+# A numeric field must be above zero, unless it has one of these names.
 _MAY_BE_ZERO = {
     *("segments", "experts", "lora_rank", "offset", "position_offset", "start", "window_from", "init_std")
 }
 _SHARES = {"dropout", "rate"}
-# Whole numbers go up to MAX_SIZE, except for these. A window that nothing reaches is harmless.
+# An integer field goes up to MAX_SIZE, unless it is listed here. A window longer than the context is
+# harmless, so it has almost no limit.
 _LARGEST = {"context": MAX_CONTEXT, "experts": MAX_EXPERTS, "window": 2**63}
 _LEAST, _MOST = 1e-38, 1e38  # what float32 holds
 
@@ -27,14 +28,14 @@ def field_types(record: type) -> dict[str, Any]:
 
 
 def required(kind: Any) -> tuple[Any, bool]:
-    """A type without its `| None`, and whether it had one."""
+    """Returns a type with any `| None` removed, and whether the type was optional."""
     if get_origin(kind) in (UnionType, Union):
         return next(arm for arm in get_args(kind) if arm is not NoneType), True
     return kind, False
 
 
 def check_fields(record: object, prefix: str = "", skip: Collection[str] = ()) -> None:
-    """Checks each field of a dataclass. A whole number of another type, such as NumPy's, is made an int."""
+    """Checks each field of a dataclass, and converts integers of other types, such as NumPy's, to int."""
     if hasattr(record, "__dataclass_fields__"):
         for name, kind in field_types(type(record)).items():  # type: ignore[arg-type]
             value = getattr(record, name)
@@ -63,7 +64,7 @@ def check_field(label: str, value: Any, kind: Any) -> None:
     elif not isinstance(value, kind):
         wanted = {bool: "true or false", str: "text"}.get(kind, f"a {kind.__name__}")
         raise CutawayError(f"{label} must be {wanted}, not {quoted(value)}.")
-    elif not issubclass(kind, Node):  # nodes are checked as their tree is measured
+    elif not issubclass(kind, Node):  # tree_limits.py checks child nodes as it walks the tree
         check_fields(value, f"{label}.")
 
 

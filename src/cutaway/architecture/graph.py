@@ -1,4 +1,4 @@
-"""A model as a flat graph of boxes, each with its path, its inputs and its checked shape."""
+"""The flat form of a model: a graph of boxes, each with its path, its inputs and its checked shape."""
 
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -12,37 +12,37 @@ from cutaway.errors import CutawayError, suggest
 
 @dataclass(frozen=True)
 class Experts:
-    """What a box inside a Mixture's expert knows of the mixture."""
+    """Describes the Mixture that a box is inside: how many experts it has, and how many a token uses."""
 
     count: int
     active: int
-    dispatch: str  # the path of the box that chose them
+    dispatch: str  # the path of the box that hands the tokens to the experts
 
 
 @dataclass(frozen=True)
 class Box:
-    """One leaf, in its place in the model."""
+    """One leaf at one place in the model. A leaf inside a Repeat becomes a box in each copy."""
 
     path: str
     leaf: Leaf
     inputs: tuple[str, ...]  # the paths of the boxes that feed it
     shape: Shape
     summed_axis: Axis | None
-    roles: tuple[Role, ...]  # of the parts that it stands in, from the outermost to the innermost
+    roles: tuple[Role, ...]  # of the groups around the box, from the outermost to the innermost
     experts: Experts | None = None
 
     @property
     def role(self) -> Role:
-        """The role of the innermost part that it stands in."""
+        """The role of the innermost group around the box."""
         return self.roles[-1] if self.roles else "plain"
 
     @property
     def gives_token_logits(self) -> bool:
-        """Whether its leaf declares that it gives a number for each token of the vocabulary."""
+        """Whether the box gives a number for each token of the vocabulary."""
         return self.shape[-1].name == "vocab"
 
     def parameters(self) -> dict[str, Parameter]:
-        """Its own parameters, by full name. Experts' are stacked on a leading axis."""
+        """Returns the box's parameters by full name. In an expert, they gain a leading axis of experts."""
         stack = (self.experts.count,) if self.experts else ()
         return {
             f"{self.path}.{name}": replace(parameter, shape=stack + parameter.shape)
@@ -50,7 +50,7 @@ class Box:
         }
 
     def multiply_adds(self, tokens: int, keys: int | None = None) -> int:
-        """The cost of its matrix product, if it is one, for one sequence."""
+        """Counts the multiply-adds for one sequence. Only matrix products count, so other boxes give 0."""
         return volume((*self.shape, self.summed_axis), tokens, keys) if self.summed_axis else 0
 
 
@@ -66,16 +66,16 @@ class Group:
 
 @dataclass(frozen=True)
 class AttentionSite:
-    """An Attention node in its place in the model, as the paths of its boxes."""
+    """One Attention node at one place in the model, given as the paths of its boxes."""
 
     query: str
     key: str
     value: str
-    inside: tuple[str, ...]  # the scores, then every stage: what a fused kernel hides
+    inside: tuple[str, ...]  # the scores and then every stage; a fused kernel keeps none of their values
     mask: str | None  # None if every token sees every other
     weights: str  # the softmax
     output: str
-    cache: LayerCache | None  # None if it has no mask, since later tokens would change what was kept
+    cache: LayerCache | None  # None without a mask, since later tokens would then change the keys and values
 
     @property
     def scores(self) -> str:
@@ -100,18 +100,18 @@ class Graph:
 
     @property
     def blocks(self) -> list[str]:
-        """The paths of the blocks, leaving out any that is inside another."""
+        """The paths of the blocks, leaving out any block that is nested inside another."""
         every = {path: None for path, group in self.groups.items() if group.role == "block"}
         return [path for path in every if not any(outer in every for outer in _enclosing(path))]
 
     def boxes_in(self, path: str) -> list[Box]:
-        """The box at a path, or all the boxes inside the group there."""
+        """Returns the box at a path, or all the boxes inside the group at that path."""
         if path in self.boxes:
             return [self.boxes[path]]
         return [box for member in self.members[path] for box in self.boxes_in(member)]
 
     def attention_in(self, group: str) -> AttentionSite | None:
-        """The attention that stands directly in a group. There can be only one."""
+        """Returns the attention directly inside a group, if any. A group can hold only one."""
         output = join(group, "mix")
         return (
             next((site for site in self.attention if site.output == output), None)
@@ -120,7 +120,7 @@ class Graph:
         )
 
     def box(self, path: str) -> Box:
-        """The box whose value a path names: itself, or the last box of a group."""
+        """Returns the box at a path. For the path of a group, that is the box that gives its output."""
         if path in self.groups:
             return self.boxes[self.groups[path].output]
         if path not in self.boxes:
@@ -128,7 +128,7 @@ class Graph:
         return self.boxes[path]
 
     def match(self, pattern: str) -> list[str]:
-        """The paths that fit a pattern, in which * stands for one part of a path and ** for any number."""
+        """Returns the paths that match a pattern, where * matches one name of a path and ** any number."""
         parts = pattern.split(".")
         found = [path for path in self.paths if _fits(path.split("."), parts)]
         if not found:
@@ -142,13 +142,13 @@ class Graph:
 
 
 def _enclosing(path: str) -> list[str]:
-    """The paths of the groups around a box or group."""
+    """Returns the paths of the groups around a box or group."""
     names = path.split(".")
     return [".".join(names[:depth]) for depth in range(1, len(names))]
 
 
 def _fits(path: list[str], pattern: list[str]) -> bool:
-    ends = {0}  # how many of the path's parts the pattern so far can stand for
+    ends = {0}  # each number of the path's names that the pattern so far could have matched
     for part in pattern:
         if not (starts := ends - {len(path)}):
             return False
@@ -164,5 +164,5 @@ def join(scope: str, name: str) -> str:
 
 
 def starred(path: str) -> str:
-    """The pattern for the same place in every copy of a Repeat."""
+    """Replaces each block number in a path with *, so that it matches the same box in every block."""
     return ".".join("*" if name.isdecimal() else name for name in path.split("."))

@@ -1,4 +1,4 @@
-"""LoRA, as a rewrite of the tree: adapters are added beside the projections, and can be taken out again."""
+"""Adds LoRA adapters to a tree, and removes them again."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from cutaway.architecture.node import Node
 
 
 def add_lora(node: Node, rank: int, in_block: bool = False) -> Node:
-    """With an adapter beside each projection in the blocks. Routers are left as they are."""
+    """Returns the tree with an adapter beside each projection in its blocks, except the routers."""
     match node:
         case Linear():
             return Lora(node, rank) if in_block else node
@@ -24,5 +24,5 @@ def remove_lora(node: Node) -> Node:
 
 
 def adapter_of(projection: str) -> tuple[str, str]:
-    """The names of the adapter's matrices A and B, for the path of a projection."""
+    """Returns the parameter names of the matrices A and B that adapt the projection at a path."""
     return f"{projection}_lora.down.weight", f"{projection}_lora.up.weight"

@@ -1,4 +1,4 @@
-"""What every part of a model's tree has in common, and the one way to walk or rewrite a tree."""
+"""The base class of every node in a model's tree, with the methods that walk and rewrite a tree."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -25,15 +25,18 @@ Role = Literal[
 
 @dataclass(frozen=True)
 class Node:
-    """Any part of a tree: a leaf, which computes, or a container, which wires other nodes together."""
+    """Any part of a tree: a leaf, which computes, or a container, which connects other nodes."""
 
     def children(self) -> list["Node"]:
-        """The nodes that its fields hold."""
+        """Returns the nodes directly inside this one."""
         fields = (value if isinstance(value, tuple) else (value,) for value in vars(self).values())
         return [item for items in fields for item in items if isinstance(item, Node)]
 
     def map(self, function: Callable[["Node"], "Node"]) -> Self:
-        """A copy in which `function` has replaced each child. Call it recursively to rewrite a whole tree."""
+        """Returns a copy in which each child is replaced by `function(child)`.
+
+        To rewrite a whole tree, pass a function that calls `map` in turn.
+        """
 
         def mapped(value: object) -> object:
             if isinstance(value, tuple):
@@ -45,7 +48,7 @@ class Node:
         return twin
 
     def walk(self) -> Iterator["Node"]:
-        """This node, then every node below it. The body of a Repeat comes once."""
+        """Yields this node, then every node below it. The body of a Repeat is visited only once."""
         yield self
         for child in self.children():
             yield from child.walk()

@@ -1,4 +1,4 @@
-"""Models known by a short name, which can be described with no network."""
+"""The presets: models that have a short name, and can be described without a download."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from cutaway.errors import suggest
 class Preset:
     recipe: Recipe
     repository: str | None = None  # on huggingface.co; None for an untrained one
-    stored_as: str = "float32"  # the type of its weights there
+    stored_as: str = "float32"  # the type of the weights in that repository
 
 
 def _size(layers: int, width: int, heads: int) -> dict[str, object]:
@@ -61,7 +61,7 @@ PRESETS = {
 
 
 def preset_hint(name: str) -> str:
-    """A sentence, with a leading space, for someone who typed a name that is no preset."""
+    """Returns a sentence that suggests presets for an unknown name. It starts with a space."""
     named = [preset for preset in PRESETS if name.lower() in preset.split("-")]
     if named:
         return f" Did you mean {' or '.join(named)}?"

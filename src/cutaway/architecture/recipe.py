@@ -1,4 +1,4 @@
-"""The Recipe: the short record of settings that people type, and changes to it."""
+"""The Recipe: the settings from which a standard transformer is built, and how they are changed."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,7 +13,7 @@ from cutaway.io.limits import MAX_LABELS, MAX_LAYERS
 NormPlacement = Literal["pre", "post", "residual-after-norm"]
 Head = Literal["next-token", "masked", "classify", "tokens", "none"]
 
-FOLLOW: Any = None  # the default of a field that follows others
+FOLLOW: Any = None  # marks a field whose default is computed from other fields, by _DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class AttentionSettings:
     window: int | None = None  # how many tokens a query sees, itself included
     window_from: int = 0  # the first block that has the window
     qk_norm: bool = False
-    qkv_bias: bool | None = None  # None follows `bias`
+    qkv_bias: bool | None = None  # None takes the Recipe's `bias`
     out_bias: bool | None = None
 
 
@@ -48,7 +48,8 @@ class Multipliers:
 class ClassifierSettings:
     labels: tuple[str, ...] = ("LABEL_0", "LABEL_1")
     problem: Literal["single-label", "multi-label", "regression"] | None = None
-    pooler: Literal["tanh", "relu", "none"] = "none"  # the activation of a layer before the last
+    # the activation of an extra dense layer before the output layer
+    pooler: Literal["tanh", "relu", "none"] = "none"
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Recipe:
         return None
 
     def settings(self) -> dict[str, Any]:
-        """Every setting by its dotted name, as `changed` takes them."""
+        """Returns every setting under its dotted name, in the form that `changed` takes."""
         flat: dict[str, Any] = {}
         for name, value in vars(self).items():
             if is_dataclass(value):
@@ -127,7 +128,7 @@ class Recipe:
         return flat
 
     def ignores(self, setting: str) -> str | None:
-        """What it lacks, if that leaves a setting with no effect."""
+        """Returns the reason why a setting has no effect, such as "no experts", or None if it has one."""
         group = setting.partition(".")[0]
         if group == "rope" and self.positions != "rope":
             return f"{self.positions} positions, not rope"
@@ -141,9 +142,10 @@ class Recipe:
         return "no experts" if group in ("routing", "active_experts") and not self.experts else None
 
     def changed(self, changes: Mapping[str, object]) -> "Recipe":
-        """A copy with settings replaced. Values may be text, as typed on a command line.
+        """Returns a copy with some settings replaced. Values may be text, as typed on a command line.
 
-        A dependent field that was at its default goes on following the fields that it depends on.
+        A setting whose default is computed from others is computed again, unless it had been set to something
+        else. For example, changing `width` also changes a default `ffn_width`.
         """
         values: dict[str, Any] = {
             name: FOLLOW for name, default in _DEFAULTS.items() if getattr(self, name) == default(self)
@@ -183,7 +185,7 @@ _GATED = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
 
 
 def _parse(value: object, annotation: Any) -> object:
-    """Text as the field's type. What does not convert is left for the Recipe's check to report."""
+    """Converts text to a field's type. Text that does not convert is left for the Recipe to refuse."""
     kind, optional = required(annotation)
     if isinstance(value, list):
         return tuple(value)

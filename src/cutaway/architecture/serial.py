@@ -1,4 +1,4 @@
-"""Architectures as JSON, for the models that no Hugging Face family can express."""
+"""Converts an architecture to and from JSON, to save models that no Hugging Face family can express."""
 
 from dataclasses import is_dataclass
 from typing import Any

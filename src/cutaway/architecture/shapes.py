@@ -1,4 +1,4 @@
-"""Shapes with named axes. The batch axis is left out: it would lead every one of them."""
+"""Shapes with named axes. They all leave out the batch axis, which would always come first."""
 
 import math
 from dataclasses import dataclass
@@ -22,12 +22,13 @@ KEYS = Axis("keys")  # the tokens being attended to: those in the cache, then th
 
 
 def sizes(shape: Shape, tokens: int, keys: int | None = None) -> tuple[int, ...]:
-    """The shape in numbers, for a given input."""
+    """Returns a shape's sizes for an input of `tokens` tokens that attend to `keys` keys."""
     known = {TOKENS: tokens, KEYS: tokens if keys is None else keys}
     return tuple(known[axis] if axis.size is None else axis.size for axis in shape)
 
 
 def volume(shape: Shape, tokens: int, keys: int | None = None) -> int:
+    """Returns how many numbers a value of this shape holds."""
     return math.prod(sizes(shape, tokens, keys))
 
 
@@ -36,5 +37,5 @@ def spell(shape: Shape) -> str:
 
 
 def has_heads(shape: Shape) -> bool:
-    """Whether it is heads × tokens × something, as the values inside attention are."""
+    """Whether a shape is heads × tokens × something, as the values inside attention are."""
     return len(shape) == 3 and shape[1] == TOKENS

@@ -1,4 +1,4 @@
-"""The model's source code: a Recipe becomes a tree."""
+"""Builds a transformer's tree of nodes from a Recipe. Read this file to see what the models compute."""
 
 from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Product, Repeat, Residual, Sum
 from cutaway.architecture.description import Architecture
@@ -69,7 +69,7 @@ def block(r: Recipe, window: int | None) -> Chain:
 
 
 def sublayer(body: Named, norm: Node | None, placement: NormPlacement) -> Node:
-    """Where the norm stands, relative to the sublayer f and its addition."""
+    """Wraps a sublayer f in its residual connection, with the norm where `placement` puts it."""
     add = f"{body.name}_add"
     match placement:
         case "pre":  # x + f(norm(x))
@@ -106,7 +106,7 @@ def attention(r: Recipe, window: int | None) -> Named:
 
 
 def positioned(r: Recipe, split: SplitHeads) -> Chain:
-    """Queries or keys, ready to be compared."""
+    """Makes the queries or the keys: splits the heads, then applies any QK norm and RoPE."""
     return Chain(
         split,
         norm(r, f"{split.name}_norm", r.head_size) if r.attention.qk_norm else None,
@@ -171,5 +171,8 @@ def scale(factor: float) -> Scale | None:
 
 
 def residual_std(r: Recipe) -> float:
-    """A pre-norm stream sums 2 · layers terms, so each starts smaller by the root of that."""
+    """Returns the initial standard deviation of the projections that write to the residual stream.
+
+    A pre-norm stream sums 2 · layers terms, so each starts smaller by the square root of that count.
+    """
     return 0.02 * float((2 * r.layers) ** -0.5) if r.norm_placement == "pre" else 0.02

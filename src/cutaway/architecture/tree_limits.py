@@ -1,4 +1,4 @@
-"""How large a tree would be if it were unfolded, so that one past the limits is refused before it is."""
+"""Measures a tree without expanding its Repeats, so that one past the limits is refused cheaply."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from cutaway.architecture.node import Node
 from cutaway.errors import CutawayError, quoted
 from cutaway.io.limits import MAX_DEPTH, MAX_LAYERS, MAX_NODES
 
-# Kinds that others derive from, and the boxes that only an Attention or a Mixture can wire up.
+# Nodes that a user's tree may not hold: base classes, and the leaves that only an Attention or a Mixture can
+# create.
 _NOT_ALONE = {
     *(Node, Pattern, leaves.Leaf, leaves.Norm, leaves.Join, leaves.Stage),
     *(leaves.Scores, leaves.Mix, leaves.Dispatch, leaves.Combine),
@@ -32,7 +33,10 @@ def check_tree(root: Node) -> None:
 
 
 def _measure(node: Node, level: int, known: dict[int, _Extent]) -> _Extent:
-    """`known` remembers nodes by identity, since one object may stand in any number of places."""
+    """Measures the tree under a node.
+
+    `known` caches the results by object identity, since one node may appear at any number of places.
+    """
     if id(node) not in known and level <= MAX_DEPTH:
         if not isinstance(node, Node) or type(node) in _NOT_ALONE:
             raise CutawayError(

@@ -1,4 +1,7 @@
-"""Unfolds a tree into its graph. This is where each container gets its meaning, and shapes are checked."""
+"""Unfolds a tree of nodes into a flat graph of boxes, and checks their shapes.
+
+This is where the meaning of each container is defined.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -29,7 +32,7 @@ Paths = tuple[str, ...]
 
 
 def unfold(root: Node) -> Graph:
-    """Raises if the tree's shapes do not fit, or two of its nodes share a path."""
+    """Returns a tree's graph. Raises if its shapes do not fit, or if two of its nodes share a path."""
     check_tree(root)
     unfolding = _Unfolding()
     outputs = unfolding.visit(root, _Scope(), ())
@@ -60,7 +63,7 @@ class _Unfolding:
         self.total_experts = 0
 
     def visit(self, node: Node, scope: _Scope, inputs: Paths) -> Paths:
-        """Add a node's boxes, and return the paths of those that hold its outputs."""
+        """Adds a node's boxes, and returns the paths of the boxes that hold its outputs."""
         match node:
             case Leaf():
                 return (self.leaf(node, scope, inputs),)
@@ -81,7 +84,7 @@ class _Unfolding:
         raise CutawayError(f"{quoted(node)} is not a node that a model can hold.")
 
     def single(self, node: Node, scope: _Scope, inputs: Paths) -> str:
-        """As `visit`, for a node that must give exactly one value."""
+        """Visits a node that must give exactly one value, and returns the path of that value."""
         outputs = self.visit(node, scope, inputs)
         if len(outputs) != 1:
             raise CutawayError(f"A part of {scope} gives {len(outputs)} values, not one.")
@@ -95,7 +98,7 @@ class _Unfolding:
         return output
 
     def claim(self, scope: _Scope, name: str) -> str:
-        """The path for a new box or group, which must be valid and unused."""
+        """Reserves and returns the path of a new box or group. Raises if it is invalid or already taken."""
         if not name or "." in name:
             raise CutawayError(f"A node's name must not be empty or hold a dot, as {quoted(name)} does.")
         if name.encode(errors="ignore").decode() != name:
@@ -179,7 +182,7 @@ class _Unfolding:
 
 
 def _mask_and_softmax(inside: list[Box], scope: _Scope) -> tuple[Box | None, Box]:
-    """Finds them among an attention's boxes, and checks that every hidden key ends with a weight of 0.
+    """Finds an attention's mask and softmax, and checks that every masked key ends with a weight of 0.
 
     The KV cache, and the packing of several sequences into one step, both depend on that.
     """

@@ -1,1 +1,1 @@
-"""Two ways to run an Architecture, behind one small protocol."""
+"""The two backends that run an Architecture, native and PyTorch. Both follow protocol.py."""

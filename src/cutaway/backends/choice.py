@@ -1,4 +1,4 @@
-"""Which backend runs a model, and how."""
+"""Checks the backend settings (precision, device and threads), and creates the backend that they ask for."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Settings:
 
 
 def check_settings(precision: str, backend: str | None, device: str, threads: int | None) -> Settings:
-    """Done first, so that a mistake is reported before any download."""
+    """Checks the settings and fills in their defaults. Call it first, so a mistake costs no download."""
     device = str(device)
     backend = backend or ("native" if device == "cpu" else "torch")
     check_choice("precision", precision, ("exact", "int8"))

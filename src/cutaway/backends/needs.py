@@ -1,4 +1,4 @@
-"""The memory that a model's weights will need, checked before any are downloaded or made."""
+"""Checks that a model's weights will fit in memory, before they are downloaded or created."""
 
 import numpy as np
 
@@ -10,18 +10,25 @@ from cutaway.io.machine import check_memory
 
 
 def check_download(source: Source, settings: Settings) -> None:
-    """Weights that are already here are left to the backend, which sees their real types."""
+    """Raises if weights that have yet to be downloaded would not fit in memory.
+
+    Weights that are already on disk are checked later by the backend, which can see their real types.
+    """
     if isinstance(source.location, Repository) and not source.location.is_downloaded():
         _check(source.architecture, settings, 4 if stated_type(source) == "float32" else 2, originals=False)
 
 
 def check_creation(architecture: Architecture, settings: Settings, random: bool) -> None:
-    """A model that has no files keeps its weights beside the backend's copy. Given ones may be of 16 bits."""
+    """Raises if a model that is created in memory would not fit.
+
+    With no file to read them from, the model keeps its original weights as well as the backend's copy. Random
+    weights are float32. Weights that the caller supplies may be 16-bit, so that size is assumed.
+    """
     _check(architecture, settings, 4 if random else 2, originals=True)
 
 
 def _check(architecture: Architecture, settings: Settings, width: int, originals: bool) -> None:
-    """`width` is the bytes in each weight."""
+    """`width` is the bytes per weight. `originals` says that the weights are kept as well as the copy."""
     held = originals * width * architecture.parameter_count
     if settings.backend == "torch":
         from cutaway.backends.torch.backend import check_weights

@@ -1,4 +1,4 @@
-"""What the tasks ask of a backend: run these sequences, and return these paths at these rows."""
+"""The interface between the tasks and a backend, which runs sequences and returns chosen boxes' values."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 Values = dict[str, Floats]  # by path, each in its box's shape, with no batch axis
-# From a box's value for all of a span's tokens, and their positions, to the value that takes its place.
+# Takes a box's value for all of a span's tokens, and their positions. Returns the value to use instead.
 Edit = Callable[[Floats, Ids], Floats]
 
 STEP_TOKENS = 512  # how many tokens the tasks pack into one step
@@ -20,7 +20,7 @@ STEP_TOKENS = 512  # how many tokens the tasks pack into one step
 class Cache(ABC):
     """What one sequence keeps between steps: the values that `Architecture.cache` declares."""
 
-    length = 0  # how many tokens it holds; a step raises it
+    length = 0  # how many tokens it holds; each step adds its own
 
     def truncate(self, length: int) -> None:
         """Forget every token after the first `length`."""
@@ -32,12 +32,15 @@ class Cache(ABC):
 
     @abstractmethod
     def copy(self, length: int, capacity: int) -> "Cache":
-        """A new cache with this one's first `length` tokens, and room for `capacity` in all."""
+        """Returns a new cache with this one's first `length` tokens, and room for `capacity` in all."""
 
 
 @dataclass(frozen=True)
 class Span:
-    """Tokens of one sequence. With a cache, they follow the tokens in it and are added to it."""
+    """The tokens of one sequence to run in a step.
+
+    If there is a cache, they continue the tokens that it holds, and are added to it.
+    """
 
     ids: Sequence[int]
     segments: Sequence[int] | None = None
@@ -54,21 +57,27 @@ class Backend(Protocol):
     precision: str
 
     def new_cache(self, capacity: int) -> Cache:
-        """An empty cache with room for that many tokens. It grows if it is given more."""
+        """Returns an empty cache with room for `capacity` tokens. It grows if it is given more."""
         ...
 
     def weights(self) -> Mapping[str, NDArray[Any]]:
-        """The parameters as they are now, unrounded."""
+        """Returns the current parameters by name, without any int8 rounding."""
         ...
 
     def profile(self, span: Span, paths: Sequence[str]) -> dict[tuple[str, ...], float]:
-        """The seconds that a step spends in each box, or in each run of boxes that are fused."""
+        """Runs a step, and returns the seconds spent in each box or in each group of fused boxes."""
         ...
 
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
-        """One packed step. No sequence's values depend on the others in it."""
+        """Runs the spans together as one step, and returns each span's values at `paths`.
+
+        No span's values depend on the other spans in the step.
+        """
         ...
 
     def resume(self, source: str, rows: Floats, path: str) -> Floats:
-        """The value at `path` if `source` held these rows. Only row-by-row boxes may lie between."""
+        """Runs only the boxes from `source` to `path`, with `rows` as the value of `source`.
+
+        Returns the value at `path`. Every box in between must work on each token separately.
+        """
         ...

@@ -1,4 +1,4 @@
-"""The sequences of one step, checked and packed end to end."""
+"""Checks the sequences of one step (one forward pass), and packs their tokens end to end."""
 
 from collections.abc import Collection, Sequence
 from itertools import accumulate, chain, pairwise
@@ -12,7 +12,10 @@ from cutaway.errors import CutawayError
 
 
 class Step:
-    """Nothing that passes these checks can index outside a table, a buffer or a cache."""
+    """The packed input of one forward pass.
+
+    Its checks ensure that no index can fall outside an embedding table, a buffer or a cache.
+    """
 
     def __init__(self, spans: Sequence[Span], architecture: Architecture) -> None:
         # Read once, since an edit or another thread could change a cache's length during the step.
@@ -31,7 +34,8 @@ class Step:
             [[0] * len(span.ids) if span.segments is None else span.segments for span in spans]
         )
         rows = [range(len(span.ids)) if span.rows is None else span.rows for span in spans]
-        # The wanted rows of the packed tokens, and each sequence's share of that list.
+        # `picked` lists the packed rows whose values are wanted. `picked_slices` gives each sequence's part
+        # of that list.
         self.picked = _packed(
             [[whole.start + row for row in own] for whole, own in zip(self.slices, rows, strict=True)]
         )
@@ -39,38 +43,38 @@ class Step:
         self.edited = frozenset(path for span in spans for path in span.edits)
 
     def edit(self, path: str, sequence: int, value: Floats) -> Floats:
-        """One sequence's value at a box that it edits."""
+        """Applies one sequence's edit of the box at `path` to `value`, and returns the result."""
         return self.spans[sequence].edits[path](value, self.positions[self.slices[sequence]])
 
     def editors(self, path: str) -> list[int]:
-        """The sequences that edit a box."""
+        """Returns the indices of the sequences that edit the box at `path`."""
         return [index for index, span in enumerate(self.spans) if path in span.edits]
 
     def advance(self) -> None:
-        """Count the step's tokens as cached."""
+        """Adds the step's tokens to the length of each cache."""
         for span, end in zip(self.spans, self.ends, strict=True):
             if span.cache:
                 span.cache.length = end
 
     def cache_bytes(self, architecture: Architecture) -> int:
-        """What its sequences' caches hold once it has run."""
+        """Returns the total size of the sequences' caches after this step."""
         ends = [end for span, end in zip(self.spans, self.ends, strict=True) if span.cache]
         return sum(map(architecture.cache_bytes, ends))
 
     def describe(self, name: str, paths: Collection[str]) -> tuple[str, str]:
-        """What to call it, and what to advise, if it does not fit in memory."""
+        """Returns a name for the step and some advice, for the error if it does not fit in memory."""
         kept = f", keeping {len(paths):,} values," if len(paths) > 2 else ""
         work = f"A pass of {len(self.tokens):,} tokens through {name}{kept}"
         return work, "Use fewer tokens, or keep fewer paths." if kept else "Use fewer tokens."
 
 
 def describe_cache(name: str, tokens: int) -> tuple[str, str]:
-    """What to call a KV cache, and what to advise, if it does not fit in memory."""
+    """Returns a name for a KV cache and some advice, for the error if it does not fit in memory."""
     return f"{name} with a KV cache of {tokens:,} tokens", "Use a shorter text or window."
 
 
 def between(graph: Graph, source: str, path: str) -> list[Box]:
-    """The boxes that lead from the value of `source` to that of `path`, in running order."""
+    """Returns the boxes that compute the value at `path` from that at `source`, in running order."""
     needed = {path}
     for box in reversed(graph.boxes.values()):
         if box.path in needed and box.path != source:

@@ -1,4 +1,4 @@
-"""A user's edits, checked and turned into the functions that a backend calls."""
+"""Checks the `edits` that a user passes, and turns them into the functions that a backend calls."""
 
 import inspect
 from collections import defaultdict
@@ -15,15 +15,20 @@ from cutaway.backends.protocol import Edit, Floats, Ids
 from cutaway.errors import CutawayError
 from cutaway.tasks.paths import Place, places
 
-# By path or pattern: a function of the value (and of its tokens' positions, if it asks for them),
-# a number to fill it with, or an array to stand in for it on the prompt's tokens.
+# Maps a path or pattern to its edit. An edit is a function of the value (and of its tokens' positions, if the
+# function takes them), a number to fill the value with, or an array that replaces the value for the prompt's
+# tokens.
 Edits = Mapping[str, Callable[..., ArrayLike] | ArrayLike]
 
 
 def prepare(
     architecture: Architecture, edits: Edits | None, tokens: int, sliding: bool = False
 ) -> dict[str, Edit]:
-    """One function for each edited box, for a prompt of `tokens` that may be `sliding` out of the context."""
+    """Returns one function for each edited box, by the box's path.
+
+    `tokens` is the length of the prompt. `sliding` says that generation may drop the prompt's first tokens to
+    stay within the context, which would leave an array edit at the wrong positions.
+    """
     if edits is None:
         return {}
     if not isinstance(edits, Mapping):
@@ -32,7 +37,7 @@ def prepare(
         )
     by_box: dict[str, list[tuple[Place, Edit]]] = defaultdict(list)
     for pattern, given in edits.items():
-        # A group and its last box are one value, which a pattern that fits both edits once.
+        # A group and its last box name the same value. A pattern that matches both must edit it only once.
         found = {architecture.graph.box(one.path).path: one for one in places(architecture, str(pattern))}
         for path, one in found.items():
             edit = (

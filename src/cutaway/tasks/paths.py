@@ -1,4 +1,4 @@
-"""What a user's paths name: boxes, by pattern, and single heads, by index."""
+"""Resolves the paths that users write: patterns such as `blocks.*`, and head indices such as `mix[3]`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ _INDEXED = re.compile(r"(?P<path>.*[^.])\[(?P<head>-?\d{1,9})\]")
 
 @dataclass(frozen=True)
 class Place:
-    """A path's whole value, or one head of it."""
+    """The value at a path, or one head of that value."""
 
     path: str
     head: int | None = None
@@ -32,12 +32,12 @@ def head_count(shape: Shape) -> int:
 
 
 def place(architecture: Architecture, key: str) -> Place:
-    """What one path names, as in "blocks.3" or "blocks.3.attn.weights[5]"."""
+    """Resolves one path, such as "blocks.3" or "blocks.3.attn.weights[5]". Raises if it names nothing."""
     return _checked(architecture, _parsed(key))
 
 
 def places(architecture: Architecture, patterns: Patterns) -> list[Place]:
-    """Everything that the patterns name, in the order given."""
+    """Resolves each pattern to all the places that match it, in the order of the patterns."""
     listed = [patterns] if isinstance(patterns, str) or not isinstance(patterns, Iterable) else patterns
     return [
         _checked(architecture, Place(path, pattern.head))

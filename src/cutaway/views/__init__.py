@@ -1,1 +1,1 @@
-"""All that is for looking at: diagrams, heat maps, cost tables and the explorer."""
+"""Everything that displays a model or a result: diagrams, heat maps, cost tables and the explorer."""

@@ -1,6 +1,7 @@
-"""What pictures and the explorer say about a box or a group.
+"""Writes the text that pictures and the explorer show for a box or a group.
 
-A leaf describes itself. This adds what only the whole graph knows, and sums up each role of group.
+Each leaf describes itself. This module adds what can only be known from the whole graph, and writes a summary
+of each group according to its role.
 """
 
 from collections import defaultdict
@@ -29,7 +30,7 @@ _FEED_FORWARD_FORMULAS = {
 
 
 def describe(model: Architecture, path: str) -> Description:
-    """Of the box or group at a path. Its `role` is always set."""
+    """Returns the description of the box or group at a path, with its `role` always set."""
     graph = model.graph
     if path in graph.groups:
         return _group(model, path)
@@ -52,7 +53,10 @@ def describe(model: Architecture, path: str) -> Description:
 
 
 def settings(model: Architecture, path: str) -> dict[str, str]:
-    """The named values that a diff compares. Where the boxes of a group disagree, slashes part the values."""
+    """Returns the settings that a diff compares for the box or group at a path.
+
+    Where the boxes of a group have different values for one setting, the values are joined with slashes.
+    """
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for box in model.graph.boxes_in(path):
         own = _leaf(model, box)
@@ -65,14 +69,14 @@ def settings(model: Architecture, path: str) -> dict[str, str]:
 
 
 def weights_note(model: Architecture, box: Box) -> str:
-    """The shapes of a box's weights, as in "weight 768 × 3072, bias 3072". It is empty if it has none."""
+    """Returns the shapes of a box's weights, as in "weight 768 × 3072, bias 3072", or "" if it has none."""
     shapes = _leaf(model, box).weights or {name: one.shape for name, one in box.leaf.parameters().items()}
     spelled = (f"{name} {unbroken(' × '.join(map(str, shape)))}" for name, shape in shapes.items())
     return ", ".join(spelled).replace("bias ", unbroken("bias "))
 
 
 def describe_output(model: Architecture) -> Description:
-    """What becomes of the last box's value. The tree itself ends at the logits."""
+    """Describes the step that follows the model, such as a softmax. The tree itself ends at the logits."""
     classifier = model.recipe.classifier if model.recipe else None
     problem = classifier.problem if classifier and model.head == "classify" else None
     if model.head == "none":
@@ -86,7 +90,7 @@ def describe_output(model: Architecture) -> Description:
 
 
 def _leaf(model: Architecture, box: Box) -> Description:
-    if "describe" not in vars(kind := type(box.leaf)):  # one that it inherits would tell of another kind
+    if "describe" not in vars(kind := type(box.leaf)):  # an inherited one would describe the wrong kind
         raise CutawayError(
             f"{kind.__name__} cannot be drawn or explained, since it has no describe method. "
             "Add one to its declaration in architecture/leaves."
@@ -135,7 +139,7 @@ def _summary(model: Architecture, path: str, role: Role, boxes: list[Box]) -> De
 
 
 def _outline(model: Architecture, boxes: list[Box], separator: str) -> str:
-    """The titles of the first few boxes."""
+    """Joins the titles of the first few boxes."""
     titles = [unbroken(one.symbol or one.title) for one in (_leaf(model, box) for box in boxes[:8])]
     return separator.join(titles if len(boxes) <= 8 else [*titles[:7], "…"])
 

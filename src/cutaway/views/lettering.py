@@ -1,4 +1,4 @@
-"""How wide text is, on a terminal and in a picture, and how it is broken into lines."""
+"""Measures, escapes and wraps text, for terminals and pictures."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 _GLUE = "\N{NO-BREAK SPACE}"
 
-# In ems, for DejaVu Sans: the widest of the fonts that a viewer is likely to fall back on.
+# Character widths in ems, for DejaVu Sans: the widest font that a viewer is likely to fall back on.
 _EMS = {
     character: ems
     for characters, ems in {
@@ -24,7 +24,7 @@ _EMS = {
 
 
 def printable(text: str) -> str:
-    """With an escape for each character that would move the cursor, or that XML forbids."""
+    """Escapes each character that would move a terminal's cursor, or that XML forbids."""
     return "".join(
         character if character.isprintable() else " " if character == _GLUE else ascii(character)[1:-1]
         for character in text
@@ -32,7 +32,7 @@ def printable(text: str) -> str:
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """Models' names without the folders that lead to them, unless those are what tells two apart."""
+    """Removes the leading folders from models' names, unless two would then have the same name."""
     plain = [re.sub(r"[/\\](config\.json)?(?=:|$)", "", name) for name in names]
     short = [re.sub(r"^([^=]*[/\\]){2,}|^[.~]*[/\\]", "", name) or name for name in plain]
     return short if len(set(short)) == len(set(plain)) else list(names)
@@ -51,7 +51,10 @@ def ems(text: str) -> float:
 
 
 def wrap(text: str, room: float, limit: float, measure: Callable[[str], float]) -> list[str]:
-    """Printable lines of even length, within `room` if their words allow it, and always within `limit`."""
+    """Wraps text into printable lines of similar length.
+
+    Lines are at most `room` wide if their words allow it. A word wider than `limit` is broken.
+    """
     words = [piece for word in text.split(" ") for piece in _pieces(printable(word), limit, measure)]
     lines = _fill(words, room, measure)
     while len(lines) > 1 and len(tighter := _fill(words, room := room * 0.92, measure)) == len(lines):

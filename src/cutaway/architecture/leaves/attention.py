@@ -13,20 +13,20 @@ __all__ = ["Alibi", "Mask", "Softmax"]
 
 
 def _shares_heads(queries: Shape, shared: Shape) -> bool:
-    """Whether runs of adjacent query heads can each read one key or value head."""
+    """Whether the query heads divide into equal groups, one for each key or value head."""
     both = has_heads(queries) and has_heads(shared) and KEYS not in shared
     return both and volume(queries[:1], 1) % volume(shared[:1], 1) == 0
 
 
 def spell_heads(query: Shape, key: Shape) -> str:
-    """As in "12 heads of 64", or "32 heads of 128 share 8 KV heads"."""
+    """Describes the heads in words, as in "12 heads of 64" or "32 heads of 128 share 8 KV heads"."""
     heads = f"{counted(query[0].size or 0, 'head')} of {query[-1].size}"
     return heads if query[0].size == key[0].size else f"{heads} share {counted(key[0].size or 0, 'KV head')}"
 
 
 @dataclass(frozen=True)
 class Scores(Leaf):
-    """Q Kᵀ · scale. K is every key so far: the cached ones, then the new."""
+    """The attention scores, Q Kᵀ · scale. K holds the cached keys followed by the new ones."""
 
     scale: float
     arity = 2
@@ -59,7 +59,7 @@ class Scores(Leaf):
 
 @dataclass(frozen=True)
 class Stage(Leaf):
-    """A leaf that can only stand among an Attention's stages, where values are heads × queries × keys."""
+    """The base class of leaves that belong in an Attention's stages, and so take heads × queries × keys."""
 
     def shape(self, *inputs: Shape) -> Shape:
         expect(KEYS in inputs[0], "attention scores, and so belongs in an Attention's stages", *inputs)
@@ -68,10 +68,16 @@ class Stage(Leaf):
 
 @dataclass(frozen=True)
 class Alibi(Stage):
-    """ALiBi (Press et al. 2022): each head lowers a score by its slope × the distance to the key."""
+    """ALiBi (Press et al. 2022): each head lowers a score by its slope × the distance to the key.
+
+    It belongs in an Attention's stages, before the Mask.
+    """
 
     def slopes(self, heads: int) -> list[float]:
-        """For 8 heads, 1/2, 1/4, … 1/256. Heads past a power of two take the slopes that lie in between."""
+        """Returns each head's slope. For 8 heads they are 1/2, 1/4, … 1/256.
+
+        If the number of heads is not a power of two, the extra heads take slopes between those of the others.
+        """
         whole = 2 ** int(math.log2(heads))
         steps = [*range(1, whole + 1), *(index + 0.5 for index in range(heads - whole))]
         return [2 ** (-8 * step / whole) for step in steps]
@@ -89,7 +95,11 @@ class Alibi(Stage):
 
 @dataclass(frozen=True)
 class Mask(Stage):
-    """The causal mask: sets to −∞ the scores of later keys, and of keys `window` or more tokens back."""
+    """The causal mask, a stage of attention: it sets the scores of later keys to −∞.
+
+    Attributes:
+        window: If set, a query sees only this many keys, its own included, and earlier keys get −∞ too.
+    """
 
     window: int | None = None
 
@@ -118,7 +128,7 @@ class Mask(Stage):
 
 @dataclass(frozen=True)
 class Softmax(Stage):
-    """Turns each query's scores into weights that add up to 1."""
+    """The stage of attention that turns each query's scores into weights that add up to 1."""
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
         return Description(
@@ -131,7 +141,7 @@ class Softmax(Stage):
 
 @dataclass(frozen=True)
 class Mix(Leaf):
-    """Each query's weighted sum of the values."""
+    """Gives each query the sum of the values, weighted by its attention weights."""
 
     arity = 2
 

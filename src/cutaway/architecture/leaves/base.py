@@ -1,4 +1,4 @@
-"""What a kind of leaf declares: its output's shape, its parameters, its cost and its description."""
+"""The base class of leaves. Each kind declares its output's shape, parameters, cost and description."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,13 @@ from cutaway.errors import CutawayError
 
 @dataclass(frozen=True)
 class Parameter:
-    """A learned tensor's `shape`, and the `mean` and `std` of the normal distribution that it starts from."""
+    """Describes one learned tensor. It holds no values.
+
+    Attributes:
+        shape: The tensor's shape.
+        mean: The mean of the normal distribution from which it is initialised.
+        std: The standard deviation of that distribution.
+    """
 
     shape: tuple[int, ...]
     mean: float = 0.0
@@ -21,23 +27,24 @@ class Parameter:
 
     @property
     def size(self) -> int:
-        """How many numbers it holds."""
+        """How many numbers the tensor holds."""
         return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
 class Description:
-    """All that pictures, diffs and the explorer say about a box. Only the first three are needed."""
+    """What pictures, diffs and the explorer say about a box. Only the first three fields are required."""
 
     title: str
     formula: str
     explanation: str  # a sentence or two for a learner
-    role: Role | None = None  # gives the box its colour; None is that of the group around it
+    role: Role | None = None  # sets the box's colour; None takes the role of the group around it
     size: str = ""  # the first line under the title, such as "768 → 3072"
     notes: tuple[str, ...] = ()  # further lines under the title
-    trait: str = ""  # what a closed attention box that holds this one says of it, such as "RoPE"
+    trait: str = ""  # shown on the attention's box when it is drawn closed, such as "RoPE"
     settings: Mapping[str, object] = field(default_factory=dict)  # what a diff compares
-    own_settings: Mapping[str, object] = field(default_factory=dict)  # the same, but not for a closed group
+    # Further settings to compare, but only where the box is drawn itself, not as part of a closed group.
+    own_settings: Mapping[str, object] = field(default_factory=dict)
     weights: Mapping[str, tuple[int, ...]] | None = None  # the shapes to show, if not the parameters' own
     figure: Figure | None = None
     symbol: str = ""  # if set, it is drawn as this sign in a small circle
@@ -46,33 +53,40 @@ class Description:
 
 @dataclass(frozen=True)
 class Leaf(Node):
-    """A box: one step of the computation. `name` is the last part of its path."""
+    """The base class of the nodes that compute. Each leaf becomes a box in the model's diagram.
+
+    Attributes:
+        name: The last part of the box's path.
+    """
 
     name: str
-    # How many values it takes. None is two or more.
+    # How many inputs the leaf takes. None means two or more.
     arity: ClassVar[int | None] = 1
     # Whether it works on each number alone and turns 0 into 0. Only such a leaf may follow attention's
     # softmax, since any other would give weight to the keys that the mask hides.
     keeps_zeros: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        """The output's shape. Raises if the inputs do not fit."""
+        """Returns the output's shape, given the inputs' shapes. Raises if they do not fit."""
         return inputs[0]
 
     def parameters(self) -> dict[str, Parameter]:
-        """Its learned tensors, by the last part of their names."""
+        """Returns the leaf's learned tensors by short name, such as "weight" and "bias"."""
         return {}
 
     def summed_axis(self, *inputs: Shape) -> Axis | None:
-        """For a matrix product, the axis summed over: each output costs that many multiply-adds."""
+        """Returns the axis that a matrix product sums over, or None for any other kind of leaf.
+
+        Each number of the output costs as many multiply-adds as that axis is long.
+        """
         return None
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
-        """What to say about it, given the role of the part that it stands in and its inputs' shapes."""
+        """Returns the text for pictures, given the role of the enclosing group and the inputs' shapes."""
         raise NotImplementedError
 
 
 def expect(holds: bool, wanted: str, *inputs: Shape) -> None:
-    """Refuses a leaf's inputs unless `holds`. The graph puts the box's path before the message."""
+    """Raises an error about a leaf's inputs unless `holds`. The caller puts the box's path before it."""
     if not holds:
         raise CutawayError(f"takes {wanted}, but gets {' and '.join(map(spell, inputs))}")

@@ -22,7 +22,11 @@ _FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Activation(Leaf):
-    """Applies a non-linear `function` to each number."""
+    """Applies a non-linear function to each number.
+
+    Attributes:
+        function: "gelu", "gelu-tanh" (GPT-2's approximation of GELU), "relu", "silu" or "tanh".
+    """
 
     function: Literal["gelu", "gelu-tanh", "relu", "silu", "tanh"]
     keeps_zeros = True
@@ -39,7 +43,11 @@ class Activation(Leaf):
 
 @dataclass(frozen=True)
 class Scale(Leaf):
-    """Multiplies each number by a constant `factor`."""
+    """Multiplies each number by a constant.
+
+    Attributes:
+        factor: The constant.
+    """
 
     factor: float
     keeps_zeros = True
@@ -56,7 +64,11 @@ class Scale(Leaf):
 
 @dataclass(frozen=True)
 class Dropout(Leaf):
-    """In training, zeroes each number with probability `rate` and scales up the rest."""
+    """In training, zeroes numbers at random and scales up the rest. Otherwise it changes nothing.
+
+    Attributes:
+        rate: The probability that a number is zeroed.
+    """
 
     rate: float
     keeps_zeros = True
@@ -73,7 +85,7 @@ class Dropout(Leaf):
 
 @dataclass(frozen=True)
 class Join(Leaf):
-    """What Add and Multiply have in common: they take two or more values of one shape."""
+    """The base class of Add and Multiply, which take two or more values of one shape."""
 
     arity = None
     keeps_zeros = True
@@ -86,7 +98,7 @@ class Join(Leaf):
 
 @dataclass(frozen=True)
 class Add(Join):
-    """The ⊕ of a Residual or a Sum."""
+    """Adds its inputs element by element. It is the ⊕ of a Residual or a Sum."""
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
         return Description(
@@ -100,7 +112,7 @@ class Add(Join):
 
 @dataclass(frozen=True)
 class Multiply(Join):
-    """The ⊗ of a Product."""
+    """Multiplies its inputs element by element. It is the ⊗ of a Product."""
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
         return Description(

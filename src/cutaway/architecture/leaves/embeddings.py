@@ -33,7 +33,15 @@ _SOURCES = {
 
 @dataclass(frozen=True)
 class Lookup(Leaf):
-    """An embedding table of `rows` × `width`. `source` says what indexes it, and `offset` is added first."""
+    """A learned embedding table, which gives one row for each token.
+
+    Attributes:
+        source: What picks the row: the token's id ("tokens"), its position ("positions") or its segment id
+            ("segments").
+        rows: How many rows the table has.
+        width: The length of each row.
+        offset: A number added to the index first. RoBERTa's positions, for example, start at row 2.
+    """
 
     source: Literal["tokens", "positions", "segments"]
     rows: int
@@ -64,7 +72,12 @@ class Lookup(Leaf):
 
 @dataclass(frozen=True)
 class Sinusoid(Leaf):
-    """Fixed positions: columns 2i and 2i+1 are the sine and cosine of position / base^(2i/width)."""
+    """Fixed position embeddings: columns 2i and 2i+1 are the sine and cosine of position / base^(2i/width).
+
+    Attributes:
+        width: The length of each embedding.
+        base: The base in that formula. A larger one gives longer wavelengths.
+    """
 
     width: int
     base: float = 10000.0
@@ -74,7 +87,7 @@ class Sinusoid(Leaf):
         return (TOKENS, Axis("width", self.width))
 
     def frequencies(self) -> list[float]:
-        """Radians per position, for each pair of columns."""
+        """Returns the frequency of each pair of columns, in radians per position."""
         return [self.base ** (-column / self.width) for column in range(0, self.width, 2)]
 
     def describe(self, role: Role, *inputs: Shape) -> Description:

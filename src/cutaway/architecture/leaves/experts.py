@@ -13,7 +13,12 @@ __all__ = ["Route"]
 
 @dataclass(frozen=True)
 class Route(Leaf):
-    """Softmax over the experts, zeroed but for the `active` largest. With `normalize`, those sum to 1."""
+    """Turns a router's logits into expert weights: it takes their softmax, and zeroes all but the largest.
+
+    Attributes:
+        active: How many experts each token uses.
+        normalize: Whether the chosen experts' weights are rescaled to sum to 1.
+    """
 
     active: int
     normalize: bool = True
@@ -38,7 +43,7 @@ class Route(Leaf):
 
 @dataclass(frozen=True)
 class Dispatch(Leaf):
-    """A copy of each token for each of its chosen experts, heaviest first."""
+    """Makes a copy of each token for each of its chosen experts, in order of falling routing weight."""
 
     active: int
     arity = 2  # the tokens, and their Route
@@ -59,7 +64,7 @@ class Dispatch(Leaf):
 
 @dataclass(frozen=True)
 class Combine(Leaf):
-    """The chosen experts' outputs, summed by their routing weights."""
+    """Sums the chosen experts' outputs, each multiplied by its routing weight."""
 
     arity = 2  # the experts' outputs, and the Route
 

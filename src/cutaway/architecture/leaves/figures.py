@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sharing:
-    """Query heads, bracketed under the KV head that they share."""
+    """A figure of grouped-query attention: `each` query heads under each of `kv_heads` KV heads."""
 
     kv_heads: int
     each: int
@@ -13,14 +13,14 @@ class Sharing:
 
 @dataclass(frozen=True)
 class Triangle:
-    """Which keys each query sees."""
+    """A figure of the attention mask, which shows the keys that each query sees."""
 
     windowed: bool
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A row of experts, with the active ones lit."""
+    """A figure of a row of experts, with the active ones highlighted."""
 
     count: int
     active: int
@@ -28,7 +28,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Bars:
-    """One height from 0 to 1 for each copy of a repeated box."""
+    """A bar chart, with one height from 0 to 1 for each copy of a repeated box."""
 
     heights: tuple[float, ...]
 

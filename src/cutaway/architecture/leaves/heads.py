@@ -22,7 +22,16 @@ _ARMS = {
 
 @dataclass(frozen=True)
 class SplitHeads(Leaf):
-    """`heads` vectors of `size`, cut from each token's columns from `start` on. `axis` names the new axis."""
+    """Cuts a range of columns out of each token's vector, and splits it into heads.
+
+    The output is heads × tokens × head_size.
+
+    Attributes:
+        heads: How many heads to make.
+        size: The length of each head's vector.
+        start: The first column to read. It lets Q, K and V come from one joint projection.
+        axis: The name of the new axis, such as "heads" or "kv_heads".
+    """
 
     heads: int
     size: int
@@ -31,7 +40,7 @@ class SplitHeads(Leaf):
 
     @property
     def end(self) -> int:
-        """The column after the last one that it reads."""
+        """The index just past the last column that is read."""
         return self.start + self.heads * self.size
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -71,11 +80,17 @@ class MergeHeads(Leaf):
 
 @dataclass(frozen=True)
 class Rotation:
-    """How fast RoPE turns each pair of a head's columns: pair i turns by `base`^(−2i/size) per position.
+    """The frequencies of RoPE: pair i of a head's columns turns by base^(−2i/size) radians per position.
 
-    `scaling` stretches a model's context. "linear" slows every pair by `factor`. "llama3" slows the pairs
-    that make fewer than `low` turns in the `original_context`, keeps those that make more than `high`, and
-    blends the rest.
+    Attributes:
+        base: The base in that formula, which transformers calls rope_theta.
+        scaling: How the frequencies are lowered to stretch the context. "none" keeps them, and "linear"
+            divides them all by `factor`. "llama3" divides only the low frequencies, keeps the high ones, and
+            blends those in between.
+        factor: What the frequencies are divided by.
+        low: For "llama3": a pair that makes fewer turns than this over `original_context` is fully slowed.
+        high: For "llama3": a pair that makes more turns than this over `original_context` is unchanged.
+        original_context: For "llama3": the context length before it was stretched.
     """
 
     base: float = 10000.0
@@ -86,7 +101,7 @@ class Rotation:
     original_context: int = 8192
 
     def frequencies(self, size: int) -> list[float]:
-        """Radians per position, for each of the size / 2 pairs."""
+        """Returns the frequency of each of a head's size / 2 pairs, in radians per position."""
         return [self._scaled(self.base ** (-column / size)) for column in range(0, size, 2)]
 
     def _scaled(self, frequency: float) -> float:
@@ -103,7 +118,14 @@ class Rotation:
 
 @dataclass(frozen=True)
 class Rope(Leaf):
-    """Rotary positions: turns columns i and i + size/2 of each head by an angle that grows with position."""
+    """Rotary position embedding (RoPE), for queries or keys.
+
+    It rotates columns i and i + size/2 of each head, as a pair, by an angle that grows with the position.
+
+    Attributes:
+        size: The head size, which must be even.
+        rotation: How fast each pair turns.
+    """
 
     size: int
     rotation: Rotation = Rotation()

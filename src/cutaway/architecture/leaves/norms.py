@@ -1,4 +1,4 @@
-"""The leaves that bring each vector to a standard size."""
+"""The normalisation leaves: LayerNorm and RMSNorm."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ __all__ = ["LayerNorm", "RMSNorm"]
 
 @dataclass(frozen=True)
 class Norm(Leaf):
-    """What the kinds of norm have in common."""
+    """The base class of LayerNorm and RMSNorm."""
 
     width: int
     epsilon: float = 1e-5
@@ -39,7 +39,12 @@ class Norm(Leaf):
 
 @dataclass(frozen=True)
 class RMSNorm(Norm):
-    """x / √(mean(x²) + ε) · weight, over the last axis, which has `width` numbers."""
+    """Normalises the last axis by its root mean square: x / √(mean(x²) + ε) · weight.
+
+    Attributes:
+        width: The size of the last axis.
+        epsilon: The ε in the formula.
+    """
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
         return self._description(
@@ -51,7 +56,13 @@ class RMSNorm(Norm):
 
 @dataclass(frozen=True)
 class LayerNorm(Norm):
-    """(x − mean) / √(variance + ε) · weight + bias, over the last axis, which has `width` numbers."""
+    """Centres and normalises the last axis: (x − mean) / √(variance + ε) · weight + bias.
+
+    Attributes:
+        width: The size of the last axis.
+        epsilon: The ε in the formula.
+        bias: Whether it has a learned bias.
+    """
 
     bias: bool = True
 

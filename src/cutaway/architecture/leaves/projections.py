@@ -39,10 +39,15 @@ def _expect_rows(shape: Shape, width: int) -> None:
 
 @dataclass(frozen=True)
 class Linear(Leaf):
-    """x Wᵀ + b, with W stored as `outputs` × `inputs`.
+    """A learned projection: x Wᵀ + b, with W stored as `outputs` × `inputs`.
 
-    `axis` names the output's last axis. Use "vocab" for a language model's logits, and "labels" for a
-    classifier's. `init_std` is the standard deviation of W's random starting values.
+    Attributes:
+        inputs: The size of the input's last axis.
+        outputs: The size of the output's last axis.
+        bias: Whether it has the bias b.
+        axis: The name of the output's last axis. Use "vocab" for a language model's logits, and "labels" for
+            a classifier's.
+        init_std: The standard deviation of W's random starting values.
     """
 
     inputs: int
@@ -88,7 +93,14 @@ class Linear(Leaf):
 
 @dataclass(frozen=True)
 class Unembed(Leaf):
-    """A tied head: logits from the table of the Lookup at the path `table`. The two share one weight."""
+    """A tied output layer, which computes the logits with the token embedding table as its weight.
+
+    Attributes:
+        width: The size of the input's last axis.
+        vocab: The size of the vocabulary.
+        bias: Whether it has a learned bias of its own.
+        table: The path of the Lookup whose weight it shares.
+    """
 
     width: int
     vocab: int
@@ -119,13 +131,17 @@ class Unembed(Leaf):
 
 
 def _as_in_formula(inputs: int, outputs: int, bias: bool) -> dict[str, tuple[int, ...]]:
-    """Pictures write a matrix as inputs × outputs, as it stands in x W."""
+    """Returns the weights' shapes as pictures show them: inputs × outputs, to match the formula x W."""
     return {"weight": (inputs, outputs), "bias": (outputs,)} if bias else {"weight": (inputs, outputs)}
 
 
 @dataclass(frozen=True)
 class Pick(Leaf):
-    """The first or the last token's vector, to stand for the whole sequence."""
+    """Takes one token's vector to represent the whole sequence, as a classifier does.
+
+    Attributes:
+        token: Which token to take: "first" or "last".
+    """
 
     token: Literal["first", "last"]
 

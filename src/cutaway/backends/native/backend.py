@@ -1,4 +1,4 @@
-"""Runs packed steps on the C++ core."""
+"""The native backend, which runs each step on the C++ core."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,11 @@ from cutaway.io.machine import check_memory
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_core.forget_threads)
 
-_passing_caches = Workspace()  # for the keys and values of sequences that keep none
+_passing_caches = Workspace()  # scratch space for the keys and values of sequences with no cache
 
 
 def instruction_set() -> str:
-    """The fastest set of kernels that this CPU runs, unless CUTAWAY_ISA names another."""
+    """Returns the fastest instruction set that this CPU supports, unless CUTAWAY_ISA names another."""
     available = _core.instruction_sets()
     chosen = os.environ.get("CUTAWAY_ISA") or available[0]
     check_choice("On this CPU, CUTAWAY_ISA", chosen, available)
@@ -39,7 +39,7 @@ def instruction_set() -> str:
 
 
 def smaller(precision: str) -> str:
-    """The advice for weights that do not fit in memory."""
+    """Returns the advice to give when the weights do not fit in memory."""
     return "Choose a smaller model" + (', or `precision="int8"`.' if precision == "exact" else ".")
 
 
@@ -130,7 +130,7 @@ class NativeBackend:
             lowering.lower({graph.box(path).path for path in paths}, picked, cached, step.edited)
             results = {path: lowering.values[graph.box(path).path] for path in paths}
             program = Program(fuse(lowering.ops, {view.buffer for view in results.values()}), results)
-            self._programs = dict([*self._programs.items()][-31:]) | {key: program}  # the latest few
+            self._programs = dict([*self._programs.items()][-31:]) | {key: program}  # keeps the last 32
         return program
 
     def _buffers(self, program: Program, step: Step) -> Buffers:

@@ -1,4 +1,4 @@
-"""The memory of one step: a program's buffers at this step's sizes, and the results in them."""
+"""Allocates a program's buffers at the sizes that one step needs, and reads the results from them."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -20,17 +20,17 @@ _Shapes = list[tuple[int, int]]
 
 
 class Workspace(threading.local):
-    """Memory that each of a thread's steps reuses, since fresh pages are slow to touch."""
+    """Scratch memory that a thread reuses from step to step, since fresh pages are slow to touch."""
 
     _numbers = aligned(0)
     _latest: tuple[_Shapes, list[Floats]] = ([], [])
 
     def take(self, shapes: _Shapes) -> list[Floats]:
-        """Matrices of these shapes, which last until the thread's next call."""
+        """Returns matrices of these shapes, which are valid until this thread next calls `take`."""
         if shapes != self._latest[0]:  # they stay the same from one token to the next
             starts = list(accumulate((rows * _stride(width) for rows, width in shapes), initial=0))
             if len(self._numbers) < starts[-1]:
-                self._numbers, self._latest = aligned(0), ([], [])  # so that the two are never both held
+                self._numbers, self._latest = aligned(0), ([], [])  # frees the old memory first
                 self._numbers = aligned(starts[-1])
             matrices = [
                 self._numbers[start:end].reshape(rows, _stride(width))[:, :width]
@@ -41,7 +41,7 @@ class Workspace(threading.local):
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        """Keeps what was taken from any step that runs meanwhile, as one may inside an edit."""
+        """Protects the matrices in use from a nested step, since a user's edit may itself run a model."""
         held = self._numbers, self._latest
         self._numbers, self._latest = aligned(0), ([], [])
         try:
@@ -55,7 +55,7 @@ workspace = Workspace()
 
 class Buffers:
     def __init__(self, program: Program, step: Step, check: Callable[[int], None]) -> None:
-        """`check` is given their size in bytes, before any is allocated."""
+        """Allocates the buffers. `check` is first called with their size in bytes, and may refuse."""
         self._program, self._step = program, step
         firsts, lasts = np.array(
             [[whole.start for whole in step.slices], [whole.stop - 1 for whole in step.slices]]
@@ -80,7 +80,7 @@ class Buffers:
         return packed[:, view.column : view.column + view.width] if view.width else packed
 
     def result(self, path: str, shape: Shape, sequence: int) -> Floats:
-        """One sequence's part of a result, in its box's shape."""
+        """Returns one sequence's part of a result, in its box's shape."""
         step, view = self._step, self._program.results[path]
         picked = step.picked_slices[sequence]
         holds_more = view.buffer.rows == Rows.ALL and len(step.picked) < len(step.tokens)
@@ -94,7 +94,7 @@ class Buffers:
             value[...] = step.edit(path, sequence, value)
 
     def _shaped(self, view: View, shape: Shape, sequence: int, which: slice | Ids) -> Floats:
-        """Some rows of one sequence, in their box's shape. A slice gives a view of the buffer."""
+        """Returns some rows of one sequence in their box's shape. For a slice, they are not a copy."""
         packed = self.columns(view)
         if TOKENS not in shape:
             pooled: Floats = packed[sequence]
@@ -111,5 +111,5 @@ class Buffers:
 
 
 def _stride(width: int) -> int:
-    """Rows that are an odd number of cache lines apart do not evict each other."""
+    """Rounds a row's width up to an odd number of cache lines, so that rows do not evict each other."""
     return (-(-width // _LINE) | 1) * _LINE

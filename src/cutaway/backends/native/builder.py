@@ -27,14 +27,17 @@ class Builder:
         self.shared: dict[Hashable, View] = {}  # tables that several boxes use
 
     def buffer(self, box: Box, rows: Rows, feed: Callable[[Step, Ids], Floats] | None = None) -> View:
-        """Room for a box's value. A token's heads share a row, while each of its experts has its own."""
+        """Returns a new buffer for a box's value.
+
+        All of a token's heads share one row, but each of a token's experts has a row of its own.
+        """
         copies = volume(box.shape[1:2], 1) if len(box.shape) == 3 and box.shape[0] == TOKENS else 1
         return View(Buffer(rows, volume(box.shape, 1) // copies, copies, KEYS in box.shape, feed))
 
     def op(
         self, kind: object, box: Box, rows: Rows, *settings: object, inputs: list[View] | None = None
     ) -> View:
-        """Adds an op that gives a value of the box's shape. It reads the box's inputs unless told others."""
+        """Adds an op whose output has the box's shape. `inputs` are by default the box's own."""
         inputs = self.inputs(box, rows) if inputs is None else inputs
         output = self.buffer(box, rows)
         self.ops.append(Op(kind, inputs, output, settings, [box.path]))
@@ -44,7 +47,7 @@ class Builder:
         return [self.value(path, rows) for path in box.inputs]
 
     def value(self, path: str, rows: Rows) -> View:
-        """A box's value on the given rows: as it is, or gathered from all of them."""
+        """Returns a box's value on the given rows, adding a Gather op if it was computed on all rows."""
         view, box = self.values[path], self.graph.boxes[path]
         if view.buffer.rows == rows or TOKENS not in box.shape:
             return view

@@ -10,7 +10,7 @@ from cutaway.io.machine import TooLargeError
 
 
 def aligned(count: int) -> Floats:
-    """Zeros that start on a cache line. They take up no memory until they are written."""
+    """Returns `count` zeros that start on a cache line. They take no memory until they are written."""
     spare = np.zeros(count + 16, np.float32)
     skip = -spare.__array_interface__["data"][0] % 64 // 4
     return spare[skip : skip + count]
@@ -46,6 +46,6 @@ class NativeCache(Cache):
             self._check(self.length + tokens)  # the old tokens are held twice as they are moved
             try:
                 larger = self.copy(self.length, max(tokens, 2 * self.capacity))
-            except TooLargeError:  # doubling only saves time
+            except TooLargeError:  # there is no room to double, so grow by less
                 larger = self.copy(self.length, self.length + tokens)
             self.capacity, self.numbers = larger.capacity, larger.numbers

@@ -1,4 +1,7 @@
-"""Folds the neighbours of a Linear into it. A value that is being observed is never fused away."""
+"""Fuses a Linear op with the norm before it, and with the activation and the join after it.
+
+A value that the caller wants to see is never fused away.
+"""
 
 from collections import Counter
 from collections.abc import Collection
@@ -15,7 +18,7 @@ def fuse(ops: list[Op], observed: Collection[Buffer]) -> list[Op]:
         if before is None or before.output is None or before.output not in op.inputs:
             fused.append(op)
         elif before.kind is _core.Norm and op.kind is _core.Linear:
-            # The norm still writes its output, so this hides nothing.
+            # A fused norm still writes its output, so it can be fused even if it is observed.
             op.absorbed.append(fused.pop())
             op.paths = before.paths + op.paths
             fused.append(op)
@@ -34,7 +37,7 @@ def fuse(ops: list[Op], observed: Collection[Buffer]) -> list[Op]:
 
 
 def _can_finish(linear: Op, op: Op) -> bool:
-    """A Linear may end in an activation, then a join, in that order."""
+    """Whether `op` can be fused onto the end of `linear`, which takes one activation and then one join."""
     taken = {absorbed.kind for absorbed in linear.absorbed}
     fits = op.kind is _core.Join or (op.kind is _core.Activate and _core.Activate not in taken)
     return linear.kind is _core.Linear and fits and _core.Join not in taken

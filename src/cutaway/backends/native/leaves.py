@@ -22,9 +22,10 @@ from cutaway.errors import CutawayError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# From a builder, a box's leaf, the box, and the rows that are needed, to the view that holds its value.
+# By kind of leaf: a function of (builder, leaf, box, rows) that returns the view holding the box's value.
 LOWERINGS: dict[type, Callable[[Builder, Any, Box, Rows], View]] = {}
-# For the leaves that the attention kernel runs itself: from the same, but for the rows, to a stage.
+# By kind of leaf, for those that run inside the attention kernel: a function of (builder, leaf, box) that
+# returns the kernel's stage.
 STAGES: dict[type, Callable[[Builder, Any, Box], "_core._Stage"]] = {}
 
 
@@ -81,7 +82,7 @@ def _cos_and_sin(frequencies: Floats, step: Step, rows: Ids) -> Floats:
 
 @lowers(leaves.Dropout, leaves.MergeHeads)
 def _unchanged(builder: Builder, leaf: leaves.Leaf, box: Box, rows: Rows) -> View:
-    """Dropout is idle outside training, and a token's heads already lie side by side in its row."""
+    """Returns the input: dropout does nothing at inference, and heads are already stored side by side."""
     return builder.value(box.inputs[0], rows)
 
 

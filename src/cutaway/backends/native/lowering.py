@@ -1,4 +1,4 @@
-"""From the graph to ops: only the boxes that are needed, each on only the rows that are needed."""
+"""Lowers the graph to ops, computing only the boxes that are needed, on only the rows that are needed."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -16,16 +16,16 @@ from cutaway.backends.step import between
 def needed_rows(
     graph: Graph, wanted: Collection[str], picked: bool, cached: bool, edited: Collection[str] = ()
 ) -> dict[str, Rows]:
-    """The rows on which each box must be computed. A box that nothing needs is left out."""
+    """Returns the rows on which each box must be computed, leaving out boxes that nothing needs."""
     needs: dict[str, Rows] = {}
 
     def need(path: str, rows: Rows) -> None:
-        if TOKENS not in graph.boxes[path].shape:  # one row for each sequence, whoever asks
+        if TOKENS not in graph.boxes[path].shape:  # a pooled value always has one row for each sequence
             rows = Rows.FIRST
         needs[path] = rows if needs.get(path, rows) == rows else Rows.ALL
 
-    # A mixture's boxes must all have the same rows. So if both whole sequences' values and single
-    # tokens' are wanted, no selection is made for either.
+    # All the boxes of a mixture must be computed on the same rows. So if both pooled values and per-token
+    # values are wanted, every box is computed on all rows.
     kinds = {TOKENS in graph.boxes[path].shape for path in wanted}
     narrow = len(kinds) < 2
     for path in wanted:
@@ -83,11 +83,12 @@ class Lowering(Builder):
         return LOWERINGS[type(box.leaf)](self, box.leaf, box, rows)
 
     def _set(self, box: Box, view: View, edited: Collection[str]) -> None:
-        """An edited value gets a buffer of its own, since other boxes may be views of the old one."""
+        """Records a box's value. An edited one is first copied, since other boxes may share its buffer."""
         if box.path in edited:
             view = self.op(Pause, box, view.buffer.rows, inputs=[view])
             if _is_routed(box):
-                # The core holds one choice of experts, and an edit may itself have run a model.
+                # Dispatch again. The core remembers only the latest routing, and the edit may have run
+                # another model.
                 dispatch = self.graph.boxes[box.experts.dispatch] if box.experts else box
                 self._box(dispatch, Rows.ALL)
         self.values[box.path] = view
@@ -125,7 +126,7 @@ def _in_kernel(box: Box) -> bool:
 
 
 def _fusable_runs(boxes: list[Box], observed: Collection[str]) -> Iterator[list[Box]]:
-    """Cuts an attention's boxes into runs that the kernel can do at once, and boxes that stand alone.
+    """Splits an attention's boxes into runs that one kernel call can compute, and single other boxes.
 
     A run keeps only its last value, so it ends at any box that is observed or is read twice.
     """

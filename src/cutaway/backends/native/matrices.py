@@ -1,4 +1,7 @@
-"""A model's matrices, and which of them int8 rounds. It needs no NumPy, since costing uses it too."""
+"""Lists a model's weight matrices, and says which of them int8 quantises.
+
+It must not import NumPy, since `cutaway.cost` uses it and has to start quickly.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +28,7 @@ class Matrix:
 
     @property
     def depth(self) -> int:
-        """Its inputs as the kernels read them."""
+        """The number of inputs as the kernels see it, which in int8 is padded to whole groups."""
         return round_up(self.inputs, GROUP) if self.rounded else self.inputs
 
 
@@ -44,9 +47,10 @@ def matrices(architecture: Architecture, precision: str) -> Iterator[Matrix]:
 
 
 def int8_bytes(architecture: Architecture, stored: int) -> int:
-    """The model's size in int8: a byte a weight and a float32 scale for each output, where it is rounded.
+    """Returns the model's size in bytes at int8 precision.
 
-    Every other weight takes `stored` bytes. A tied table is counted once, as its rounded copy.
+    A quantised matrix takes a byte for each weight and a float32 scale for each output. Every other weight
+    takes `stored` bytes. A tied table is counted once, as its quantised copy.
     """
     rounded = [matrix for matrix in matrices(architecture, "int8") if matrix.rounded]
     replaced = sum(architecture.parameters[name].size for name in {matrix.name for matrix in rounded})
@@ -55,5 +59,5 @@ def int8_bytes(architecture: Architecture, stored: int) -> int:
 
 
 def cache_capacity(tokens: int) -> int:
-    """How many tokens a cache makes room for, to hold that many. Its keys lie in whole panels."""
+    """Rounds a number of tokens up to what a cache allocates, since keys are stored in whole panels."""
     return round_up(tokens, PANEL)

@@ -23,8 +23,9 @@ class Buffer:
     rows: Rows
     width: int
     copies: int = 1  # rows for each token: one for each of its experts
-    per_key: bool = False  # its width is to be multiplied by the step's longest sequence
-    feed: Callable[[Step, Ids], Floats] | None = None  # if Python fills it, from the rows of a step
+    per_key: bool = False  # whether `width` is multiplied by the length of the step's longest sequence
+    # For an input buffer: the function that gives its contents, from a step and the indices of its rows.
+    feed: Callable[[Step, Ids], Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,22 @@ class View:
 
 
 class Pause:
-    """The one kind of op that Python runs: it copies a box's value, and lets sequences edit their parts."""
+    """An op that returns to Python, which copies a box's value and applies the user's edits to the copy."""
 
 
 @dataclass
 class Op:
-    """`kind` is a class of the core, which takes the inputs, the output, then the settings."""
+    """One planned op. `kind` is a class of the C++ core, made from the inputs, output and settings."""
 
     kind: Any
     inputs: list[View]
     output: View | None
     settings: tuple[Any, ...]
     paths: list[str]  # the boxes whose work it does
-    # What a Linear has absorbed: a norm before it, and an activation and a join after it.
+    # The ops that are fused into a Linear: a norm before it, and an activation and a join after it.
     absorbed: list["Op"] = field(default_factory=list)
 
     def views(self) -> list[View]:
-        """Every view that it reads or writes."""
+        """Returns every view that the op reads or writes."""
         own = [*self.inputs, *filter(None, [self.output])]
         return own + [view for op in self.absorbed for view in op.views()]

@@ -1,4 +1,4 @@
-"""A model's parameters, laid out in one block of memory as the kernels read them."""
+"""Packs a model's parameters into one block of memory, in the layout that the kernels read."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -32,9 +32,9 @@ class Part:
 
 
 class Packing:
-    """Where each array lies in the block. It follows from the shapes and types alone.
+    """The layout of the packed block, which depends only on the parameters' shapes and types.
 
-    Lookup tables are left out: their few rows are read from the checkpoint as they are needed.
+    Embedding tables are left out. A step needs few of their rows, and reads those from the checkpoint.
     """
 
     def __init__(
@@ -126,7 +126,7 @@ def _reads_a_norm(graph: Graph, box: Box) -> bool:
 
 
 def _prepare_inputs(arrays: Mapping[str, Array], path: str, stack: Array, outliers: list[int]) -> None:
-    """Settle what is done to an int8 layer's inputs before they are rotated."""
+    """Computes what an int8 layer applies to its inputs: their factors, and any mean or outliers."""
     factors, spread = arrays[f"{path}/factors"], None
     if f"{path}/mean" in arrays:
         arrays[f"{path}/mean"][...], spread = quantising.column_statistics(stack)
@@ -148,6 +148,6 @@ def _fill_matrix(arrays: Mapping[str, Array], path: str, matrix: Matrix, stack: 
             if ragged := -len(rows) % PANEL:
                 rows = np.concatenate([rows, np.zeros((ragged, matrix.depth), rows.dtype)])
             target = panels[expert, start // PANEL : (start + len(rows)) // PANEL]
-            # A panel's columns trade places with its depth.
+            # A panel is stored input by input, so write it through a transposed view.
             by_column = target.swapaxes(1, 2)
             by_column[...] = rows.reshape(by_column.shape)

@@ -1,4 +1,4 @@
-"""Gives the ops' buffers their places, reusing each once it is dead, and hands the ops to the core."""
+"""Assigns each buffer a slot of memory, reusing slots that are free, and passes the ops to the C++ core."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -14,7 +14,7 @@ class Program:
         self.slots: list[Buffer] = []  # for each slot, the first buffer to have it
         self.slot_of: dict[Buffer, int] = {}
         kept = dict.fromkeys(view.buffer for view in results.values())
-        self.result_count = len(kept)  # they have the first slots
+        self.result_count = len(kept)  # the results take the first slots
         self._assign_slots(kept)
         # The core runs the ops between one pause and the next, all over the same slots.
         self.pauses = [op for op in ops if op.kind is Pause]

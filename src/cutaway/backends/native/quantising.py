@@ -1,14 +1,14 @@
-"""Weights to int8, in a form that keeps the model.
+"""Quantises weights to int8 with as little loss of accuracy as possible.
 
-x · w is unchanged if both are rotated alike, or if x is scaled and w scaled back. The kernel
-multiplies each input by a factor and rotates each group of 64 with a Hadamard matrix, which
-spreads outliers evenly; here the weights get the inverse of both before they are rounded.
+The product x · w is unchanged if x and w are rotated alike, or if x is scaled and w is scaled back. The
+kernel multiplies each input by a factor, and rotates each group of 64 inputs with a Hadamard matrix, which
+spreads outliers evenly. Here the weights are given the inverse of both steps before they are rounded.
 
-In a vocabulary head a few huge activations meet small weights, and all tokens share a large mean.
-So its columns are also centred and scaled to one size. Elsewhere that does more harm than good.
+In a vocabulary head, a few huge activations meet small weights, and all tokens share a large mean. So the
+head's columns are also centred and scaled to one size. In other layers that does more harm than good.
 
-Some models keep huge values in a few channels of the residual stream, as BERT does in two. Their
-norms give them away, and layers that read a norm multiply those inputs in float32.
+Some models keep huge values in a few channels of the residual stream, as BERT does in two. Those channels can
+be found from the norms' weights, and a layer that reads a norm multiplies them in float32.
 """
 
 from functools import cache
@@ -25,19 +25,19 @@ _ROWS = 4096  # at a time, so that no whole matrix is ever held in float32
 
 @cache
 def _hadamard() -> Floats:
-    """Symmetric, and its square is GROUP times the identity."""
+    """Returns the Hadamard matrix. It is symmetric, and its square is GROUP times the identity."""
     index = np.arange(GROUP)
     return np.where(np.bitwise_count(index[:, None] & index) % 2, np.float32(-1), np.float32(1))
 
 
 def _signs(count: int) -> Floats:
-    """A fixed jumble of ±1. Without it, the rotation would pile a group's mean into one entry."""
+    """Returns fixed pseudo-random signs. Without them, the rotation would put a group's mean in one entry."""
     index = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return np.where(np.bitwise_count(index) % 2, np.float32(-1), np.float32(1))
 
 
 def column_statistics(weight: Array) -> tuple[Floats, Floats]:
-    """The mean of each input's weights, and their spread about it."""
+    """Returns the mean and the standard deviation of each input's weights."""
     rows = weight.reshape(-1, weight.shape[-1])
     parts = [slice(start, start + _ROWS) for start in range(0, len(rows), _ROWS)]
     mean = np.sum([widen(rows[part]).sum(0) for part in parts], axis=0) / np.float32(len(rows))
@@ -46,13 +46,19 @@ def column_statistics(weight: Array) -> tuple[Floats, Floats]:
 
 
 def outlier_channels(norms: list[Floats]) -> list[int]:
-    """From each norm's mean square output by channel: those that stand far above the rest, on average."""
+    """Returns the channels that are far larger than the rest, on average over the norms.
+
+    `norms` holds each norm's expected squared output, by channel.
+    """
     relative = np.mean([squares / max(float(np.median(squares)), 1e-30) for squares in norms], axis=0)
     return [int(channel) for channel in np.argsort(-relative)[:MOST_OUTLIERS] if relative[channel] > 4]
 
 
 def input_factors(depth: int, spread: Floats | None = None) -> Floats:
-    """What the kernel multiplies inputs by. With `spread`, an input shrinks as much as its weights grow."""
+    """Returns the factors by which the kernel multiplies the inputs. The weights are divided by them.
+
+    With `spread`, the standard deviation of each input's weights, they bring those weights to one size.
+    """
     factors = _signs(depth)
     if spread is not None and (typical := float(spread.mean())):
         factors[: len(spread)] *= np.maximum(spread / typical, 1e-3)
@@ -60,7 +66,10 @@ def input_factors(depth: int, spread: Floats | None = None) -> Floats:
 
 
 def _scales(rows: Floats) -> Floats:
-    """The least that keep each row's bytes to 127, and its octets to the length that kernels.h asks."""
+    """Returns the smallest scale for each row that keeps its rounded weights within two bounds.
+
+    Each weight must be within ±127, and each octet no longer than WEIGHT_OCTET. See Group in kernels.h.
+    """
     peaks = np.maximum(np.abs(rows).max(1), np.float32(1e-30))
     squares = np.square(rows / peaks[:, None])
     pairs = (squares[:, ::2] + squares[:, 1::2]).reshape(len(rows), -1, 8)
@@ -71,9 +80,9 @@ def _scales(rows: Floats) -> Floats:
 
 
 def quantise(weight: Array, factors: Floats, mean: Floats | None) -> tuple[Array, Floats]:
-    """Some rows of a matrix, as bytes that are each 128 too high, and a scale for each row.
+    """Quantises some rows of a matrix. Returns each weight plus 128 as a byte, and each row's scale.
 
-    An input whose factor is 0 is left out.
+    The weights of an input whose factor is 0 are left out.
     """
     padded = np.zeros((len(weight), len(factors)), np.float32)
     padded[:, : weight.shape[1]] = widen(weight)

@@ -14,9 +14,10 @@ from cutaway.backends.torch.context import Context
 def fused_attention(
     modules: Sequence[nn.Module], context: Context, query: Tensor, key: Tensor, value: Tensor
 ) -> Tensor | None:
-    """What `modules` compute, from the scores to the mix; or None if they must be run one by one.
+    """Computes `modules`, from the scores to the mix, in one call. Returns None if they cannot be fused.
 
-    The kernel knows additive biases, a mask, the softmax and a final dropout. It would skip any hook.
+    The kernel supports additive biases, a mask, the softmax and a final dropout. Modules that have hooks are
+    not fused, since their hooks would not fire.
     """
     scores, *stages, mix = modules
     if type(scores) is not boxes.Scores or type(mix) is not boxes.Mix or _has_hooks(modules):
@@ -54,7 +55,10 @@ def fused_attention(
 
 
 def _has_hooks(modules: Sequence[nn.Module]) -> bool:
-    """PyTorch has no public way to ask. These are the lists that `nn.Module.__call__` looks at."""
+    """Whether any hook would fire on these modules.
+
+    PyTorch has no public way to ask, so this reads the lists that `nn.Module.__call__` reads.
+    """
     return bool(
         registry._global_forward_hooks
         or registry._global_forward_pre_hooks

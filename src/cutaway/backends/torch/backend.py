@@ -1,4 +1,4 @@
-"""Runs packed steps through the Network."""
+"""The PyTorch backend, which runs each step through the Network module."""
 
 import os
 import time
@@ -25,7 +25,7 @@ _forked = False
 
 
 def _after_fork() -> None:
-    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
+    """Limits a forked child to one thread. OpenMP's threads do not survive a fork, so it would hang."""
     global _forked
     _forked = True
     torch.set_num_threads(1)
@@ -58,7 +58,8 @@ class TorchBackend:
         self.network.load_state_dict(state, assign=True)
         self.network.eval()
         self._parameter_count = architecture.parameter_count
-        # For each box, the most numbers that a token has at any box on the way to it, before the head.
+        # For each box: the most numbers per token in any value up to that box, not counting the head. It is
+        # used to estimate a step's memory.
         boxes, widest = architecture.graph.boxes, 0
         trunk = set(list(boxes)[: list(boxes).index(architecture.hidden_path) + 1])
         self._widest: dict[str, int] = {}
@@ -68,7 +69,7 @@ class TorchBackend:
             self._widest[path] = widest
 
     def weights(self) -> dict[str, Array]:
-        """As they are now, after any training of the module."""
+        """Returns the module's current parameters, including the effect of any training."""
         return {name: value.float().cpu().numpy() for name, value in self.network.state_dict().items()}
 
     def new_cache(self, capacity: int) -> TorchCache:
@@ -85,7 +86,10 @@ class TorchBackend:
         check_room(self.device, size * (self._parameter_count + numbers), work, advice)
 
     def _check_step(self, step: Step, wanted: Collection[str]) -> None:
-        """It holds the caches, and either all that is wanted or the largest value on the way."""
+        """Raises if a step would not fit in memory.
+
+        It needs room for the caches, and for either the wanted values or the largest intermediate value.
+        """
         boxes, kept, cached = self.architecture.graph.boxes, 0, 0
         for span, rows, end in zip(step.spans, step.picked_slices, step.ends, strict=True):
             kept += sum(volume(boxes[path].shape, rows.stop - rows.start, end) for path in wanted)
@@ -121,7 +125,7 @@ class TorchBackend:
 
     @torch.inference_mode()
     def profile(self, span: Span, paths: Sequence[str]) -> dict[tuple[str, ...], float]:
-        """Every box is watched, so attention is timed unfused."""
+        """Times each box. Observing every box means that attention is timed unfused."""
         step, boxes = Step([span], self.architecture), self.architecture.graph.boxes
         largest = max(boxes, key=lambda path: volume(boxes[path].shape, len(span.ids), step.ends[0]))
         self._check_step(step, [largest])
@@ -140,7 +144,7 @@ class TorchBackend:
 
     @contextmanager
     def _without_dropout(self) -> Iterator[None]:
-        """The module may be in the middle of someone's training loop."""
+        """Puts the module in eval mode for a while, since the user may be in the middle of training it."""
         if training := self.network.training:
             self.network.eval()
         try:
@@ -160,7 +164,7 @@ class TorchBackend:
         return Context(next(ids), next(ids), next(ids), spans=list(zip(step.slices, caches, strict=True)))
 
     def _observe(self, step: Step, wanted: set[str]) -> tuple[dict[str, list[Tensor]], set[str]]:
-        """The wanted boxes' values, and the boxes that were computed on the wanted rows alone."""
+        """Runs a step. Returns the observed values, and the boxes that ran on only the wanted rows."""
         order, hidden = list(self.architecture.graph.boxes), self.architecture.hidden_path
         head = set(order[order.index(hidden) + 1 :]) if self.architecture.head_is_per_token else set()
         if head & step.edited:  # an edit sees every token
@@ -189,7 +193,10 @@ class TorchBackend:
         return seen, head
 
     def _edited(self, step: Step, path: str, value: Tensor, turn: int) -> Tensor:
-        """A copy, since other boxes may be views of the old value. `turn` is how often it has been seen."""
+        """Returns an edited copy of a value. The original is kept, since other boxes may be views of it.
+
+        The boxes inside attention run once for each sequence, and `turn` says which sequence this is.
+        """
         shape = self.architecture.graph.boxes[path].shape
         value = value.clone(memory_format=torch.contiguous_format)
         for sequence in step.editors(path):
@@ -208,7 +215,7 @@ class TorchBackend:
     def _share(
         self, step: Step, index: int, path: str, seen: dict[str, list[Tensor]], narrowed: set[str]
     ) -> Array:
-        """One sequence's part of a packed value."""
+        """Returns one sequence's part of a packed value."""
         shape = self.architecture.graph.boxes[path].shape
         if TOKENS not in shape:
             value = seen[path][0][index]

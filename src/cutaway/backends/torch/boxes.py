@@ -1,4 +1,4 @@
-"""One module for each kind of leaf. Values have their box's shape, after a batch axis."""
+"""The PyTorch module for each kind of leaf. A value has a batch axis, followed by its box's shape."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -26,7 +26,10 @@ _MODULES: dict[str, Callable[[Box], nn.Module]] = {}
 
 
 class BoxModule(nn.Module, Generic[L]):
-    """Computes the kind of leaf that has its name, and holds the parameters that the leaf declares."""
+    """The base class of the leaves' modules. It holds the parameters that its leaf declares.
+
+    A subclass is registered by its class name, which must be that of the kind of leaf that it computes.
+    """
 
     leaf: L
     weight: Tensor
@@ -56,7 +59,7 @@ class Lookup(BoxModule[leaves.Lookup]):
 
 
 def _angles(positions: Tensor, frequencies: list[float]) -> Tensor:
-    """In float32 and not from a buffer, so that casting the model cannot coarsen them."""
+    """Returns position × frequency, always in float32, so that casting the model cannot lose precision."""
     return positions[..., None] * torch.tensor(frequencies, dtype=torch.float32, device=positions.device)
 
 
@@ -134,7 +137,8 @@ class Dropout(BoxModule[leaves.Dropout]):
         dropped = round(self.leaf.rate * 2**16)
         if not (self.training and x.is_cpu and 0 < dropped < 2**16) or torch.compiler.is_compiling():
             return functional.dropout(x, self.leaf.rate, self.training)
-        # On a CPU, PyTorch's own spends most of its time drawing numbers. Here one draw decides four.
+        # On a CPU, PyTorch's dropout spends most of its time drawing random numbers. Here each 64-bit draw
+        # decides four elements.
         draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         kept = draws.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - 2**15
         return x.where(kept, 0).mul_(2**16 / (2**16 - dropped))
@@ -170,17 +174,17 @@ class Rope(BoxModule[leaves.Rope]):
 
 
 def for_each_query(shared: Tensor, heads: int) -> Tensor:
-    """Key or value heads, each repeated for the adjacent query heads that share it."""
+    """Repeats each key or value head once for each of the query heads that share it."""
     return shared if shared.shape[1] == heads else shared.repeat_interleave(heads // shared.shape[1], dim=1)
 
 
 def distances(queries: int, keys: int, device: torch.device) -> Tensor:
-    """How many tokens each key is behind each query. The queries are the last of the keys."""
+    """Returns how far each key is behind each query. The queries are the last tokens among the keys."""
     return torch.arange(keys - queries, keys, device=device)[:, None] - torch.arange(keys, device=device)
 
 
 def visible(queries: int, keys: int, window: int | None, device: torch.device) -> Tensor:
-    """Which keys each query of causal attention sees."""
+    """Returns the causal mask, as queries × keys, with True where the query sees the key."""
     behind = distances(queries, keys, device)
     return (behind >= 0) & (behind < (window or keys))
 
@@ -195,10 +199,10 @@ class Scores(BoxModule[leaves.Scores]):
 
 
 class ScoreBias(BoxModule[L]):
-    """A stage that adds a term to the scores which does not depend on them. Fused attention can take it."""
+    """The base class of stages that add a fixed bias to the scores, which fused attention can do."""
 
     def term(self, heads: int, queries: int, keys: int, device: torch.device) -> Tensor:
-        """What it adds, as heads × queries × keys."""
+        """Returns the bias, as heads × queries × keys."""
         raise NotImplementedError
 
     def forward(self, context: Context, scores: Tensor) -> Tensor:
@@ -231,7 +235,7 @@ class Mix(BoxModule[leaves.Mix]):
 
 
 def _heaviest(weights: Tensor, count: int) -> Tensor:
-    """The experts with the largest weights. Ties go to the first, as in the native engine."""
+    """Returns the experts with the largest weights. Ties go to the first, as in the native engine."""
     return weights.argsort(dim=-1, descending=True, stable=True)[..., :count]
 
 

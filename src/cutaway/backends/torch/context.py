@@ -1,4 +1,4 @@
-"""The side inputs of one forward pass."""
+"""The state that all modules share during one forward pass."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from cutaway.backends.torch.cache import TorchCache
 
 
 class Finished(Exception):  # noqa: N818
-    """Everything that was asked for has been seen, so the rest of the pass is skipped."""
+    """Raised to skip the rest of a forward pass, once every wanted value has been observed."""
 
 
 @dataclass
@@ -20,9 +20,11 @@ class Context:
     tokens: Tensor
     positions: Tensor
     segments: Tensor
-    # Tokens attend only to those of their own document. None is one document a row.
+    # Each token's document number. A token attends only within its document. None makes each row one
+    # document.
     documents: Tensor | None = None
-    # Where rows hold several documents: the places of their "first" and "last" tokens, through all rows.
+    # For rows that hold several documents: the indices of each one's "first" and "last" token, in the
+    # flattened batch.
     picks: Mapping[str, Tensor] | None = None
     # For a packed step, whose batch is one row: each sequence's columns, and its cache.
     spans: list[tuple[slice, TorchCache | None]] = field(default_factory=list)

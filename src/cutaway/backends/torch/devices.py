@@ -17,7 +17,10 @@ def checked_device(name: str) -> torch.device:
 
 
 def check_room(device: torch.device, needed: float, work: str, advice: str, on_host: float = 0) -> None:
-    """`needed` is on the device, and `on_host` besides. Of other devices' own memory, nothing is known."""
+    """Raises unless `needed` bytes fit on the device, and `on_host` more bytes fit in main memory.
+
+    A device with memory of its own is checked only if it is a CUDA device.
+    """
     if device.type == "cuda" and needed > (room := torch.cuda.get_device_properties(device).total_memory):
         raise too_large(needed, work, room, f"the GPU {device} has", advice)
     check_memory(on_host + needed * (device.type in ("cpu", "mps")), work, advice)

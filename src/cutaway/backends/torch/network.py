@@ -30,7 +30,10 @@ class _Wiring:
         self._last_use = {number: name for name, taken in self.steps for number in taken}
 
     def run(self, call: Callable[..., Tensor], inputs: Sequence[Tensor], until: str | None = None) -> Tensor:
-        """The last member's output, or else the input of the member named `until`, which is not run."""
+        """Calls each member in turn, and returns the last one's output.
+
+        With `until`, it stops before the member of that name, and returns that member's input.
+        """
         values = dict(enumerate(inputs))
         for number, (name, taken) in enumerate(self.steps, len(inputs)):
             if name == until:
@@ -43,7 +46,7 @@ class _Wiring:
 
 
 class Group(nn.Module):
-    """A Named node. Its children are the boxes and groups directly inside it, wired as the graph says."""
+    """The module for a Named node. Its children are the boxes and groups directly inside that node."""
 
     def __init__(self, graph: Graph, path: str) -> None:
         super().__init__()
@@ -123,7 +126,7 @@ class Network(Group):
         positions: Tensor | None = None,
         documents: Tensor | None = None,
     ) -> Tensor:
-        """From ids, batch × tokens, to the head's logits, or to the hidden states if there is no head.
+        """Takes ids as batch × tokens. Returns the logits, or the hidden states if there is no head.
 
         Tokens attend only to those with the same number in `documents`. Give padding a number of its own.
         """

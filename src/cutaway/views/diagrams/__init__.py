@@ -1,1 +1,1 @@
-"""Pictures of architectures: a tree becomes a Diagram, which every renderer reads."""
+"""Draws architectures. A tree is first turned into a Diagram, from which each output format is made."""

@@ -14,14 +14,14 @@ from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Til
 from cutaway.views.diagrams.layout import in_step
 from cutaway.views.tables.table import Table
 
-_MOST = 6  # differences on one tile
-_MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # the first to be left out
+_MOST = 6  # the most differences that one tile lists
+_MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # dropped first if there are too many
 
 Models = tuple[Architecture, Architecture]
 
 
 def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
-    """Give every part and link its `change`. On the new side, a changed part says what changed."""
+    """Sets the `change` of every part and link, and lists the differences on the new model's parts."""
     drawn = [{_name(part): part for part in parts(panel.body)} for panel in panels]
     steady = set(in_step(*panels))
     common = set(models[0].paths) & set(models[1].paths)
@@ -48,7 +48,7 @@ def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
 
 
 def _name(part: Tile | Frame) -> str:
-    """What it is matched by: its path, or else a text that no path can be."""
+    """Returns the key that pairs a part with its counterpart: its path, or else a text that is no path."""
     if isinstance(part, Frame):
         alone = part.path and tiles(part.body)[0].path != part.path
         return part.path if alone else f"{part.path}..{part.role}"
@@ -70,7 +70,10 @@ def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[s
 
 
 def _connections(panel: Panel, shared: set[str]) -> dict[Link, set[tuple[str, str]]]:
-    """For each link, the pairs of shared tiles that it joins, looking through those that came or went."""
+    """Returns, for each link, the pairs of tiles that it connects among those that both models have.
+
+    Added and removed tiles are skipped over, so that inserting a box does not count as new wiring.
+    """
     above: dict[Tile, set[str]] = defaultdict(set)
     below: dict[Tile, set[str]] = defaultdict(set)
 
@@ -126,7 +129,7 @@ def _differences(models: Models, path: str) -> list[str]:
 
 
 def _inside(model: Architecture, path: str) -> dict[str, object]:
-    """Each box under a path, with those that feed it from within."""
+    """Returns each box under a path as its leaf and those of its inputs that are also under the path."""
     boxes = model.graph.boxes_in(path)
     paths = {box.path for box in boxes}
     return {box.path: (box.leaf, [inner for inner in box.inputs if inner in paths]) for box in boxes}
@@ -147,7 +150,7 @@ def cost_change(sources: tuple[Source, Source], batch: int, tokens: int) -> Tabl
     if figures[0][1:] == figures[1][1:]:
         del figures[1]
     contexts = [source.architecture.context for source in sources]
-    if contexts[0] != contexts[1]:  # with RoPE, no box shows it
+    if contexts[0] != contexts[1]:  # with RoPE, no box would show this change
         figures.insert(0, ("Context", contexts[0], contexts[1], exact))
     rows = [
         (

@@ -1,4 +1,4 @@
-"""The view model: what a picture shows, with no geometry and no colours."""
+"""The content of a picture, with no geometry: its tiles, frames and links. Every format reads this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,7 +30,11 @@ class Line:
 
 @dataclass(eq=False)
 class Tile:
-    """A leaf or a closed group. A terminal stands for what lies outside the tree, and has no path."""
+    """One box of a picture: a leaf, or a group that is drawn closed.
+
+    A tile's `form` is "box", "junction" for the small circle of an addition or a multiplication, or
+    "terminal" for an input or output of the model. A terminal is outside the tree, and has no path.
+    """
 
     title: str
     role: Hue
@@ -48,7 +52,10 @@ class Tile:
 
 @dataclass(eq=False)
 class Fork:
-    """Arms that take one input and meet in `join`. An empty arm is a bare wire."""
+    """Parallel branches (`arms`) that take one input and meet in `join`.
+
+    An empty arm is a skip connection.
+    """
 
     arms: list["Series"]
     join: Tile
@@ -57,7 +64,7 @@ class Fork:
 
 @dataclass(eq=False)
 class Frame:
-    """An open group. It is dashed if it stands for several copies of what it holds."""
+    """A group that is drawn open, around its contents. It is dashed if it represents `count` copies."""
 
     title: str
     role: Hue
@@ -97,7 +104,7 @@ class Panel:
         self.links.sort(key=lambda link: order[link.target])
 
     def _link(self, series: Series, source: Tile | None) -> Tile | None:
-        """Add the links of a series that `source` feeds, and return the tile that ends it."""
+        """Adds the links of a series whose input is `source`, and returns the series' last tile."""
         for item in series:
             match item:
                 case Tile():
@@ -115,12 +122,12 @@ class Panel:
 
 
 def heading(part: Tile | Frame) -> str:
-    """Its mark, title and tag, for a format that has only one kind of type to set them in."""
+    """Returns a part's change mark, title and tag as one string, for formats that have only one font."""
     return " ".join(filter(None, [MARKS.get(part.change), part.title, part.tag and f"[{part.tag}]"]))
 
 
 def is_origin(tile: Tile) -> bool:
-    """Whether it is a terminal that nothing feeds."""
+    """Whether a tile is one of the model's inputs."""
     return tile.form == "terminal" and tile.role == "plain"
 
 
@@ -134,7 +141,10 @@ class Key:
 
 @dataclass(frozen=True)
 class Diagram:
-    """The panels of a band stand side by side. In an `aligned` one, equal paths are level."""
+    """A whole picture: a header, rows of panels (`bands`), and perhaps a table of costs.
+
+    The panels of a band are drawn side by side. If `aligned`, parts with the same path are drawn level.
+    """
 
     title: str
     facts: tuple[str, ...]
@@ -150,7 +160,7 @@ class Diagram:
 
     @property
     def legend(self) -> list[Key]:
-        """The keys to the notation that this diagram uses."""
+        """The legend's entries, for just the notation that this diagram uses."""
         if self.bare:
             return []
         every = [part for panel in self.panels for part in parts(panel.body)]
@@ -191,7 +201,7 @@ _KEYS = (
 
 
 def items(series: Series) -> Iterator[Item]:
-    """Everything in a series, at any depth, in running order. A frame comes before what it holds."""
+    """Yields everything in a series, at any depth, in running order. A frame precedes its contents."""
     for item in series:
         yield item
         if isinstance(item, Frame):

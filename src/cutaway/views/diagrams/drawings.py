@@ -1,4 +1,4 @@
-"""`draw` and `diff`: from the names of models to a Picture."""
+"""The public functions `draw` and `diff`, which turn one model or two into a Picture."""
 
 from dataclasses import replace
 from typing import get_args
@@ -31,11 +31,20 @@ def draw(
     title: str | None = None,
     bare: bool = False,
 ) -> Picture:
-    """A model's diagram. It reads no weights.
+    """Draws a model's architecture, and returns the Picture. It reads no weights.
 
-    `open` is the path of a box to show in a side panel. `batch` and `tokens` put numbers on those axes.
-    `unfold` draws every copy of a repeated block, and `only` one group in place of the whole model.
-    `title` takes the place of the model's name, and `bare` leaves out the header and the legend.
+    Args:
+        model: A model's name or folder, a loaded Model, or an Architecture.
+        detail: How much to show: "overview", "block" or "tensor".
+        open: The path of a group or box whose inside is shown in a side panel.
+        direction: Which way values flow: "down" or "right".
+        theme: The colours: "light" or "dark".
+        batch: A number to write for the batch axis of each shape.
+        tokens: A number to write for the token axis of each shape.
+        unfold: Whether to draw every copy of a repeated block, instead of one.
+        only: The path of one group to draw instead of the whole model.
+        title: A title to use instead of the model's name.
+        bare: Whether to leave out the header and the legend.
     """
     _check(detail, direction, theme, batch)
     architecture = source_of(model).architecture
@@ -64,9 +73,11 @@ def diff(
     title: str | None = None,
     bare: bool = False,
 ) -> Picture:
-    """Two models side by side, aligned by path, with the change in cost. The options are those of `draw`.
+    """Draws two models side by side, marks their differences, and returns the Picture.
 
-    With `weights`, it reads both checkpoints, and each box also says how far its weights moved.
+    Boxes with the same path are drawn level, and a table gives the change in cost. With `weights`, it reads
+    both checkpoints, and each box also says how much its weights changed. The other options are those of
+    `draw`.
     """
     _check(detail, direction, theme, batch)
     if weights and any(isinstance(model, Loaded) for model in (old, new)):
@@ -132,7 +143,7 @@ def _focus(path: str | None, models: list[Architecture]) -> str:
 
 
 def _group(path: str | None, focus: str, models: list[Architecture]) -> str:
-    """The group that is drawn alone."""
+    """Checks and returns the path of the group that is to be drawn alone, or "" for the whole model."""
     if path is None:
         return ""
     _focus(path, models)

@@ -1,4 +1,4 @@
-"""What a renderer tells the layout, and what it gets back. Units are pixels or character cells."""
+"""The types that a renderer and the layout exchange. Their units are pixels or character cells."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -9,7 +9,7 @@ Point = tuple[int, int]
 
 
 def bearing(start: Point, end: Point) -> Point:
-    """The step of −1, 0 or 1 along each axis that leads from one towards the other."""
+    """Returns the direction from `start` to `end`, as −1, 0 or 1 along each axis."""
     return (end[0] > start[0]) - (end[0] < start[0]), (end[1] > start[1]) - (end[1] < start[1])
 
 
@@ -31,7 +31,7 @@ class Rect:
 
 @dataclass(frozen=True)
 class Lettered:
-    """A tile's lines, broken to fit, and the room that they need. A junction's are its caption."""
+    """A tile's text, wrapped to fit, and the size that it needs. For a junction, the text is its caption."""
 
     lines: list[Line]
     width: int
@@ -40,7 +40,7 @@ class Lettered:
 
 @dataclass(frozen=True)
 class Spacing:
-    """Distances along the flow, then across it."""
+    """The distances of a layout: first those along the flow, then those across it."""
 
     step: int  # from one tile to the next
     turn: int  # from where a line branches to the tiles that it feeds
@@ -48,9 +48,9 @@ class Spacing:
     ends: tuple[int, int]  # inside a frame, before and after what it holds
     sides: tuple[int, int]
     gap: int  # between arms
-    clearance: int  # on either side of a bare wire
+    clearance: int  # on either side of a skip connection
     margin: int  # between a line and any text beside it
-    junction: tuple[int, int]  # its width and height on the page
+    junction: tuple[int, int]  # a junction's width and height on the page
     room: int  # the width that text may fill, which arms share if the flow runs down
     hang: int | None = None  # from the main line to the near side of its tiles; None centres them
     slack: int = 0  # how much a frame may grow on each side to keep its title in its corner
@@ -58,7 +58,7 @@ class Spacing:
 
 
 class Medium(Protocol):
-    """What a renderer tells the layout."""
+    """How a renderer measures tiles and titles, which is all that the layout needs to know of it."""
 
     spacing: Spacing
 

@@ -1,7 +1,7 @@
 """Places a panel's tiles and frames, and routes its links, in pixels or in character cells.
 
-The work is done as if the flow ran down, with the main line at x = 0. For a flow to the right,
-sizes are turned on the way in and positions on the way out.
+The layout is always computed as if the flow ran down, with the main line at x = 0. For a flow to the right,
+widths and heights are swapped beforehand, and x and y are swapped afterwards.
 """
 
 from bisect import bisect_left
@@ -16,7 +16,7 @@ from cutaway.views.diagrams.geometry import Layout, Lettered, Medium, Point, Rec
 
 @dataclass
 class _Piece(Layout):
-    """A part of a panel, which ends in the tile `last` on the line x = 0."""
+    """The layout of part of a panel. It ends in the tile `last`, on the line x = 0."""
 
     last: Tile | None = None
     left: int = 0
@@ -43,13 +43,13 @@ class _Piece(Layout):
         self.last = other.last
 
     def funnel(self, y: int) -> None:
-        """Feed all of its inlets from one point on the main line."""
+        """Routes all of the piece's incoming links from one point on the main line, at height `y`."""
         for route in self.inlets:
             route.points[:0] = [(0, y), (route.points[0][0], y)]
 
 
 def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> list[Layout]:
-    """If `aligned`, the parts that two panels have in the same order are made level."""
+    """Returns each panel's layout. If `aligned`, the parts that two panels share are placed level."""
     placers = [_Placer(panel, medium) for panel in panels]
     shared = in_step(*panels) if aligned and len(panels) == 2 else []
     floors: dict[str, int] = {}
@@ -64,10 +64,13 @@ def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> l
 
 
 def in_step(first: Panel, second: Panel) -> list[str]:
-    """The most paths that both panels draw in one order. The others that both draw have moved."""
+    """Returns the longest sequence of paths that both panels draw in the same order.
+
+    Any other path that both panels draw counts as having moved.
+    """
     a, b = (dict.fromkeys(part.path for part in parts(panel.body) if part.path) for panel in (first, second))
     places = {path: index for index, path in enumerate(b)}
-    runs: list[list[str]] = [[]]  # of each length, the run in order that ends earliest
+    runs: list[list[str]] = [[]]  # for each length, the increasing subsequence that ends earliest
     for path in filter(places.__contains__, a):
         length = bisect_left(runs, places[path], lo=1, key=lambda run: places[run[-1]])
         runs[length : length + 1] = [[*runs[length - 1], path]]
@@ -75,7 +78,7 @@ def in_step(first: Panel, second: Panel) -> list[str]:
 
 
 def _columns(series: Series) -> int:
-    """How many tiles stand abreast at its widest."""
+    """Counts the tiles that are side by side at the widest point of a series."""
     widths = [0]
     for item in series:
         match item:
@@ -89,7 +92,7 @@ def _columns(series: Series) -> int:
 
 
 def _strands(fork: Fork) -> list[Series]:
-    """Its arms, with each that forks at once replaced by the arms of that."""
+    """Returns a fork's arms. An arm that itself begins with a fork is replaced by that fork's arms."""
     return [
         strand
         for arm in fork.arms
@@ -98,7 +101,7 @@ def _strands(fork: Fork) -> list[Series]:
 
 
 def _spreads(item: Item) -> bool:
-    """Whether its input comes in at several places, side by side."""
+    """Whether an item takes its input at several points side by side."""
     if isinstance(item, Frame):
         return not item.path and _spreads(item.body[0])
     return isinstance(item, Fork) and item.join.form != "junction"
@@ -135,7 +138,7 @@ class _Placer:
         return (b, a) if self.spacing.turned else (a, b)
 
     def _even_out(self) -> None:
-        """Give one width to a column (the boxes with the same room), and one height to a row."""
+        """Gives the tiles of a column (those with the same room) one width, and of a row one height."""
         columns = defaultdict(list)
         for tile, room in self.rooms.items():
             if tile.form != "junction" and not is_origin(tile) and not self.spacing.turned:
@@ -229,7 +232,7 @@ class _Placer:
         return piece
 
     def _abreast(self, fork: Fork, y: int) -> tuple[list[_Piece], list[int]]:
-        """The arms side by side, and the x of each one's own line."""
+        """Lays out a fork's arms side by side. Returns them, and the x of each arm's own line."""
         arms: list[_Piece] = []
         lines: list[int] = []
         for series in fork.arms:
@@ -249,7 +252,7 @@ class _Placer:
         return arms, lines
 
     def _gather(self, fork: Fork, arms: list[_Piece], lines: list[int], y: int, rect: Rect) -> _Piece:
-        """Lead each arm into the join at `rect`: straight in if it is above it, or else into its side."""
+        """Routes each arm to the join at `rect`: straight down if above the join, or else into its side."""
         whole = _Piece({fork.join: rect})
         middle = rect.y + rect.height // 2
         for arm, x in zip(arms, lines, strict=True):
@@ -263,7 +266,7 @@ class _Placer:
         return whole
 
     def _span(self, fork: Fork, y: int) -> _Piece:
-        """Arms that end in a box as wide as all of them."""
+        """Lays out a fork whose arms end in a box that is as wide as all of them together."""
         arms, lines = self._abreast(fork, y)
         natural, height = self.sizes[fork.join]
         span = arms[-1].right - arms[0].left
@@ -275,7 +278,7 @@ class _Placer:
         return whole
 
     def _meet(self, fork: Fork, y: int) -> _Piece:
-        """Arms that end in a junction."""
+        """Lays out a fork whose arms end in a junction, such as ⊕."""
         spacing, count = self.spacing, len(fork.arms)
         fed = not all(
             arm and is_origin(next(t for t in items(arm) if isinstance(t, Tile))) for arm in fork.arms
@@ -309,7 +312,7 @@ def _stretch(rect: Rect, others: list[Rect]) -> None:
 
 
 def _corners(points: list[Point]) -> list[Point]:
-    """Without the points that lie on a straight stretch."""
+    """Returns a route's ends and corners, dropping the points in the middle of a straight stretch."""
     kept: list[Point] = []
     for point in dict.fromkeys(points):
         if len(kept) > 1 and any(kept[-2][axis] == kept[-1][axis] == point[axis] for axis in (0, 1)):

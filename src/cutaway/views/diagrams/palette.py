@@ -45,7 +45,7 @@ class Palette:
         return self.swatch(tile.change or tile.role)
 
     def frame(self, frame: Frame) -> Paint:
-        """Its fill is to be laid on at an opacity of WASH."""
+        """Returns a frame's colours. The caller draws the fill at an opacity of WASH."""
         hue = self.hues[frame.change or frame.role]
         return Paint(
             self.hues["plain"] if frame.change else hue,
@@ -55,11 +55,11 @@ class Palette:
         )
 
     def washed(self, paint: Paint) -> Paint:
-        """A frame's paint with an opaque fill."""
+        """Returns a frame's colours with the fill blended into the background, and so opaque."""
         return replace(paint, fill=mix(self.paper, paint.fill, 2 * WASH))
 
     def ink_on(self, fill: str) -> str:
-        """Whichever of ink and paper stands out more."""
+        """Returns the text colour, `ink` or `paper`, that has more contrast with `fill`."""
         return max(self.ink, self.paper, key=lambda colour: abs(math.log(_light(colour) / _light(fill))))
 
     def link(self, link: Link) -> str:
@@ -70,7 +70,7 @@ class Palette:
 
 
 def _light(colour: str) -> float:
-    """Roughly its luminance, plus the glare that contrast ratios allow for."""
+    """Returns a colour's approximate luminance, plus the 0.05 that a contrast ratio adds to it."""
     red, green, blue = (math.pow(byte / 255, 2.2) for byte in bytes.fromhex(colour[1:]))
     return 0.21 * red + 0.72 * green + 0.07 * blue + 0.05
 

@@ -1,4 +1,4 @@
-"""A finished picture, in each of its formats."""
+"""The Picture that `draw` and `diff` return, which gives a diagram in each output format."""
 
 from base64 import b64encode
 from dataclasses import dataclass
@@ -30,37 +30,52 @@ _EXTENSIONS = {
 
 @dataclass(frozen=True, repr=False)
 class Picture:
-    """It prints as text, and shows itself as SVG in a notebook."""
+    """A diagram that can be printed, shown in a notebook or saved. `cutaway.draw` and `diff` make it.
+
+    Attributes:
+        diagram: What the picture shows. It is for Cutaway's own use, and may change in any release.
+        theme: The colours, "light" or "dark", of every format but text.
+    """
 
     diagram: Diagram
     theme: Theme = "light"
 
     def text(self) -> str:
+        """Returns the picture as text, drawn with Unicode box-drawing characters."""
         return to_text(self.diagram)
 
     def ascii(self) -> str:
+        """Returns the picture as text that uses only ASCII characters."""
         return to_text(self.diagram, ascii_only=True)
 
     def mermaid(self) -> str:
+        """Returns the picture as the source of a Mermaid flowchart."""
         return to_mermaid(self.diagram, self.theme)
 
     def svg(self) -> str:
+        """Returns the picture as SVG."""
         return to_svg(self.diagram, self.theme)
 
     def png(self) -> bytes:
+        """Returns the picture as PNG, at twice the size of the SVG. It needs the png extra."""
         return to_png(self.svg())
 
     def pdf(self) -> bytes:
+        """Returns the picture as a PDF of one page. It needs the pdf extra."""
         return to_pdf(self.svg())
 
     def encode(self, format: str) -> bytes:
-        """The contents of a file in that format."""
+        """Returns a file's contents in a format: "text", "ascii", "mermaid", "svg", "png" or "pdf"."""
         check_choice("format", format, get_args(Format))
         contents: str | bytes = getattr(self, format)()
         return contents if isinstance(contents, bytes) else f"{contents}\n".encode()
 
     def save(self, path: File, format: str | None = None) -> None:
-        """In the format that the extension names, unless one is given. Mermaid in a .md file is fenced."""
+        """Writes the picture to a .txt, .mmd, .md, .svg, .png or .pdf file.
+
+        The extension chooses the format, unless `format` is given. A .md file gets Mermaid in a fenced code
+        block.
+        """
         path = destination(path)
         format = format_for(path, format)
         data = self.encode(format)
@@ -75,7 +90,7 @@ class Picture:
         return self.svg()
 
     def _repr_html_(self) -> str:
-        """Jupyter cuts off a wide SVG, but shrinks an image to fit."""
+        """Shows the SVG as an image, since Jupyter shrinks a wide image to fit but crops a wide SVG."""
         source = f"data:image/svg+xml;base64,{b64encode(self.svg().encode()).decode()}"
         return element("img", src=source, alt=self.diagram.title, style="max-width:100%")
 

@@ -32,7 +32,8 @@ MAX_TILES = 600
 
 _COUNTED_AXES = {"heads": "heads", "kv_heads": "KV heads", "experts": "experts", "active": "active"}
 
-# A box of one of these names is known by its title. Any other shows its name at every level of detail.
+# A box with one of these names is shown by its title alone. Any other box also shows its name, at every level
+# of detail.
 _TITLED = {
     *("tokens", "positions", "segments", "norm", "attn_norm", "ffn_norm", "final_norm", "attn", "ffn"),
     *("router", "route", "dispatch", "experts", "combine", "head", "pick", "dense", "act", "out"),
@@ -58,19 +59,19 @@ class _Place:
 
 @dataclass(frozen=True)
 class View:
-    """One way of looking at a model."""
+    """Makes the panels of one model, at one level of detail."""
 
     model: Architecture
     detail: Detail = "block"
     batch: int | None = None
     tokens: int | None = None
     unfold: bool = False
-    focus: str = ""  # of a repeat's copies, the one that holds this path is drawn
+    focus: str = ""  # of a Repeat's copies, the one that contains this path is drawn
     breaks: Collection[str] = ()  # copies that are not folded into the ones before them
     only: str = ""  # the group that is drawn, in place of the whole model
 
     def panel(self, title: str = "") -> Panel:
-        """The whole model, or its group at `only`."""
+        """Returns the panel of the whole model, or of the group at `only`."""
         graph = self.model.graph
         body = self._alone() if self.only else self._series(self.model.root, _Place())
         order = {path: index for index, path in enumerate(graph.boxes)}
@@ -87,7 +88,7 @@ class View:
         return Panel([*body, Tile(label.title, "head", lines, "terminal", trunk=True)], title)
 
     def _alone(self) -> Series:
-        """A group that the residual stream runs through keeps it."""
+        """Returns the contents of the group at `only`, with the residual stream marked if it runs there."""
         last = self.model.graph.box(self.only).path
         whole = View(self.model, "tensor", focus=last).panel()
         trunk = any(tile.path == last and tile.stream for tile in tiles(whole.body))
@@ -97,7 +98,7 @@ class View:
         return self._series(self.model.graph.groups[path].body, _Place(path, (path,), trunk))
 
     def _fed(self, body: Series, inputs: Collection[str], trunk: bool = False) -> Series:
-        """With a terminal for each of its inputs."""
+        """Returns `body`, preceded by a terminal for each of its inputs."""
         shapes = {path: self._shape(self.model.graph.box(path).shape) for path in inputs}
         sources: Series = [
             Tile(
@@ -115,7 +116,7 @@ class View:
         return [*sources, *body]
 
     def inset(self) -> Panel:
-        """The inside of the box or group at `focus`, tensor by tensor."""
+        """Returns the side panel, which shows the box or group at `focus` at tensor detail."""
         graph, close = self.model.graph, replace(self, detail="tensor", unfold=False, only="")
         if self.focus in graph.groups:
             body, inputs = close._inside(self.focus, trunk=False), graph.groups[self.focus].inputs
@@ -228,7 +229,7 @@ class View:
         return series
 
     def _group(self, body: Node, place: _Place) -> Series:
-        """One closed tile, or the group's contents, as suits the level of detail."""
+        """Returns a group as one closed tile or as its contents, depending on the level of detail."""
         boxes, nodes = self.model.graph.boxes_in(place.scope), list(body.walk())
         if not boxes or all(isinstance(step, Repeat) for step in _steps(body)):
             return self._series(body, place)
@@ -249,7 +250,7 @@ class View:
         return self._tile(outer.inside(name))
 
     def _tile(self, place: _Place) -> Tile:
-        """For a box, or for a group that is closed."""
+        """Returns the tile for a box, or for a group that is drawn closed."""
         label, box = describe(self.model, place.scope), self.model.graph.box(place.scope)
         in_full = self.detail == "tensor" and box.path == place.scope
         size = weights_note(self.model, box) if in_full else label.size
@@ -276,7 +277,7 @@ class View:
 
 
 def _spell_shape(shape: Shape, batch: int | None, tokens: int | None) -> str:
-    """With its batch axis. An axis whose size is not known keeps its name."""
+    """Writes a shape as text, starting with the batch axis. An axis of unknown size shows its name."""
     axes = [str(batch or "batch")]
     for axis in shape:
         if axis in (TOKENS, KEYS):
@@ -287,7 +288,7 @@ def _spell_shape(shape: Shape, batch: int | None, tokens: int | None) -> str:
 
 
 def repeat_starts(node: Node, scope: str = "") -> Iterator[str]:
-    """The path of the first copy of each Repeat."""
+    """Yields the path of the first copy of each Repeat."""
     if isinstance(node, Repeat):
         node = node.copies()[0]
         yield join(scope, node.name)

@@ -1,4 +1,4 @@
-"""How far each box's weights moved between two checkpoints: ‖new − old‖ / ‖old‖, over all of its tensors."""
+"""Measures how much each box's weights changed between two checkpoints, as ‖new − old‖ / ‖old‖."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,7 @@ Squares = tuple[float, float]  # the sums of (new − old)² and of old²
 
 
 def mark_movement(old: Source, new: Source, panels: list[Panel]) -> tuple[str, ...]:
-    """Write each tile's movement on it, and return the lines that explain and sum them."""
+    """Writes on each tile how much its weights changed, and returns summary lines for the header."""
     names = old.architecture.name, new.architecture.name
     for source in (old, new):
         if source.location is None:
@@ -62,7 +62,10 @@ def mark_movement(old: Source, new: Source, panels: list[Panel]) -> tuple[str, .
 
 
 def compare(old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Squares]:
-    """For each tensor of one name and shape in both. They are read one pair at a time."""
+    """Returns the sums of squares for each tensor that has the same name and shape in both checkpoints.
+
+    Only one pair of tensors is read at a time.
+    """
     found = ((name, _squares(old[name], new[name])) for name in new if name in old)
     return {name: squares for name, squares in found if squares}
 

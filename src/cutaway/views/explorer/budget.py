@@ -1,4 +1,4 @@
-"""Which boxes' values a page holds, so that it stays within its size."""
+"""Chooses which boxes' values a page holds, so that it stays within its size budget."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -18,9 +18,9 @@ _VIEWER, _PER_PATH, _PER_TOKEN, _PER_TOKEN_AND_LAYER, _PER_TOKEN_AND_HEAD = 250_
 
 @dataclass(frozen=True)
 class Plan:
-    layers: list[int]  # those whose every box is kept
+    layers: list[int]  # the layers in which every box is stored
     paths: list[str]  # the boxes whose tensors are stored, in running order
-    size: int  # of the page in bytes, at most
+    size: int  # an upper estimate of the page's size, in bytes
 
 
 def layer_of(layers: Sequence[str], path: str) -> int | None:
@@ -28,7 +28,7 @@ def layer_of(layers: Sequence[str], path: str) -> int | None:
 
 
 def is_ranked(model: Architecture, path: str) -> bool:
-    """Whether it has a number for every token of the vocabulary, of which the page holds the highest."""
+    """Whether a box has a number for each token of the vocabulary. A page holds only the highest."""
     last = model.graph.box(path).shape[-1]
     return (
         model.head in ("next-token", "masked")
@@ -40,9 +40,9 @@ def is_ranked(model: Architecture, path: str) -> bool:
 def plan(
     model: Architecture, tokens: int, budget: float, layers: Layers | None = None, first: int = 0
 ) -> Plan:
-    """Exactly the given `layers`, or else as many as fit, spread evenly from the layer `first` on.
+    """Plans a page with exactly the given `layers`, or else as many as fit, spread evenly from `first` on.
 
-    Attention weights are the last to go: every layer keeps them while one whole layer fits beside them.
+    Attention weights are dropped last: all layers keep them, so long as one whole layer also fits.
     """
     names = model.graph.blocks
     homes = {path: layer_of(names, path) for path in model.graph.boxes if not is_ranked(model, path)}

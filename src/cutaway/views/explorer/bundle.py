@@ -22,7 +22,7 @@ _EXPORT = re.compile(r"^export (?=(?:async )?(?:function|const|class) (\w+))", r
 
 
 def document(recording: dict[str, Any] | None) -> str:
-    """With no recording it is the live page, which asks its server for one."""
+    """Returns the page's HTML. With no recording it is the live page, which asks its server for one."""
     script = _script()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
@@ -43,7 +43,10 @@ def _read(name: str) -> str:
 
 @cache
 def _script() -> str:
-    """Each module in a scope of its own, after those that it imports. Their exports share one scope."""
+    """Joins the viewer's modules into one script, each after those that it imports.
+
+    Each module has a private scope, but all their exports share one scope.
+    """
     sources = {file.name: _read(file.name) for file in _VIEWER.glob("*.js")}
     order = TopologicalSorter({name: _IMPORT.findall(sources[name]) for name in sorted(sources)})
     scopes = []

@@ -1,4 +1,4 @@
-"""The model's own drawing, made narrow, with room in each box for a strip of its values."""
+"""Draws the explorer's diagrams: narrow ones, with room in each box for a strip of its values."""
 
 from collections.abc import Container, Iterator
 from dataclasses import asdict, replace
@@ -14,13 +14,13 @@ from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES
 from cutaway.views.diagrams.view import View
 
-_ROOM = 330  # pixels for the boxes that stand abreast
+_ROOM = 330  # the total width of boxes that are side by side, in pixels
 _SINGLE = 190  # the least width of a box that stands alone
 _CHEVRON = 16  # for the sign that a box opens
 
 
 class _Narrow(Pixels):
-    """A blank last line in each box keeps the place of its strip."""
+    """Measures tiles with an extra blank line, which the viewer fills with the strip of values."""
 
     def __init__(self, closed: Container[str], drop: int) -> None:
         super().__init__("down", PALETTES["light"])
@@ -46,7 +46,7 @@ class _Narrow(Pixels):
 
 
 def diagrams(model: Architecture) -> list[dict[str, Any]]:
-    """The whole model, then the inside of each box that is closed there."""
+    """Returns a diagram of the whole model, then one of the inside of each box that is closed in it."""
     whole = list(_simplified(model, View(model).panel().body, closing=True))
     drawn = [_drawn(model, whole, ())]
     for closed in tiles(whole):
@@ -60,7 +60,7 @@ def diagrams(model: Architecture) -> list[dict[str, Any]]:
 
 
 def _simplified(model: Architecture, series: Series, closing: bool) -> Iterator[Item]:
-    """Without dropout, which does nothing outside training. If `closing`, a mixture becomes one box."""
+    """Yields a series without dropout, which is idle here. If `closing`, a mixture becomes one box."""
 
     def inner(body: Series) -> Series:
         return list(_simplified(model, body, closing)) or body
@@ -96,7 +96,7 @@ def _drawn(model: Architecture, body: Series, opens: tuple[str, ...]) -> dict[st
 
 
 def _shorten(part: Tile | Frame) -> None:
-    """Shapes and settings are left to the inspector."""
+    """Removes a part's shapes and settings, since the inspector panel shows them."""
     part.tag = ""
     if isinstance(part, Tile):
         part.lines, part.figure = [], None

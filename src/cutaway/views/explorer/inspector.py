@@ -10,12 +10,12 @@ from cutaway.views.diagrams.diagram import hue_of, tiles
 from cutaway.views.diagrams.view import View
 from cutaway.views.lettering import printable
 
-# The title, the formula or the shape already tells these settings.
+# These settings are left out, since the title, the formula or the shape already shows them.
 _TOLD = ("norm", "width", "bias", "activation", "gate")
 
 
 def explained(model: Architecture) -> dict[str, dict[str, Any]]:
-    """An entry for each path, in running order."""
+    """Returns the inspector's entry for each path, in running order."""
     drawn = tiles(View(model, "tensor").panel().body)
     on_stream = {copy for tile in drawn if tile.stream for copy in tile.copies}
     entries = {}
@@ -43,7 +43,7 @@ def explained(model: Architecture) -> dict[str, dict[str, Any]]:
 
 
 def _source(model: Architecture, box: str, reader: str) -> str:
-    """The shortest name for a value: that of the outermost group that ends in it, other than the stack."""
+    """Returns the shortest name for a box's value: the outermost group that ends in it, bar the stack."""
     ending = (
         path
         for path, group in model.graph.groups.items()
@@ -53,13 +53,13 @@ def _source(model: Architecture, box: str, reader: str) -> str:
 
 
 def _settings(model: Architecture, box: Box) -> dict[str, str]:
-    if describe(model, box.path).size:  # a table or a matrix, whose shape says it all
+    if describe(model, box.path).size:  # a table or a matrix, whose shape already shows its settings
         return {"weights": printable(weights_note(model, box).replace("weight ", ""))}
     return {name: value for name, value in settings(model, box.path).items() if name not in _TOLD}
 
 
 def _flops(boxes: list[Box]) -> tuple[int, int, int]:
-    """(a, b, c), where n tokens cost a + b n + c n²."""
+    """Returns (a, b, c) such that the boxes take a + b n + c n² FLOPs for n tokens."""
     none, one, two = (2 * sum(box.multiply_adds(count) for box in boxes) for count in range(3))
     square = (two - 2 * one + none) // 2
     return none, one - none - square, square

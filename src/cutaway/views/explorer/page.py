@@ -1,4 +1,4 @@
-"""The saved explorer: from a model and a text to one HTML file."""
+"""Makes the offline explorer: runs a model on a text, and returns one HTML page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,22 +20,27 @@ from cutaway.views.explorer.recording import record
 
 @dataclass(frozen=True, repr=False)
 class Page:
-    """An explorer that needs no network. It shows itself in a notebook."""
+    """The explorer for one run, as an HTML page that needs no network. `Model.inspect` makes it.
+
+    It shows itself when it is the last value of a notebook's cell.
+    """
 
     _name: str
     _html: str
 
     def html(self) -> str:
+        """Returns the page's HTML, which includes its script, styles and data."""
         return self._html
 
     def save(self, path: File) -> None:
+        """Writes the page to an .html file."""
         save_as(path, {".html": self._html.encode})
 
     def __repr__(self) -> str:
         return f"<Page of {self._name}: {spell_bytes(len(self._html.encode()))}>"
 
     def _repr_html_(self) -> str:
-        """In a frame of its own, which keeps its ids, styles and keys from the notebook and other pages."""
+        """Shows the page in an iframe, so its ids, styles and keys cannot clash with the notebook's."""
         return (
             f'<iframe title="Explorer of {escape(self._name)}" sandbox="allow-scripts allow-downloads" '
             f'style="width:100%;height:820px;border:0" srcdoc="{escape(self._html)}"></iframe>'
@@ -52,7 +57,7 @@ def explore(
     max_page_mb: float = 64,
     **options: Unpack[Options],
 ) -> Page:
-    """`max_page_mb` is in megabytes. `options` are generate's, but it is greedy, and needs `max_tokens`."""
+    """Runs the model and returns its Page. `Model.inspect` describes the arguments."""
     check_number("max_page_mb", max_page_mb)
     check_options(options, [*Options.__annotations__, "layers", "max_page_mb", "segments"])
     if options.get("max_tokens") is None and (idle := sorted(options.keys() - {"edits", "max_tokens"})):
@@ -67,7 +72,8 @@ def explore(
             )
         generation = Generation(runner, span.ids, {"temperature": 0, **options})
         prompt = list(generation.window)
-        if generation.max_tokens > (room := model.context - len(prompt) + 1):  # the last is never read
+        # The last generated token is never run through the model, so it needs no room in the context.
+        if generation.max_tokens > (room := model.context - len(prompt) + 1):
             raise CutawayError(
                 f"A page shows one context, and that of {model.name} holds {model.context:,} tokens. "
                 f"After a prompt of {len(prompt):,}, max_tokens can be at most {room:,}. Lower it."
@@ -75,7 +81,8 @@ def explore(
         plan(model, generation.max_length - 1, budget, layers)  # refuse before the work
         generated = next(complete(runner, [generation])).token_ids
         span = Span([*prompt, *generated[:-1]], edits=generation.edits)
-    Step([span], model)  # a text that is too long for the model is told so, and not the page's size
+    # Check the text's length first, so that the error is about the context and not the page's size.
+    Step([span], model)
     kept = plan(model, len(span.ids), budget, layers)
     if layers is None and len(kept.layers) < (total := len(model.graph.blocks)):
         warn(

@@ -1,4 +1,4 @@
-"""What the page holds of the logits: the highest, and enough to give their exact probabilities."""
+"""Reduces logits to what a page holds: the highest few, and the sums that give their exact probabilities."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,13 +16,13 @@ _KINDS = {"single-label": "softmax", "multi-label": "sigmoid", "regression": "sc
 
 
 def rounded(values: Any, decimals: int = 4) -> Any:
-    """As lists for JSON, which has null for whatever is not finite."""
+    """Rounds an array to nested lists for JSON, with None for each number that is not finite."""
     array = np.asarray(values, np.float64)
     return np.where(np.isfinite(array), array.round(decimals), None).tolist()  # type: ignore[call-overload]
 
 
 def ranked(values: Floats) -> list[dict[str, Any]]:
-    """For each token, its highest values, and statistics of them all."""
+    """Returns each row's highest values with their ids, and the row's minimum, mean and deviation."""
     return [
         {"ids": ids.tolist(), "values": rounded(row[ids])}
         | dict(zip(("min", "mean", "std"), rounded([row.min(), row.mean(), row.std()]), strict=True))
@@ -34,7 +34,10 @@ def ranked(values: Floats) -> list[dict[str, Any]]:
 def predictions(
     model: Architecture, logits: Floats, unedited: Floats | None, following: Sequence[int]
 ) -> dict[str, Any]:
-    """A row for each token, or one for a whole text. `following` holds the token that came after each."""
+    """Returns the predictions for each token, or for the whole text in the case of a classifier.
+
+    `following` holds the token that actually came next at each position, which is always included.
+    """
     rows = []
     for index, row in enumerate(np.atleast_2d(logits)):
         ids = _highest(row, _BARS).tolist()
@@ -59,7 +62,10 @@ def _highest(row: Floats, count: int) -> Any:
 
 
 def _odds(row: Floats, ids: list[int]) -> dict[str, Any]:
-    """At temperature T, a token's probability is exp((logit − highest) / T) / sum."""
+    """Returns what the viewer needs to compute probabilities at each of the slider's temperatures.
+
+    At temperature T, a token's probability is exp((logit − highest) / T) / sum.
+    """
     highest = row.max()
     below = row - highest
     # Far below e⁻⁶⁰ lie the subnormal numbers, which are slow and add nothing.

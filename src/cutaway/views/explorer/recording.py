@@ -1,4 +1,4 @@
-"""One run of a model, as the JSON that the viewer shows."""
+"""Records one run of a model as the JSON that the viewer shows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,11 @@ from cutaway.views.lettering import short_names
 def record(
     runner: Runner, span: Span, plan: Plan, edits: Sequence[str] = (), generated: Sequence[int] = ()
 ) -> dict[str, Any]:
-    """`edits` are the names of the span's. The span ends in all but the last of the `generated` tokens."""
+    """Runs a span, and returns the recording.
+
+    `edits` holds the names of the span's edits, as the user wrote them. If tokens were `generated`, the span
+    must end with all of them but the last.
+    """
     model, layers = runner.architecture, runner.architecture.graph.blocks
     wide = [path for path in model.graph.boxes if is_ranked(model, path)]
     sublayers = _sublayers(model, layers)
@@ -71,7 +75,7 @@ def record(
 
 
 def _sublayers(model: Architecture, layers: list[str]) -> list[str]:
-    """The groups directly inside a layer that give a vector for each token."""
+    """Returns the groups directly inside a layer that give a vector for each token."""
     return [
         path
         for path in model.paths
@@ -129,7 +133,7 @@ def _lens(runner: Runner, span: Span) -> dict[str, Any] | None:
 def _contributions(runner: Runner, span: Span) -> dict[str, Any] | None:
     try:
         found = each_position(runner, span)
-    except CutawayError:  # the logits of this wiring are no sum of its parts
+    except CutawayError:  # this model's logits are not a sum of direct contributions
         return None
     return {
         "targets": [one.token_id for one in found],
@@ -140,7 +144,7 @@ def _contributions(runner: Runner, span: Span) -> dict[str, Any] | None:
 
 
 def _mentioned(recording: dict[str, Any]) -> set[int]:
-    """Every token that the page has to name."""
+    """Returns the id of every token whose text the page needs."""
     ids = set(recording["ids"])
     ids.update(token for rows in recording["ranked"].values() for row in rows for token in row["ids"])
     if recording["ranked"]:

@@ -1,7 +1,7 @@
-"""Traced values as the page holds them: float16, with each number stored once.
+"""Packs traced values for a page, in float16 and with each number stored only once.
 
-A tensor is tokens × planes × columns, where a plane is a head or a chosen expert. A box that only
-cuts up, joins or masks its input is a view of that input's buffer.
+A tensor is tokens × planes × columns, where a plane is a head or a chosen expert. A box that only splits,
+joins or masks its input stores nothing, and is read as a view of that input's buffer.
 """
 
 import base64
@@ -23,7 +23,7 @@ _VIEWS = (leaves.Dropout, leaves.SplitHeads, leaves.MergeHeads, leaves.Mask, lea
 
 
 def stored_numbers(model: Architecture, path: str, tokens: int) -> int:
-    """How many numbers a box adds to a page that holds its input."""
+    """Counts the numbers that a box adds to a page that already holds the box's input."""
     box = model.graph.boxes[path]
     if isinstance(box.leaf, _VIEWS):
         return 0
@@ -38,7 +38,7 @@ def _is_triangle(model: Architecture, box: Box) -> bool:
 
 
 def packed(model: Architecture, values: Mapping[str, Floats], paths: Iterable[str]) -> dict[str, Any]:
-    """The buffers, and the way to read each box's tensor from them. `paths` are in running order."""
+    """Returns the buffers, and how to read each box's tensor from them. `paths` are in running order."""
     buffers: list[dict[str, Any]] = []
     tensors: dict[str, dict[str, Any]] = {}
     cut: set[str] = set()
@@ -46,7 +46,8 @@ def packed(model: Architecture, values: Mapping[str, Floats], paths: Iterable[st
         box = model.graph.boxes[path]
         array = _by_token(box, values[path])
         source = box.inputs[0] if isinstance(box.leaf, _VIEWS) else ""
-        # A view is counted in its buffer's own columns, so only an unchanged value can be a view of one.
+        # A view's offsets refer to the columns of the underlying buffer. So only a box that changes nothing
+        # (a dropout) can be a view of another view.
         whole = source in tensors and (isinstance(box.leaf, leaves.Dropout) or source not in cut)
         view = _view(box, array, _by_token(model.graph.boxes[source], values[source])) if whole else None
         if view is not None:
@@ -73,7 +74,7 @@ def _by_token(box: Box, array: Floats) -> Floats:
 
 
 def _view(box: Box, array: Floats, source: Floats) -> dict[str, Any] | None:
-    """How to read a box from its input, unless an edit has made the two differ."""
+    """Returns how to read a box's value from its input's, or None if an edit has made the two differ."""
     view: dict[str, Any] = {}
     match leaf := box.leaf:
         case leaves.SplitHeads():
@@ -90,7 +91,10 @@ def _view(box: Box, array: Floats, source: Floats) -> dict[str, Any] | None:
 
 
 def _buffer(numbers: Floats) -> dict[str, Any]:
-    """Scaled by a power of two, which rounds nothing, so that the largest fits float16's range."""
+    """Encodes numbers as float16, after scaling them so that the largest is within its range.
+
+    The scale is a power of two, so scaling adds no rounding error.
+    """
     largest = float(np.abs(numbers).max(initial=0, where=np.isfinite(numbers)))
     exponent = max(math.frexp(largest)[1] - 15, -100)
     halves = (numbers * np.float32(2.0**-exponent)).astype("<f2")

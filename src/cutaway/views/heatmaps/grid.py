@@ -11,13 +11,13 @@ from cutaway.backends.protocol import Floats
 from cutaway.views.lettering import printable
 
 _LONGEST_TOKEN = 18  # columns
-# A real dot must not pass for a space, and the selector that makes an emoji takes no room of its own.
+# A space is shown as a dot, so a real dot is escaped. So is the emoji selector, which has no width.
 _SIGNS = str.maketrans({" ": "·", "·": "\\u00b7", "\xa0": "\\xa0", "\ufe0f": "\\ufe0f"})
 
 
 @dataclass(frozen=True)
 class Side:
-    """One axis. With no labels, its places are numbered."""
+    """One axis of a grid. If it has no labels, its rows or columns are numbered."""
 
     name: str
     labels: Sequence[str] = ()
@@ -37,7 +37,7 @@ class Grid:
     texts: Sequence[Sequence[str]] = ()  # by row and column, to write in place of the numbers
     tabular: bool = False  # its cells are written out even if that takes several tables
     notes: Sequence[str] = ()
-    scale: float = 0.0  # where the colours end, if not at the values' own limit
+    scale: float = 0.0  # the value at which the colour scale ends; 0 chooses it from the values
 
     @cached_property
     def largest(self) -> float:
@@ -45,7 +45,10 @@ class Grid:
 
     @cached_property
     def limit(self) -> float:
-        """Where the scale ends. A stream's few huge channels would otherwise leave the rest blank."""
+        """The value at which the colour scale ends.
+
+        Outliers are clipped, since a residual stream's few huge channels would leave every other cell blank.
+        """
         if self.scale or self.shares or not self.largest:
             return self.scale or 1.0
         sizes = np.abs(self.values[np.isfinite(self.values) & (self.values != 0)])
@@ -57,7 +60,7 @@ class Grid:
         return bool(((self.values < 0) & np.isfinite(self.values)).any())
 
     def number(self, value: float) -> str:
-        """With the same decimals for every cell."""
+        """Formats a value, with the same number of decimals for every cell."""
         if not np.isfinite(value):
             return "" if np.isnan(value) else "−∞" if value < 0 else "∞"
         if 0 < self.limit < 0.01 or self.limit >= 1e5:
@@ -66,11 +69,11 @@ class Grid:
         return f"{value:z.{decimals}f}"
 
     def strengths(self, values: Floats) -> Floats:
-        """From −1 to 1. What is not finite stays so."""
+        """Maps values onto the colour scale, from −1 to 1. NaN and infinities are left as they are."""
         return np.where(np.isfinite(values), np.clip(values / self.limit, -1, 1), values)
 
     def remarks(self, tall: int, wide: int) -> list[str]:
-        """The notes, and what was done to the values if a cell is `tall` rows by `wide` columns."""
+        """Returns the notes under the map, including any on clipping or on pooling `tall` × `wide` values."""
         remarks = list(self.notes)
         if tall * wide > 1:
             remarks.append(f"Each cell shows the largest in size of {tall} × {wide} values.")
@@ -80,7 +83,7 @@ class Grid:
 
 
 def pooled(values: Floats, tall: int, wide: int) -> Floats:
-    """Each block of a panel's values as the finite one that is furthest from zero, if there is one."""
+    """Reduces each block of `tall` × `wide` values to its finite value of largest magnitude, if any."""
     padded = np.pad(values, [(0, -len(values) % tall), (0, -values.shape[1] % wide)], mode="edge")
     rows = len(padded) // tall
     blocks = padded.reshape(rows, tall, -1, wide).swapaxes(1, 2).reshape(rows, -1, tall * wide)
@@ -89,7 +92,7 @@ def pooled(values: Floats, tall: int, wide: int) -> Floats:
 
 
 def visible(token: str) -> str:
-    """A token with its spaces and control characters spelt out."""
+    """Returns a token's text with its spaces and control characters made visible."""
     return clipped(printable(token.translate(_SIGNS)), _LONGEST_TOKEN) or "∅"
 
 

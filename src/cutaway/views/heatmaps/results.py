@@ -67,7 +67,8 @@ def _contributions(result: Contributions) -> Grid:
         f"{result.total:.2f} in all"
     )
     columns = Side("head" * bool(count), ["all", *map(str, range(count))])
-    scale = float(np.nanmax(np.abs(values[[path != "bias" for path in result.parts]])))  # it is far larger
+    # The bias is far larger than the other parts, so it is left out of the colour scale.
+    scale = float(np.nanmax(np.abs(values[[path != "bias" for path in result.parts]])))
     return Grid(title, values[None], Side("part", list(result.parts)), columns, tabular=True, scale=scale)
 
 

@@ -23,7 +23,7 @@ _PALETTE = PALETTES["light"]
 _ZERO, _MASKED, _WARM, _COOL = "#f8f8f8", "#c9ccd4", "#c4330f", "#0a5fb0"
 _LEVELS = 32  # colours on each side of zero
 _MARGIN, _LINE, _BAR = 20, 18, 192  # pixels
-_MOST_CELLS = 200_000  # past which neighbours are pooled, so that the file stays small
+_MOST_CELLS = 200_000  # above this, neighbouring cells are pooled to keep the file small
 _SLANT = math.sin(math.radians(50))
 
 
@@ -47,7 +47,7 @@ def to_svg(grid: Grid) -> str:
 
 
 class _Panel:
-    """The measures that all panels share."""
+    """The sizes that all of a heat map's panels share."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
@@ -102,7 +102,7 @@ class _Panel:
 
 
 def _ticks(side: Side, count: int, pool: int, size: int, spacing: int) -> list[tuple[float, str]]:
-    """As many labels as fit, each with the middle of its cell."""
+    """Returns as many axis labels as fit, each with the position of the middle of its cell."""
     step = -(-spacing // size)
     if not side.labels and step > 1:
         step = 1 << (step - 1).bit_length()

@@ -16,7 +16,7 @@ def numbered(tokens: list[str], positions: list[int] | None = None) -> list[str]
 def tensor_grid(
     title: str, value: Floats, shape: Shape, tokens: list[str], shares: bool, causal: bool
 ) -> Grid:
-    """Tokens run down. Heads, or the ranks of a token's experts, get a panel each."""
+    """Lays out a value with a row for each token, and a panel for each head or each chosen expert."""
 
     def side(axis: Axis) -> Side:
         if axis == TOKENS:

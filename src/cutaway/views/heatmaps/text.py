@@ -8,7 +8,7 @@ from cutaway.views.heatmaps.grid import Grid, clipped, pooled
 from cutaway.views.lettering import flush_left, flush_right, printable, wrap
 
 _ABOVE, _BELOW, _MASKED = "·░▒▓█", "·-=%#", "/"
-_BOUNDS = (0.05, 0.2, 0.45, 0.75)  # of the scale, between one shade and the next
+_BOUNDS = (0.05, 0.2, 0.45, 0.75)  # the fractions of the scale at which the shade changes
 _WARM, _COOL = (0, 224, 217, 210, 203), (0, 189, 153, 111, 69)  # of a terminal's 256 colours
 
 
@@ -36,7 +36,7 @@ def to_text(grid: Grid, width: int, colour: bool) -> str:
 
 
 def _table(grid: Grid, panel: Floats, labels: list[str], room: int, colour: bool) -> list[str]:
-    """Columns that do not fit go below."""
+    """Writes a panel as a table of numbers. Columns that do not fit continue in another table below."""
     texts = [list(map(printable, row)) for row in grid.texts] or [list(map(grid.number, r)) for r in panel]
     strengths, parts, used = grid.strengths(panel), [list(labels)], 0
     for index, column in enumerate(zip(*texts, strict=True)):
@@ -80,7 +80,8 @@ def _painted(text: str, strength: float, behind: bool) -> str:
     if not np.isfinite(strength) or not (level := _level(strength)):
         return text
     hues = _COOL if strength < 0 else _WARM
-    code = f"38;5;16;48;5;{hues[level]}" if behind else f"38;5;{hues[-1]}"  # black on it, or it as the ink
+    # black text on the colour, or else coloured text
+    code = f"38;5;16;48;5;{hues[level]}" if behind else f"38;5;{hues[-1]}"
     return f"\x1b[{code}m{text}\x1b[0m"
 
 

@@ -9,7 +9,7 @@ from cutaway.views.tables.table import Table
 
 
 def tables(costs: Sequence[Cost]) -> list[Table]:
-    """The models side by side, then the time in each box of those that were measured."""
+    """Returns a table that compares the models, then a table of times for each one that was measured."""
     timed = [_timing_table(short_names([each.model])[0], each.timing) for each in costs if each.timing]
     return [_table(costs), *timed]
 

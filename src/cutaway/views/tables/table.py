@@ -13,7 +13,7 @@ COLUMNS = 80
 
 @dataclass(frozen=True)
 class Table:
-    """The first row is the heading. The first column is set to the left, and the others to the right."""
+    """A table whose first row is the heading. The first column is left-aligned, the rest right-aligned."""
 
     rows: tuple[tuple[str, ...], ...]
     notes: tuple[str, ...] = ()

@@ -22,7 +22,10 @@ Arms = frozenset[tuple[Point, bool]]  # each direction in which a line leaves a 
 
 @cache
 def _characters() -> dict[Arms, str]:
-    """Read from their Unicode names, such as BOX DRAWINGS UP HEAVY AND DOWN HORIZONTAL LIGHT."""
+    """Maps each combination of lines to its box-drawing character.
+
+    They are read from the Unicode names, such as BOX DRAWINGS UP HEAVY AND DOWN HORIZONTAL LIGHT.
+    """
     found = {}
     for character in map(chr, range(0x2500, 0x2580)):
         name = unicodedata.name(character).removeprefix("BOX DRAWINGS ")
@@ -42,7 +45,7 @@ class Canvas:
         self._text: dict[Point, str] = {}
 
     def line(self, points: list[Point], heavy: bool = False) -> list[Point]:
-        """Through the centres of the cells at `points`. Returns every cell on the way."""
+        """Draws a line through the cells at `points`, and returns every cell that it passes."""
         visited = points[:1]
         for (x, y), end in pairwise(points):
             dx, dy = bearing((x, y), end)
@@ -62,7 +65,7 @@ class Canvas:
         last = (x, y)
         for start, end, wide in split_graphemes(text)[0]:
             character = text[start:end]
-            if not wide:  # a combining mark rides on the character before it
+            if not wide:  # a combining mark shares the previous character's cell
                 self._text[last] = self._text.get(last, " ") + character
                 continue
             last = (x, y)
@@ -87,7 +90,7 @@ class Canvas:
 
 
 def ascii_lines() -> dict[int, str]:
-    """For str.translate: each box-drawing character as one ASCII character."""
+    """Returns a table for str.translate that replaces each box-drawing character with an ASCII one."""
     table = {"╌": ".", "╎": ":", "╭": ".", "╮": ".", "╰": "'", "╯": "'"}
     for arms, character in _characters().items():
         upright = {heavy for side, heavy in arms if side in (_UP, _DOWN)}

@@ -1,15 +1,15 @@
-"""An SVG as a PNG or a PDF."""
+"""Converts an SVG to a PNG or a PDF."""
 
 from cutaway.errors import CutawayError, needs_extra
 from cutaway.views.diagrams.formats.markup import SANS, element, text
 
 
 def to_png(svg: str) -> bytes:
-    """At twice the size of the SVG, so that it stays sharp in print."""
+    """Renders a PNG at twice the size of the SVG, so that it stays sharp in print."""
     with needs_extra("png", "resvg_py", "A PNG"):
         from resvg_py import svg_to_bytes
 
-    # With no font to set it in, resvg leaves text out and says nothing.
+    # If no font is installed, resvg silently leaves the text out. Detect that by rendering one letter.
     letter, blank = (
         svg_to_bytes(
             element("svg", content, xmlns="http://www.w3.org/2000/svg", width=9, height=9, font_family=SANS)
@@ -25,7 +25,7 @@ def to_png(svg: str) -> bytes:
 
 
 def to_pdf(svg: str) -> bytes:
-    """One page of vectors, with its fonts embedded."""
+    """Renders a PDF of one page, as vector graphics with the fonts embedded."""
     with needs_extra("pdf", "vl_convert", "A PDF"):
         from vl_convert import svg_to_pdf
 

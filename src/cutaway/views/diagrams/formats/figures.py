@@ -12,7 +12,7 @@ _MOST = 32  # cells or bars in a row
 
 @dataclass(frozen=True)
 class Sketch:
-    """Markup with its top left corner at the origin."""
+    """A fragment of SVG and its size. Its top left corner is at the origin."""
 
     markup: str
     width: int
@@ -49,7 +49,7 @@ def _choice(figure: Choice, paint: Paint) -> Sketch:
     shown = min(figure.count, 4 * _MOST)
     size, pitch = (8, 11) if shown <= 16 else (4, 5)
     active = max(1, round(figure.active * shown / figure.count))
-    stride = shown // active  # one is lit in each run of this many, at an irregular place
+    stride = shown // active  # one cell in each run of this many is highlighted, at a varying place
     lit = {run * stride + (run + 1) ** 2 * 5 % stride for run in range(active)}
     cells = [_cell(at % _MOST * pitch, at // _MOST * pitch, size, paint, at in lit) for at in range(shown)]
     whole = Sketch(
@@ -59,7 +59,7 @@ def _choice(figure: Choice, paint: Paint) -> Sketch:
 
 
 def _sharing(figure: Sharing, paint: Paint, palette: Palette, faded: bool) -> Sketch:
-    """Each KV head is a pair of cells, over a bracket that holds its query heads."""
+    """Draws each KV head as a pair of cells, above a bracket that holds its query heads."""
     query, key, value = (paint.stroke if faded else palette.hues[role] for role in ("query", "key", "value"))
     each = min(figure.each, 16)
     groups, span, left = min(figure.kv_heads, max(1, 20 // each)), each * _PITCH - 2, width("KV") + 6
@@ -85,13 +85,13 @@ def _continued(whole: Sketch, more: bool, paint: Paint) -> Sketch:
 
 
 def _binned(heights: tuple[float, ...], most: int) -> list[float]:
-    """The tallest of each run of neighbours, where there are too many to show."""
+    """Reduces the bars to at most `most`, by keeping the tallest of each run of neighbours."""
     run = -(-len(heights) // most)
     return [max(heights[start : start + run]) for start in range(0, len(heights), run)]
 
 
 def figure_lines(figure: Figure | None, room: int) -> list[str]:
-    """Lines of one length. There are none for a figure that only repeats what its tile says."""
+    """Returns a figure as text lines of equal length, or no lines if it would only repeat its tile."""
     match figure:
         case Sharing():
             queries = f"[{'Q' * figure.each}]" if figure.each <= 8 else f"[Q×{figure.each}]"

@@ -1,4 +1,4 @@
-"""SVG elements, and the sizes of the text that goes in them."""
+"""Writes SVG elements, and estimates the width of their text."""
 
 import math
 from html import escape
@@ -12,7 +12,10 @@ _BOLD = 1.14  # how much wider bold text is
 
 
 def element(tag: str, content: str = "", /, **attributes: object) -> str:
-    """`content` is markup. An attribute of None is left out, and _ in a name stands for a hyphen."""
+    """Returns one element. `content` must already be markup, while attributes are escaped here.
+
+    An attribute whose value is None is left out, and _ in an attribute's name becomes a hyphen.
+    """
     written = "".join(
         f' {name.rstrip("_").replace("_", "-")}="{escape(_spell(value)).replace("&#x27;", chr(39))}"'
         for name, value in attributes.items()
@@ -38,7 +41,7 @@ def text(
     bold: bool = False,
     anchor: str | None = None,
 ) -> str:
-    """`y` is the baseline."""
+    """Returns a text element whose baseline is at `y`."""
     weight = "bold" if bold else None
     # Few fonts have a superscript T, so it is an ordinary one, raised.
     before, *rest = words(content).split("ᵀ")
@@ -50,7 +53,7 @@ def text(
 
 
 def width(content: str, size: int = SMALL, bold: bool = False) -> int:
-    """At most, in pixels."""
+    """Returns an upper estimate of a text's width, in pixels."""
     return math.ceil(ems(printable(content)) * size * (_BOLD if bold else 1))
 
 
@@ -67,7 +70,7 @@ def rectangle(x: float, y: float, wide: float, high: float, radius: float, fill:
 
 
 def document(title: str, content: str, wide: int, high: int, margin: int, paper: str, **more: object) -> str:
-    """A whole file, with a margin around content of that size."""
+    """Returns a whole SVG file, with a margin around content of `wide` × `high` pixels."""
     wide, high = wide + 2 * margin, high + 2 * margin
     parts = [
         element("title", words(title)),

@@ -49,7 +49,7 @@ def to_mermaid(diagram: Diagram, theme: Theme) -> str:
 
 
 def _plain(text: str) -> str:
-    """With an entity code for each character that Mermaid, Markdown or HTML would act on."""
+    """Escapes each character that Mermaid, Markdown or HTML would interpret, as an entity code."""
     # Mermaid 10 and 11 look for $$maths$$, \\n and fa:icons after decoding, so those are split as well.
     text = re.sub(r"[$\\]|fa[a-z]?:", "\\g<0>\u200b", text)
     return re.sub(
@@ -85,7 +85,7 @@ class _Chart:
             self._panel(panel)
         notes = self._footer(diagram)
         footer = self._node("footer", f"[{_label('', notes, _PAGE)}]", note, 1) if notes else None
-        for panel in diagram.bands[0]:  # unseen edges hold the header above and the footer below
+        for panel in diagram.bands[0]:  # invisible edges keep the header above and the footer below
             if header and not panel.inset:
                 self._edge(header, "~~~", self.ids[tiles(panel.body)[0]])
             if footer and not panel.inset:
@@ -174,7 +174,10 @@ class _Chart:
 
 
 def _frame_title(frame: Frame) -> str:
-    """Mermaid centres a title, where the arrow comes in. Blanks after it push it to the left of that."""
+    """Returns a frame's title, padded on the right so that the incoming arrow does not cross it.
+
+    Mermaid centres a title, which is just where the arrow comes in.
+    """
     title, first = heading(frame), frame.body[0]
     straddled = isinstance(first, Fork) and first.join.form == "junction" and not frame.tag
     # Em spaces, then a zero-width one, which keeps them from being trimmed.

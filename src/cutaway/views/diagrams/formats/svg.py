@@ -51,7 +51,7 @@ def _header(diagram: Diagram, room: int, palette: Palette) -> Sketch:
 
 
 def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette) -> Sketch:
-    """Panels stand side by side across the flow. An inset is level with the part that it opens."""
+    """Draws one row of panels side by side. A side panel is placed level with the part that it shows."""
     down = diagram.direction == "down"
     layouts = lay_out(panels, Pixels(diagram.direction, palette), diagram.aligned)
     titles = [
@@ -79,7 +79,7 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette) -> Sket
 
 
 def _beam(source: Rect, target: Rect, down: bool, palette: Palette) -> str:
-    """A wedge behind everything else, which widens from a part to the panel that shows its inside."""
+    """Draws the background wedge that widens from a part to the side panel that shows its inside."""
     if down:
         near = [(source.right, source.y + 4), (source.right, source.bottom - 4)]
         far = [(target.x, target.bottom - 10), (target.x, target.y + 10)]

@@ -1,4 +1,4 @@
-"""One panel in SVG: how much room its tiles need, and how they, their frames and their links are painted."""
+"""Draws one panel in SVG: measures its tiles, then paints them with their frames and links."""
 
 from functools import partial
 from itertools import pairwise
@@ -14,7 +14,7 @@ from cutaway.views.lettering import wrap
 DASHES = "6 4"
 
 _PAD_X, _PAD_Y, _FIGURE_GAP, _TAG_GAP, _RADIUS = 8, 7, 6, 7, 13
-_WIDEST = 290  # a line of text
+_WIDEST = 290  # the longest line of text, in pixels
 _SPACINGS = {
     "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 790, slack=56),
     "right": Spacing(24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 192, turned=True),
@@ -22,7 +22,7 @@ _SPACINGS = {
 
 
 def _font(style: str, tile: Tile) -> tuple[int, bool]:
-    """Its size, and whether it is bold."""
+    """Returns the font size for a style of line, and whether it is bold."""
     if style == "title":
         return (TITLE - 1, False) if tile.form == "terminal" else (TITLE, True)
     return SMALL, style == "change"
@@ -37,14 +37,14 @@ def _tag_width(tag: str) -> int:
 
 
 def _tagged(title: str, tag: str, paint: Paint) -> str:
-    """A text element, with a name from the tree after its last word."""
+    """Appends a node's name to a title's text element, in a monospaced font."""
     font = {"font_family": MONO, "font_size": SMALL, "font_weight": "normal"}
     span = element("tspan", words(tag), dx=_TAG_GAP, fill=paint.note, **font) if tag else ""
     return f"{title.removesuffix('</text>')}{span}</text>"
 
 
 class Pixels:
-    """The medium of an SVG picture."""
+    """The Medium for SVG, which measures tiles in pixels."""
 
     def __init__(self, direction: Direction, palette: Palette) -> None:
         self.spacing = _SPACINGS[direction]
@@ -100,7 +100,7 @@ def _outline(part: Tile | Frame, rect: Rect, radius: int, paint: Paint, dashed: 
 
 
 def _group(kind: str, part: Tile | Frame, marks: list[str], corner: Point, palette: Palette) -> str:
-    """`data-path` ties what is drawn to the box or group that it shows."""
+    """Wraps a part's markup in a group whose `data-path` is the path of the box or group that it shows."""
     if part.change in MARKS and part.change:
         marks.append(badge(MARKS[part.change], *corner, palette.hues[part.change], palette))
     tooltip = element("title", words(part.path)) if part.path else ""
@@ -191,7 +191,7 @@ def _link(link: Link, points: list[Point], palette: Palette) -> str:
 
 
 def _rounded(points: list[Point]) -> str:
-    """A path through the points, with soft corners."""
+    """Returns SVG path data for a line through the points, with rounded corners."""
     steps = [f"M{points[0][0]} {points[0][1]}"]
     for before, (x, y), after in zip(points, points[1:], points[2:], strict=False):
         radius = min(8, *((abs(x - a) + abs(y - b)) // 2 for a, b in (before, after)))

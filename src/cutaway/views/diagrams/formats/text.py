@@ -15,8 +15,8 @@ from cutaway.views.lettering import flush_left, printable, wrap
 from cutaway.views.tables.table import COLUMNS, Table
 
 _BETWEEN = 3  # columns between panels
-_WIDEST = 44  # a line in a tile
-_ROOMS = range(72, 19, -2)  # tried in turn, until the picture fits the page
+_WIDEST = 44  # the longest line in a tile, in columns
+_ROOMS = range(72, 19, -2)  # text widths to try in turn, until the picture fits the page
 _SPACINGS = {
     "down": Spacing(1, 2, 1, (2, 1), (2, 2), 1, 1, 2, (3, 1), _ROOMS[0], hang=3),
     "right": Spacing(3, 3, 1, (3, 2), (1, 1), 0, 1, 1, (3, 1), 20, turned=True),
@@ -40,7 +40,7 @@ _SPELLED |= dict(zip("▼▲▶◀", "v^><", strict=True))
 
 
 class Cells:
-    """The medium of a terminal."""
+    """The Medium for a terminal, which measures tiles in character cells."""
 
     def __init__(self, direction: Direction, room: int | None = None, ascii_only: bool = False) -> None:
         self.spacing = replace(_SPACINGS[direction], room=room) if room else _SPACINGS[direction]
@@ -65,7 +65,7 @@ class Cells:
         lines, wide = [Line(text) for text in texts], max(map(cell_len, texts), default=0)
         if tile.form == "junction":
             return Lettered(lines, wide, len(lines))
-        # In a tight spot, the space on either side of the text is given up first.
+        # If space is short, the padding on either side of the text is dropped first.
         return Lettered(lines, max(wide + (4 if wide <= room else 2), 7) | 1, len(lines) + 2)
 
     def frame_title(self, frame: Frame) -> str:
@@ -96,7 +96,7 @@ def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
 
 
 def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list[str]:
-    """Panels that flow down stand side by side, with their text broken as finely as the page needs."""
+    """Draws one row of panels. If they flow down, their text is wrapped until they fit side by side."""
     down = diagram.direction == "down"
     for room in _ROOMS if down else [None]:
         medium = Cells(diagram.direction, room, ascii_only)
@@ -166,7 +166,10 @@ def _box(canvas: Canvas, tile: Tile, rect: Rect, lines: list[Line]) -> None:
 
 
 def _link(canvas: Canvas, link: Link, points: list[Point], layout: Layout) -> tuple[str, Point]:
-    """From the source's border to an arrow just outside the target. Returns its mark, and that cell."""
+    """Draws a link from the source's border to an arrowhead just outside the target.
+
+    Returns the link's change mark (+, − or nothing), and the cell that holds the arrowhead.
+    """
     start = _within(layout.rects[link.source], points[0])
     x, y = _within(layout.rects[link.target], points[-1])
     dx, dy = bearing(points[-2], (x, y))

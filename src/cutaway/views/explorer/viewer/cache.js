@@ -84,7 +84,7 @@ function totals(c, width) {
   ]);
 }
 
-/** A slot for each token that the cache will hold. */
+/** Draws the cache's growth, as a slot for each token that it will hold. */
 function growth(c, left, room, fresh) {
   const { run, at, theme } = c;
   const pitch = Math.min(48, (c.width - left) / room);

@@ -40,7 +40,7 @@ export function headSwitch(c) {
   return c.live && button(text, () => c.live.toggleHead(c.pinned), { class: "strong" });
 }
 
-/** What a view says in place of values that the page does not hold. */
+/** Returns the message that a view shows in place of values that the page does not hold. */
 export function notHeld(c, what) {
   if (c.live) return `Fetching ${what}…`;
   const held = c.run.keptLayers.join(", ") || "none";

@@ -3,7 +3,8 @@
 import { clamp } from "./dom.js";
 import { embedded } from "./embedded.js";
 
-// A scale's colours stand at these shares of its range. Small values get more than their share of colour.
+// The fractions of a scale's range at which its colours are placed. They are uneven, so that small values are
+// easier to tell apart.
 const STOPS = [0, 0.15, 0.5, 1];
 const RAMPS = {
   light: {
@@ -75,7 +76,7 @@ export function css(colour) {
   return colour ? `rgb(${colour.join(",")})` : "none";
 }
 
-/** Black or white, whichever stands out more. One of them always has a contrast of 4.5:1. */
+/** Returns black or white, whichever contrasts more with `colour`. That is always at least 4.5:1. */
 export function inkOn(colour, theme) {
   if (!colour) return theme.ink;
   const [red, green, blue] = colour.map((byte) => ((byte / 255 + 0.055) / 1.055) ** 2.4);
@@ -84,7 +85,7 @@ export function inkOn(colour, theme) {
 
 const canvas = document.createElement("canvas");
 
-/** A PNG of at most `high` × `wide` pixels. Where cells must share a pixel, the largest in size has it. */
+/** Paints a PNG of at most `high` × `wide` pixels. A pixel with several cells shows the largest magnitude. */
 export function paint({ rows, columns, at }, scale, high, wide) {
   const [height, width] = [clamp(Math.floor(high), 1, rows), clamp(Math.floor(wide), 1, columns)];
   const shown = new Float64Array(height * width).fill(Number.NaN);

@@ -1,4 +1,4 @@
-// The model's drawing, with a strip of real values in each box. Its boxes are the navigation.
+// The model's diagram, with a strip of real values in each box. Clicking a box selects it.
 
 import { button, clamp, h } from "./dom.js";
 import { fixed, quoted } from "./format.js";
@@ -14,7 +14,7 @@ const BETWEEN = 40;
 const STRIPE = 4; // pixels for each value of a strip
 const BOTH = 1640; // the least width of a window that shows a box's inside beside the model
 
-/** Of the paths that a folded box stands for, the one that is meant. */
+/** One drawn box represents its copy in every layer. Returns the path of the copy that is selected. */
 function meant(run, copies, at) {
   return (
     copies.find((copy) => at.path && within(at.path, copy)) ??
@@ -41,7 +41,7 @@ export function shownBoxes(run, pinned) {
   return parts.filter((part) => part.copies?.length).map((part) => meant(run, part.copies, pinned));
 }
 
-/** A wide diagram gives up some of its size, as far as its smallest text stays at 12 pixels. */
+/** Returns the width for the diagram. A wide one is shrunk, but not so that any text is under 12 pixels. */
 export function diagramRoom(run) {
   const [width, usual] = [diagramWidth(run), innerWidth < BOTH ? 350 : 670];
   return Math.ceil(clamp(usual, (width * 12) / 13, width));
@@ -53,7 +53,7 @@ function diagramWidth(run) {
   return 2 * PAD + Math.max(280, both ? whole + BETWEEN + Math.max(...insides) : Math.max(whole, ...insides));
 }
 
-/** What a click on a box pins. The steps from scores to weights have a view of their own. */
+/** Returns the selection that clicking a box makes. Attention's inner boxes open the Head view. */
 export function boxSelection(run, path) {
   const weighs = run.sites.some((site) => [site.scores, site.adjusted, site.masked, site.weights].includes(path));
   return { path, view: weighs ? "head" : "values", column: null };

@@ -7,7 +7,7 @@ import { box, colourBar, heading, heatmap, label, rowTokens, rule, shifted, toke
 import { statistics } from "./tensor.js";
 import { matrixOf } from "./values.js";
 
-/** A token's experts, heaviest first. */
+/** Returns the experts that were chosen for a token, in order of falling weight. */
 function chosenExperts(matrix, token) {
   const chosen = range(matrix.columns).filter((expert) => matrix.at(token, expert) > 0);
   return chosen.sort((a, b) => matrix.at(token, b) - matrix.at(token, a));

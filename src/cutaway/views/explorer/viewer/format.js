@@ -1,8 +1,8 @@
-// Numbers and tokens, as they are written.
+// Formats numbers and tokens for display.
 
 const SIGNS = { " ": "·", "\n": "↵", "\t": "⇥" };
 
-/** Three figures, which is what float16 holds. */
+/** Formats a number to three significant figures, which is all that float16 holds. */
 export function figure(value) {
   if (value === null || Number.isNaN(value)) return "NaN";
   if (!Number.isFinite(value)) return value < 0 ? "−∞" : "∞";
@@ -31,7 +31,7 @@ export function percent(share) {
   return share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
 }
 
-/** For a share from softmax, which is never 0, though it may be stored as 0. */
+/** Formats a probability. Softmax never gives exactly 0, so a stored 0 is shown as a very small number. */
 export function likelihood(share) {
   return percent(share === 0 ? Number.MIN_VALUE : share);
 }
@@ -44,7 +44,7 @@ export function counted(count, noun) {
   return `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** With a decimal prefix: 124M, or given a unit, 73.7 kB. */
+/** Formats a count with a decimal prefix, as in 124M, or with a unit, as in 73.7 kB. */
 export function scaled(count, unit = "") {
   const rounded = Number(count.toPrecision(3));
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, rounded)) / 3));
@@ -52,7 +52,10 @@ export function scaled(count, unit = "") {
   return `${Number((rounded / 1000 ** power).toPrecision(3))}${unit && " "}${prefix}${unit}`;
 }
 
-/** With a sign for each character that would not be seen, would reorder its neighbours or is itself the sign for a space. */
+/**
+ * Escapes each character that is invisible, that reorders its neighbours, or that looks like the sign for a
+ * space.
+ */
 export function visible(text) {
   const escaped = (sign) => SIGNS[sign] ?? `\\u{${sign.codePointAt(0).toString(16)}}`;
   return text.replace(/[\p{C}\p{Z}·]|\ufe0f/gu, escaped) || "∅";

@@ -64,7 +64,7 @@ function pager(c, first, fit) {
   );
 }
 
-/** "3" for a layer, "3 attn" for a part of it, and any other path as it is. */
+/** Returns a row's label: "3" for a layer, "3 attn" for a part of one, and otherwise the path itself. */
 export function rowName(run, path) {
   const layer = run.layerOf(path);
   if (layer === null) return path;

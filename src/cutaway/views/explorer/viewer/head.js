@@ -83,7 +83,7 @@ export function headView(c) {
   };
 }
 
-/** A single stage between the scores and the mask, such as ALiBi, goes by its own title. */
+/** Returns a panel's title. A single stage between the scores and the mask, such as ALiBi, gives its own. */
 function stepName(c, step) {
   const entry = step === "adjusted" && c.run.boxes.get(c.at.site.adjusted);
   return entry && entry.inputs[0] === c.at.site.scores ? entry.title : STEPS[step];
@@ -106,7 +106,10 @@ function cellNumbers(c, matrix, scale, step, x, y, pitch) {
   );
 }
 
-/** The selected query's row of each matrix. The heaviest keys come first, since the last may be out of sight. */
+/**
+ * Tabulates the selected query's row of each matrix. The keys with most weight come first, since the end of
+ * the table may be scrolled out of sight.
+ */
 function oneQuery(c, steps, left) {
   const { site, head, token, count } = c.at;
   const tensors = Object.fromEntries(steps.map((step) => [step, c.run.tensor(site[step])]));

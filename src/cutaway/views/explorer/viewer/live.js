@@ -86,7 +86,7 @@ export const live = {
     form.prompt += text;
     update();
   },
-  /** A large run comes with only some layers whole, so going to another asks again. */
+  /** A large run holds the values of only some layers, so selecting another layer sends a new request. */
   follow({ run, pinned }) {
     const missing = run.layers.length && !run.keptLayers.includes(pinned.layer);
     if (missing && !form.busy && askedLayer !== pinned.layer) update();

@@ -130,7 +130,7 @@ app.draw = () => {
   if (c.live) live.follow(c);
 };
 
-/** Scrolls its own panel only: scrollIntoView would also move the notebook around the page. */
+/** Scrolls an element into view within its panel. scrollIntoView would also scroll the notebook. */
 function reveal(element) {
   const scroller = element.closest(".scroll");
   const [inner, outer] = [element, scroller].map((each) => each.getBoundingClientRect());

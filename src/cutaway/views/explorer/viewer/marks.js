@@ -1,5 +1,6 @@
-// The marks from which figures are drawn. All have explicit colours, so that a figure can stand alone.
-// `c` is what every panel is given: the run, the selection with and without the hover, and the theme.
+// The SVG elements ("marks") from which figures are drawn. They all have explicit colours, so that a saved
+// figure needs no style sheet. `c` is the context that every panel is given: the run, the selection with the
+// hover (`at`) and without it (`pinned`), and the theme.
 
 import { css, paint } from "./colours.js";
 import { clamp, h, range } from "./dom.js";
@@ -22,7 +23,7 @@ function shortened(text, room, size, bold) {
   return `${letters.join("")}…`;
 }
 
-/** `y` is the middle of the line. The signs for spaces are set apart from the letters. */
+/** Draws text whose vertical middle is at `y`. The signs for spaces are styled apart from the letters. */
 export function label(c, text, x, y, { size = SMALL, bold, anchor, fill, muted, room, turn, ...more } = {}) {
   const written = room ? shortened(String(text), room, size, bold) : String(text);
   const attributes = {
@@ -70,7 +71,7 @@ export function shifted(x, y, ...marks) {
   return h("g", { transform: `translate(${x} ${y})` }, marks);
 }
 
-/** A figure as an element. What is not finite, such as a masked score, shows the hatching. */
+/** Wraps marks in an SVG element. Cells that are not finite, such as masked scores, appear hatched. */
 export function drawing(c, name, width, height, marks, more = {}) {
   const stripes = h(
     "pattern",
@@ -88,7 +89,10 @@ export function drawing(c, name, width, height, marks, more = {}) {
   return h("svg", attributes, h("defs", null, stripes), marks);
 }
 
-/** `matrix` has `rows`, `columns`, `at`, and a `key` that differs whenever its values do. */
+/**
+ * Draws a matrix as an image. `matrix` has `rows`, `columns`, `at`, and a `key` that changes whenever its
+ * values do.
+ */
 export function raster(c, matrix, scale, x, y, width, height) {
   const parts = [matrix.key, matrix.rows, matrix.columns, scale.key, width, height];
   return h("image", {
@@ -128,13 +132,16 @@ export function heatmap(c, matrix, scale, { x, y, width, height, cursor: [row, c
   );
 }
 
-/** The room that the tokens' names need. */
+/** Returns the width that the tokens' labels need, in pixels. */
 export function tokenRoom(c, most = 84) {
   const widest = () => Math.max(...c.run.ids.map((id) => textWidth(c.run.word(id), SMALL, true)));
   return Math.min(most, Math.ceil(c.run.remember(["widest"], widest)));
 }
 
-/** Names beside the rows that start at `y`. Where they would overlap, the selected one and a few others. */
+/**
+ * Labels the rows, from `y` down, with their tokens. If labels would overlap, it draws only the selected one
+ * and a few others.
+ */
 export function rowTokens(c, x, y, pitch, room, count = c.at.count) {
   return spaced(count, pitch, c.at.token).map((row) => {
     const style = { anchor: "end", room, bold: row === c.at.token, muted: row !== c.at.token };
@@ -142,7 +149,7 @@ export function rowTokens(c, x, y, pitch, room, count = c.at.count) {
   });
 }
 
-/** Names that rise from the top of the columns, of which the first stands for the token `first`. */
+/** Labels the columns with their tokens, turned upwards. The first column is that of the token `first`. */
 export function columnTokens(c, x, y, pitch, room, first = 0) {
   const chosen = c.at.key === null ? null : c.at.key - first;
   return spaced(c.at.count - first, pitch, chosen).map((column) => {
@@ -159,7 +166,7 @@ function spaced(count, pitch, chosen) {
   );
 }
 
-/** A scale's key. With `clipped`, its ends have points in the colours of the values beyond them. */
+/** Draws a colour scale's legend. With `clipped`, its ends show the colours of values beyond the scale. */
 export function colourBar(c, scale, x, y, width, { clipped = false, write = figure, open = false } = {}) {
   const span = scale.high - scale.low;
   const ramp = {
@@ -179,7 +186,7 @@ export function colourBar(c, scale, x, y, width, { clipped = false, write = figu
   ];
 }
 
-/** A name, a thin bar and a number. `share` is of the bar's full length. */
+/** Draws a name, a thin bar and a number. `share` is the fraction of the bar that is filled. */
 export function barRow(c, { name, share, value, colour, bold, muted }, y, width, room) {
   const [start, length] = [room + 8, width - room - 62];
   return [

@@ -127,7 +127,7 @@ function neighbours(c, width) {
   return { marks, height: nearest.length * PITCH };
 }
 
-/** The selected position in full, then each other mask in short. */
+/** Draws the selected position's predictions in full, then a short list for each other mask. */
 function sections(c, width) {
   const { run, at } = c;
   const own = bars(c, at.token, BARS, width);

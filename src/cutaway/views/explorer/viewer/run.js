@@ -1,4 +1,4 @@
-// A recording, and the questions that the panels ask of it. recording.py makes it.
+// Wraps a recording with the look-ups that the panels need. recording.py makes the recording.
 
 import { quoted, visible } from "./format.js";
 import { openTensor } from "./tensor.js";
@@ -14,7 +14,7 @@ export class Run {
     this.remembered = new Map();
   }
 
-  /** Works a thing out once. */
+  /** Returns `make()`, cached under the key `parts`. */
   remember(parts, make) {
     const key = parts.join("|");
     if (this.remembered.size > MOST_REMEMBERED) this.remembered.clear();
@@ -30,14 +30,14 @@ export class Run {
     return this.word(this.ids[position]);
   }
 
-  /** In quotes, and with its position if the text has it more than once. */
+  /** Returns a token in quotes, with its position if the text has that token more than once. */
   mention(position) {
     const id = this.ids[position];
     const repeated = this.ids.indexOf(id) !== this.ids.lastIndexOf(id);
     return quoted(this.token(position)) + (repeated ? `\u00a0at\u00a0${position}` : "");
   }
 
-  /** Undefined if the page does not hold it. */
+  /** Returns the tensor at a path, or undefined if the page does not hold it. */
   tensor(path) {
     const layout = this.tensors.get(this.boxes.get(path)?.box);
     return layout && openTensor(layout, this.buffers[layout.buffer]);
@@ -47,7 +47,7 @@ export class Run {
     return this.boxes.get(path)?.layer ?? null;
   }
 
-  /** The same box in another layer, where there is one. */
+  /** Returns the path of the same box in another layer, if that layer has one. */
   moved(path, layer) {
     const home = this.layerOf(path);
     if (home === null) return path;
@@ -55,7 +55,7 @@ export class Run {
     return this.boxes.has(there) ? there : this.layers[layer];
   }
 
-  /** Of things that each have a path, the one nearest to what is selected. */
+  /** Returns the item whose path is nearest to the selection. */
   nearest(items, pathOf, { path, layer }) {
     const scope = (item) => pathOf(item).replace(/\.?[^.]*$/, "");
     return (
@@ -73,7 +73,7 @@ export class Run {
     return this.nearest(this.routes, (path) => path, selection);
   }
 
-  /** "Layer 3" for the only one of its kind in a layer, or else where it is. */
+  /** Returns "Layer 3" for the only box of its kind in that layer, or else the path of the box's group. */
   place(path, among) {
     const layer = this.layerOf(path);
     const alone = among.filter((other) => this.layerOf(other) === layer).length === 1;

@@ -16,7 +16,7 @@ function wrapped(text, room) {
   return lines;
 }
 
-/** The end of the text, with its spaces as spaces. */
+/** Returns the end of the input text, with ordinary spaces in place of the signs for them. */
 function excerpt({ run, at }) {
   const words = range(at.count).map((token) => run.token(token));
   const text = words.some((word) => word.includes("·"))

@@ -41,7 +41,10 @@ export function redraw() {
 
 dark.addEventListener("change", redraw);
 
-/** A box brings its layer with it, and a layer moves the box. */
+/**
+ * Applies a change to a selection. Choosing a box also selects its layer, and choosing a layer selects the
+ * same box in that layer.
+ */
 function changed(selection, change) {
   const next = { ...selection, ...change };
   if (!app.run) return next;
@@ -78,7 +81,7 @@ export function show(run) {
   else pin({ ...fresh, step: 0, tour: null });
 }
 
-/** The selection with its gaps filled in. `count` is how many tokens the model has read by this step. */
+/** Returns the selection with defaults filled in. `count` is how many tokens have been read by this step. */
 export function resolved(change = null) {
   const { run } = app;
   const at = changed(app.pinned, change ?? {});

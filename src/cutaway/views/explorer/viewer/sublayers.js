@@ -1,4 +1,5 @@
-// What each sublayer adds to the residual stream: its push on the prediction, its heads' pushes, or its length.
+// The view of what each sublayer adds to the residual stream: its direct contribution to the predicted logit
+// (its "push"), each head's contribution, or the length of the vector that it adds.
 
 import { choice } from "./choices.js";
 import { css, inkOn } from "./colours.js";
@@ -25,7 +26,10 @@ export function sublayersView(c) {
   return { title: "What each sublayer adds", controls: [options, pager], ...view };
 }
 
-/** Sublayers × tokens. `table` has each one's numbers by path, and `lead` may give a first row of words. */
+/**
+ * Draws a grid of sublayers × tokens. `table` has each sublayer's numbers by path, and `lead` may add a first
+ * row of words.
+ */
 function byToken(c, table, scale, write, lead) {
   const { run, at } = c;
   const paths = Object.keys(table);

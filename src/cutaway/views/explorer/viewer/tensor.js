@@ -17,7 +17,7 @@ function decoded(buffer) {
   return buffer.bits;
 }
 
-/** Its `at` takes a plane (a head or an expert), a row (a token) and a column. */
+/** Returns a tensor whose `at` takes a plane (a head or an expert), a row (a token) and a column. */
 export function openTensor(layout, buffer) {
   const { rows, planes, columns, rowStride, offset = 0, shared, triangle, window } = layout;
   const bits = decoded(buffer);
@@ -31,7 +31,7 @@ export function openTensor(layout, buffer) {
   return { rows, planes, columns, at };
 }
 
-/** Of the finite values. `limit` is the size that all but the share `clipped` of them stay within. */
+/** Returns statistics of the finite values. Only the fraction `clipped` of them exceed `limit` in size. */
 export function statistics(rows, columns, at, clipped = 0) {
   const sizes = new Float32Array(rows * columns);
   let [count, sum, squares, min, max] = [0, 0, 0, Infinity, -Infinity];

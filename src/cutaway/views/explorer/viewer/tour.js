@@ -7,7 +7,10 @@ import { within } from "./run.js";
 import { app, pin, resolved } from "./state.js";
 import { isSeen } from "./weights.js";
 
-/** The head in which the token looks hardest at a distant one. Attention rests on the first token, so not that. */
+/**
+ * Finds the head in which the token attends most to a distant token. The first token is not counted, since
+ * heads put their spare attention there.
+ */
 function tellingHead(run, token, count) {
   const apart = (gap) => range(count).filter((key) => key > 0 && Math.abs(key - token) >= gap);
   const others = apart(2).length ? apart(2) : apart(1);
@@ -23,7 +26,7 @@ function tellingHead(run, token, count) {
   return best(looks, (look) => look.weight);
 }
 
-/** Each has a title, a text, the panel to look at, and the selection to make. */
+/** Returns the tour's stops. Each has a title, a text, the panel to look at, and the selection to make. */
 function stops(run, { token, count }) {
   const word = quoted(run.token(token));
   const opening = (path, plane = 0) => {
@@ -141,7 +144,7 @@ export function tourStops(run) {
   return run.remember(["tour", at.count], () => stops(run, at));
 }
 
-/** Past either end, the tour is over. */
+/** Moves the tour to a stop. An index past either end closes the tour. */
 export function goToStop(index) {
   const stop = tourStops(app.run)[index];
   pin(

@@ -19,7 +19,7 @@ import {
 } from "./marks.js";
 import { statistics } from "./tensor.js";
 
-/** With no box chosen, it is the layer's output. */
+/** Returns the path of the selected box, or of the layer's output if no box is selected. */
 export function shownPath(run, at) {
   return at.path ?? run.layers[at.layer] ?? run.hidden;
 }
@@ -146,7 +146,7 @@ function legend(c, { gutter, scale }, { beyond }) {
   ];
 }
 
-/** The vector as bars on its own scale, with nothing clipped. */
+/** Draws the selected token's vector as bars, on a scale of its own and with nothing clipped. */
 function profile(c, { matrix, row, column, gutter, width, choose }) {
   const [top, height] = [16, 72];
   const values = range(matrix.columns).map((at) => matrix.at(row, at));
@@ -186,7 +186,7 @@ function profile(c, { matrix, row, column, gutter, width, choose }) {
   ];
 }
 
-/** The numbers around the selected one. */
+/** Writes out the numbers around the selected cell. */
 function numbers(c, { matrix, row, column, gutter, scale }, lines) {
   const [wide, pitch] = [62, 22];
   const around = (index, most, total) => {
@@ -233,7 +233,7 @@ function numbers(c, { matrix, row, column, gutter, scale }, lines) {
   return { marks, height: 16 + rows.length * pitch };
 }
 
-/** A box with a number for every token of the vocabulary. */
+/** Lists the highest values of a box that has a number for every token of the vocabulary. */
 function highest(c, { ids, values, ...stats }) {
   const width = Math.min(c.width, 640);
   const rows = ids.map((id, rank) => {

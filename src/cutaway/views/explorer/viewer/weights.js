@@ -1,4 +1,4 @@
-// One head's attention, as the views of it need it.
+// Reads one head's attention matrices, for the Attention and Head views.
 
 import { best, h, range } from "./dom.js";
 import { likelihood, percent } from "./format.js";
