@@ -175,7 +175,7 @@ def test_sigterm_leaves_no_draft_of_the_output(tmp_path):
     with subprocess.Popen(call, stdin=subprocess.PIPE) as process:
         process.stdin.write(b"One text, and no end\n")
         process.stdin.flush()
-        eventually(lambda: any(tmp_path.iterdir()))
+        eventually(lambda: process.poll() is not None or any(tmp_path.iterdir()))
         process.terminate()
         assert process.wait() == 143
     assert not any(tmp_path.iterdir())

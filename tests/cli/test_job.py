@@ -177,6 +177,10 @@ def test_a_batch_that_was_half_written_is_done_again(stopped):
     assert Path("out.jsonl").read_bytes() == Path("whole.jsonl").read_bytes()
 
 
+def has_kept_a_batch():
+    return any(path.read_bytes().count(b"\n") == 2 for path in Path().glob(".out.jsonl*"))
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_job_on_a_pipe_survives_a_signal(tiny, number):
     lines = [f"{text(index)}\n".encode() for index in range(70)]
@@ -185,7 +189,8 @@ def test_a_job_on_a_pipe_survives_a_signal(tiny, number):
     with subprocess.Popen([*COMMAND, *call], stdin=subprocess.PIPE, preexec_fn=as_in_a_terminal) as process:
         process.stdin.writelines(lines)
         process.stdin.flush()
-        eventually(lambda: any(path.read_bytes().count(b"\n") == 2 for path in Path().glob(".out.jsonl*")))
+        eventually(lambda: process.poll() is not None or has_kept_a_batch())
+        assert process.poll() is None
         Path("in.txt").write_bytes(b"".join(lines))
         assert (
             "Another job is writing out.jsonl" in run(*call, "-i", "in.txt", "--overwrite", status=2).stderr

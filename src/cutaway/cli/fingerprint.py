@@ -10,14 +10,15 @@ import click
 
 import cutaway
 from cutaway.architecture import serial
+from cutaway.checkpoints import folder as files
 from cutaway.checkpoints.source import source_of
 from cutaway.io.row import Row
 
 # Parameters that cannot change what is written. The input counts by its contents, not by its name.
 _WITHOUT_EFFECT = ("file", "output", "as_json", "resume", "overwrite", "threads", "by")
 _MODEL_FILES = (
-    *("*.safetensors", "*.json", "*.model", "*.jinja", "vocab.txt", "merges.txt"),
-    *("[0-9]*_*/*.json", "[0-9]*_*/*.safetensors"),  # the modules of sentence-transformers
+    *(files.GENERATION_CONFIG, files.ADAPTER_CONFIG, files.ADAPTER_WEIGHTS),
+    *files.TOKENIZER_FILES,
 )
 
 
@@ -61,8 +62,10 @@ def _model_digest(model: "cutaway.Model") -> str:
     if config is None or not isinstance(source.location, Path):
         contents: object = config and config.parent.name  # a download's folder is named after its commit
     else:
-        files = sorted(path for pattern in _MODEL_FILES for path in config.parent.glob(pattern))
-        contents = [_file_digest(path) for path in files if path.is_file()]
+        folder = config.parent
+        names = sorted(files.present(folder, [*_MODEL_FILES, *files.sentence_files(folder)]))
+        paths = [config, *files.weight_files(folder), *(folder / name for name in names)]
+        contents = list(map(_file_digest, paths))
     return _digest([serial.to_json(model.architecture), contents])
 
 
