@@ -18,7 +18,7 @@ _BLOCK = 256
 
 @dataclass(frozen=True)
 class Sampling:
-    """How a token is chosen. The settings apply in this order: the penalties, the bias, temperature, top-k, top-p, min-p."""
+    """How a token is chosen. The order is: the penalties, the bias, temperature, top-k, top-p, min-p."""
 
     temperature: float = 0.8  # 0 is greedy
     top_k: int | None = None  # None or 0 keeps every token
