@@ -62,20 +62,22 @@ def contributions(
     position: int | None = None,
     center: bool = True,
 ) -> Contributions:
-    wiring = _Wiring(runner, span)
-    return _split(runner, span, wiring, [one_position(runner, span, position)], token, against, center)[0]
+    decomposition = _Decomposition(runner, span)
+    rows = [one_position(runner, span, position)]
+    return _split(runner, span, decomposition, rows, token, against, center)[0]
 
 
 def each_position(runner: Runner, span: Span, center: bool = True) -> list[Contributions]:
     """Returns the contributions to the likeliest token's logit at every position, from one run."""
-    wiring = _Wiring(runner, span)
-    return _split(runner, span, wiring, checked_positions(span, range(len(span.ids))), None, None, center)
+    decomposition = _Decomposition(runner, span)
+    rows = checked_positions(span, range(len(span.ids)))
+    return _split(runner, span, decomposition, rows, None, None, center)
 
 
 def _split(
     runner: Runner,
     span: Span,
-    wiring: "_Wiring",
+    decomposition: "_Decomposition",
     rows: list[int],
     token: Token | None,
     against: Token | None,
@@ -83,8 +85,8 @@ def _split(
 ) -> list[Contributions]:
     center = center and against is None  # the mean cancels in a difference
     chosen, rival = (None if one is None else token_id(runner, one) for one in (token, against))
-    (values,) = runner.backend.run([replace(span, rows=rows)], wiring.needed)
-    logits = values[wiring.head]
+    (values,) = runner.backend.run([replace(span, rows=rows)], decomposition.needed)
+    logits = values[decomposition.head]
     targets = logits.argmax(1) if chosen is None else np.full(len(rows), chosen)
     # The quantity to split is the dot product of the logits with `wanted`.
     wanted = np.full(logits.shape, -1 / logits.shape[1] if center else 0, np.float32)
@@ -92,16 +94,16 @@ def _split(
     if rival is not None:
         wanted[:, rival] -= 1
     totals = _dot(wanted, logits)
-    carrier = _Carrier(runner.architecture.graph, runner.backend.weights(), values)
-    directions, bias = carrier.back(wiring.head, wanted, wiring.terms)
-    parts = {name: _dot(directions[path], values[path]) for path, name in wiring.terms.items()}
+    backward = _Backpropagator(runner.architecture.graph, runner.backend.weights(), values)
+    directions, bias = backward.propagate(decomposition.head, wanted, decomposition.terms)
+    parts = {name: _dot(directions[path], values[path]) for path, name in decomposition.terms.items()}
     parts["bias"] = bias
     if runner.backend.precision != "exact":  # the directions come from the unrounded weights
         parts["rounding"] = totals - sum(parts.values())
     heads = {}
-    for path, (merge, count) in wiring.merges.items():
-        products = carrier.back(path, directions[path], [merge])[0][merge] * values[merge]
-        heads[wiring.terms[path]] = products.reshape(len(rows), count, -1).sum(2)
+    for path, (merge, count) in decomposition.merges.items():
+        products = backward.propagate(path, directions[path], [merge])[0][merge] * values[merge]
+        heads[decomposition.terms[path]] = products.reshape(len(rows), count, -1).sum(2)
     return [
         Contributions(
             row,
@@ -117,7 +119,7 @@ def _split(
     ]
 
 
-class _Wiring:
+class _Decomposition:
     """Finds the boxes whose contributions add up to a logit. Raises if the model has no such sum."""
 
     def __init__(self, runner: Runner, span: Span) -> None:
@@ -131,7 +133,7 @@ class _Wiring:
         refusal, instead = f"{runner.name} cannot {_TASK}", "The lens and patching work on any wiring."
         for path, name in self.terms.items():
             is_norm = isinstance(graph.boxes[path].leaf, Norm)
-            if is_norm and not self._sublayers(path) and path in stream.narrows(graph, last):
+            if is_norm and not self._sublayers(path) and path in stream.bottlenecks(graph, last):
                 raise CutawayError(
                     f"{refusal}: the stream itself is normalised in {name}, so no sublayer reaches the "
                     f"logits directly. That needs pre-norm wiring. {instead}"
@@ -183,9 +185,9 @@ class _Wiring:
     def _sublayers(self, path: str) -> list[str]:
         """Returns the groups that end at `path` and that the residual stream does not pass through."""
         groups = self._graph.groups
-        return [name for name in self._groups(path) if not self._carries(path, groups[name].inputs)]
+        return [name for name in self._groups(path) if not self._reaches(path, groups[name].inputs)]
 
-    def _carries(self, path: str, sources: Sequence[str]) -> bool:
+    def _reaches(self, path: str, sources: Sequence[str]) -> bool:
         """Whether one of `sources` reaches `path` through only additions, scalings, dropouts and norms."""
         awaited = [path]
         while awaited and awaited[-1] not in sources:
@@ -203,14 +205,16 @@ class _Wiring:
 
 
 @dataclass(frozen=True)
-class _Carrier:
+class _Backpropagator:
     """Propagates a direction backwards through linear boxes, with each norm's divisor held fixed."""
 
     graph: Graph
     weights: Mapping[str, Array]
     values: Values
 
-    def back(self, path: str, direction: Floats, stops: Collection[str]) -> tuple[dict[str, Floats], Doubles]:
+    def propagate(
+        self, path: str, direction: Floats, stops: Collection[str]
+    ) -> tuple[dict[str, Floats], Doubles]:
         """Rewrites `direction` · (the value at `path`) as a sum over the earlier boxes in `stops`.
 
         Returns the direction for each of those boxes, and the constant that the biases on the way add.

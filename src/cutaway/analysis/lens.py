@@ -8,7 +8,7 @@ import numpy as np
 from cutaway.analysis import stream
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, checked_positions, token_id
-from cutaway.architecture.shapes import spell
+from cutaway.architecture.shapes import spell_shape
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.generation.sampling import likeliest
@@ -117,7 +117,7 @@ def _checked_layers(runner: Runner, patterns: Patterns, last: str) -> list[str]:
         shape = one.shape(architecture)
         if one.head is not None or [axis.size for axis in shape] != [axis.size for axis in wanted]:
             raise CutawayError(
-                f"The lens reads values of {spell(wanted)}, but {one} is {spell(shape)}. "
+                f"The lens reads values of {spell_shape(wanted)}, but {one} is {spell_shape(shape)}. "
                 f"Name layers such as {stream.layers(architecture)[-1]}."
             )
     if not found:

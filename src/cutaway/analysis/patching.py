@@ -11,7 +11,7 @@ from cutaway.analysis import stream
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, one_position, token_id
 from cutaway.architecture.description import Architecture
-from cutaway.architecture.shapes import TOKENS, spell
+from cutaway.architecture.shapes import TOKENS, spell_shape
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_choice
 from cutaway.tasks.paths import Patterns, head_count, places
@@ -154,7 +154,9 @@ def _swept(architecture: Architecture, over: str, patterns: Patterns | None) -> 
             if one.head is not None:
                 raise CutawayError(f'A sweep takes whole boxes, not {one}. For heads, pass over="heads".')
             if (over == "heads" and not head_count(shape)) or (over == "positions" and TOKENS not in shape):
-                raise CutawayError(f"{one} has no {over}: its shape is {spell(shape)}. Name another path.")
+                raise CutawayError(
+                    f"{one} has no {over}: its shape is {spell_shape(shape)}. Name another path."
+                )
         paths = sorted({one.path for one in found}, key=architecture.paths.index)
     if not paths:
         raise CutawayError("There is nothing to patch. Name at least one path.")

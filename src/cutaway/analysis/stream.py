@@ -31,7 +31,7 @@ def layers(architecture: Architecture) -> list[str]:
     They are the innermost groups whose outputs no connection bypasses.
     """
     graph, last = architecture.graph, end(architecture)
-    passed = narrows(graph, last)
+    passed = bottlenecks(graph, last)
     groups = {path: group.output for path, group in graph.groups.items() if group.output in passed}
     inner = {
         output: path
@@ -43,7 +43,7 @@ def layers(architecture: Architecture) -> list[str]:
     return [inner.get(path, path) for path in passed if path in inner or path == last]
 
 
-def narrows(graph: Graph, last: str) -> list[str]:
+def bottlenecks(graph: Graph, last: str) -> list[str]:
     """Returns the boxes up to `last` that no connection bypasses, and that are as wide as `last`."""
     found, awaited = [], {last}
     for box in reversed(graph.boxes.values()):

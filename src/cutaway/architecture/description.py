@@ -10,7 +10,7 @@ from cutaway.architecture.leaves import Lookup, Parameter
 from cutaway.architecture.lora import add_lora, remove_lora
 from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.architecture.shapes import TOKENS, sizes, spell
+from cutaway.architecture.shapes import TOKENS, sizes, spell_shape
 from cutaway.architecture.unfolding import unfold
 from cutaway.errors import CutawayError, check_count
 
@@ -59,7 +59,7 @@ class Architecture:
         if shape[:-1] != rows or (predicts and sizes(shape, 1)[-1] != self.vocab):
             wanted = " × ".join([*map(str, rows), f"vocab {self.vocab}" if predicts else "labels"])
             raise CutawayError(
-                f"A {self.head} head gives {wanted}, but this one gives {spell(shape)}. "
+                f"A {self.head} head gives {wanted}, but this one gives {spell_shape(shape)}. "
                 "Change it, or pass another head=."
             )
 

@@ -27,7 +27,7 @@ def field_types(record: type) -> dict[str, Any]:
     return {name: kind for name, kind in hints.items() if get_origin(kind) is not ClassVar}
 
 
-def required(kind: Any) -> tuple[Any, bool]:
+def strip_optional(kind: Any) -> tuple[Any, bool]:
     """Returns a type with any `| None` removed, and whether the type was optional."""
     if get_origin(kind) in (UnionType, Union):
         return next(arm for arm in get_args(kind) if arm is not NoneType), True
@@ -46,7 +46,7 @@ def check_fields(record: object, prefix: str = "", skip: Collection[str] = ()) -
 
 
 def check_field(label: str, value: Any, kind: Any) -> None:
-    kind, optional = required(kind)
+    kind, optional = strip_optional(kind)
     name = label.rpartition(".")[2]
     if value is None and optional:
         return

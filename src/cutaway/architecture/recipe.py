@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin
 
-from cutaway.architecture.fields import check_fields, field_types, required
+from cutaway.architecture.fields import check_fields, field_types, strip_optional
 from cutaway.architecture.leaves import Rotation
 from cutaway.errors import CutawayError, quoted, suggest
 from cutaway.io.limits import MAX_LABELS, MAX_LAYERS
@@ -186,7 +186,7 @@ _GATED = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
 
 def _parse(value: object, annotation: Any) -> object:
     """Converts text to a field's type. Text that does not convert is left for the Recipe to refuse."""
-    kind, optional = required(annotation)
+    kind, optional = strip_optional(annotation)
     if isinstance(value, list):
         return tuple(value)
     if not isinstance(value, str):

@@ -32,7 +32,7 @@ def volume(shape: Shape, tokens: int, keys: int | None = None) -> int:
     return math.prod(sizes(shape, tokens, keys))
 
 
-def spell(shape: Shape) -> str:
+def spell_shape(shape: Shape) -> str:
     return " × ".join(map(str, shape))
 
 

@@ -23,7 +23,7 @@ from cutaway.architecture.leaves import (
     Unembed,
 )
 from cutaway.architecture.node import Node, Role
-from cutaway.architecture.shapes import spell, volume
+from cutaway.architecture.shapes import spell_shape, volume
 from cutaway.architecture.tree_limits import check_tree
 from cutaway.errors import CutawayError, quoted
 from cutaway.io.limits import MAX_EXPERTS, MAX_PATH, MAX_TOTAL_EXPERTS
@@ -189,8 +189,8 @@ def _mask_and_softmax(inside: list[Box], scope: _Scope) -> tuple[Box | None, Box
     for box in inside:
         if box.shape != inside[0].shape:
             raise CutawayError(
-                f"{box.path} is a stage of attention, so it must give {spell(inside[0].shape)}, "
-                f"not {spell(box.shape)}."
+                f"{box.path} is a stage of attention, so it must give {spell_shape(inside[0].shape)}, "
+                f"not {spell_shape(box.shape)}."
             )
     masks, softmaxes = ([box for box in inside if isinstance(box.leaf, kind)] for kind in (Mask, Softmax))
     if len(softmaxes) != 1:

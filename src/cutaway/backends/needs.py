@@ -36,8 +36,8 @@ def _check(architecture: Architecture, settings: Settings, width: int, originals
 
         check_weights(architecture, checked_device(settings.device), held)
     else:
-        from cutaway.backends.native.backend import smaller
+        from cutaway.backends.native.backend import memory_advice
         from cutaway.backends.native.packing import Packing
 
         packing = Packing(architecture, lambda name: np.dtype(f"float{8 * width}"), settings.precision)
-        check_memory(held + packing.size, architecture.name, smaller(settings.precision))
+        check_memory(held + packing.size, architecture.name, memory_advice(settings.precision))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cutaway.architecture.description import Architecture
-from cutaway.architecture.shapes import TOKENS, Shape, spell
+from cutaway.architecture.shapes import TOKENS, Shape, spell_shape
 from cutaway.errors import CutawayError
 
 Patterns = str | Sequence[str]
@@ -62,4 +62,4 @@ def _checked(architecture: Architecture, found: Place) -> Place:
         hint = (
             f"A head's own output is {Place(outputs[0], found.head)}." if outputs else "Leave the index out."
         )
-    raise CutawayError(f"{found.path} has no head {found.head}: its shape is {spell(shape)}. {hint}")
+    raise CutawayError(f"{found.path} has no head {found.head}: its shape is {spell_shape(shape)}. {hint}")

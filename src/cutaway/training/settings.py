@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict, TypeVar
 
-from cutaway.architecture.fields import check_field, field_types, required
+from cutaway.architecture.fields import check_field, field_types, strip_optional
 from cutaway.errors import check_count, check_number, check_options
 
 Objective = Literal["causal", "masked", "classify", "chat"]
@@ -98,7 +98,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     kinds = field_types(Reading) | field_types(Plan) | field_types(Hardware)
     check_options(options, kinds)
     return {
-        name: _checked(name, value, required(kinds[name])[0])
+        name: _checked(name, value, strip_optional(kinds[name])[0])
         for name, value in options.items()
         if value is not None
     }

@@ -178,7 +178,7 @@ def test_a_replaced_head_does_not_count_as_movement(tmp_path):
         }
         cutaway.create(model, weights).save(tmp_path / head)
     picture = cutaway.diff(tmp_path / "masked", tmp_path / "classify", weights=True)
-    assert picture.diagram.facts[0].startswith("The weights moved 0% in all")
+    assert picture.diagram.subtitles[0].startswith("The weights moved 0% in all")
 
 
 def test_weights_that_cannot_be_compared_are_refused(checkpoints, tmp_path):

@@ -23,7 +23,7 @@ def words_of(picture):
     texts = [
         text for part in every for text in (part.title, *(line.text for line in getattr(part, "lines", ())))
     ]
-    return " | ".join([*picture.diagram.facts, *texts]).replace("\xa0", " ")
+    return " | ".join([*picture.diagram.subtitles, *texts]).replace("\xa0", " ")
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def check_panel(panel, layout):
                     contains(rect, spot) if other in own else contains(spot, rect) or not overlap(rect, spot)
                 )
         elif part.form != "junction":
-            assert layout.lettering[part].width <= rect.width and layout.lettering[part].height <= rect.height
+            assert layout.wrapped[part].width <= rect.width and layout.wrapped[part].height <= rect.height
     routed = Counter((route.source, route.target) for route in layout.routes)
     assert routed == Counter((link.source, link.target) for link in panel.links)
     for route in layout.routes:

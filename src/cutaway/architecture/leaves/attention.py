@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from cutaway.architecture.leaves.base import Description, Leaf, expect
-from cutaway.architecture.leaves.figures import Sharing, Triangle
+from cutaway.architecture.leaves.figures import HeadGroups, MaskGrid
 from cutaway.architecture.node import Role
 from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape, has_heads, volume
 from cutaway.io.units import counted, spell_number, unbroken
@@ -53,7 +53,7 @@ class Scores(Leaf):
             notes=() if heads == kv_heads else (spell_heads(query, key),),
             settings=sizes if usual else {**sizes, "scores": scores},
             own_settings={"scores": scores},
-            figure=None if heads == kv_heads else Sharing(kv_heads, heads // kv_heads),
+            figure=None if heads == kv_heads else HeadGroups(kv_heads, heads // kv_heads),
         )
 
 
@@ -113,7 +113,7 @@ class Mask(Stage):
                 notes=("later keys get −∞",),
                 trait="causal mask",
                 settings={"mask": "causal"},
-                figure=Triangle(windowed=False),
+                figure=MaskGrid(windowed=False),
             )
         return Description(
             "Sliding-window mask",
@@ -122,7 +122,7 @@ class Mask(Stage):
             notes=(f"each query sees the last {self.window} keys",),
             trait=f"sliding window of {self.window}",
             settings={"mask": f"window of {self.window}"},
-            figure=Triangle(windowed=True),
+            figure=MaskGrid(windowed=True),
         )
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from cutaway.architecture.leaves.figures import Figure
 from cutaway.architecture.node import Node, Role
-from cutaway.architecture.shapes import Axis, Shape, spell
+from cutaway.architecture.shapes import Axis, Shape, spell_shape
 from cutaway.errors import CutawayError
 
 
@@ -89,4 +89,4 @@ class Leaf(Node):
 def expect(holds: bool, wanted: str, *inputs: Shape) -> None:
     """Raises an error about a leaf's inputs unless `holds`. The caller puts the box's path before it."""
     if not holds:
-        raise CutawayError(f"takes {wanted}, but gets {' and '.join(map(spell, inputs))}")
+        raise CutawayError(f"takes {wanted}, but gets {' and '.join(map(spell_shape, inputs))}")

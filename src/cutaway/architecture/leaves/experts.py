@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cutaway.architecture.leaves.base import Description, Leaf, expect
-from cutaway.architecture.leaves.figures import Choice
+from cutaway.architecture.leaves.figures import ExpertRow
 from cutaway.architecture.node import Role
 from cutaway.architecture.shapes import TOKENS, Axis, Shape
 from cutaway.io.units import counted
@@ -37,7 +37,7 @@ class Route(Leaf):
             "routing",
             notes=("softmax, renormalised" if self.normalize else "softmax",),
             settings={"active": self.active, "rescaled": self.normalize},
-            figure=Choice(experts, self.active),
+            figure=ExpertRow(experts, self.active),
         )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Sharing:
+class HeadGroups:
     """A figure of grouped-query attention: `each` query heads under each of `kv_heads` KV heads."""
 
     kv_heads: int
@@ -12,14 +12,14 @@ class Sharing:
 
 
 @dataclass(frozen=True)
-class Triangle:
+class MaskGrid:
     """A figure of the attention mask, which shows the keys that each query sees."""
 
     windowed: bool
 
 
 @dataclass(frozen=True)
-class Choice:
+class ExpertRow:
     """A figure of a row of experts, with the active ones highlighted."""
 
     count: int
@@ -33,4 +33,4 @@ class Bars:
     heights: tuple[float, ...]
 
 
-Figure = Sharing | Triangle | Choice | Bars
+Figure = HeadGroups | MaskGrid | ExpertRow | Bars

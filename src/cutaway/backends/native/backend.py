@@ -27,7 +27,7 @@ from cutaway.io.machine import check_memory
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_core.forget_threads)
 
-_passing_caches = Workspace()  # scratch space for the keys and values of sequences with no cache
+_scratch_caches = Workspace()  # scratch space for the keys and values of sequences with no cache
 
 
 def instruction_set() -> str:
@@ -38,7 +38,7 @@ def instruction_set() -> str:
     return chosen
 
 
-def smaller(precision: str) -> str:
+def memory_advice(precision: str) -> str:
     """Returns the advice to give when the weights do not fit in memory."""
     return "Choose a smaller model" + (', or `precision="int8"`.' if precision == "exact" else ".")
 
@@ -66,7 +66,7 @@ class NativeBackend:
         entry = entry_for(self.packing, weights)
         if entry is None or (block := stored_block(self.packing, entry)) is None:
             self._held += self.packing.size
-            check_memory(self._held, architecture.name, smaller(precision))
+            check_memory(self._held, architecture.name, memory_advice(precision))
             block = packed_block(self.packing, weights, entry)
         self._arrays = self.packing.views(block)
         keys = [sizes(architecture.graph.boxes[site.key].shape, 1) for site in architecture.graph.attention]
@@ -142,7 +142,7 @@ class NativeBackend:
 
     def _execute(self, program: Program, buffers: Buffers, step: Step, timed: bool) -> list[float]:
         rooms = [0 if span.cache else cache_capacity(len(span.ids)) for span in step.spans]
-        spaces = _passing_caches.take([(1, room * self._widest_attention) for room in rooms])
+        spaces = _scratch_caches.take([(1, room * self._widest_attention) for room in rooms])
         sequences = [
             self._cached(span.cache, start, end) if span.cache else (end, 0, room, space, False)
             for span, start, end, room, space in zip(
@@ -152,7 +152,7 @@ class NativeBackend:
         settings = self.instruction_set, self.threads, buffers.arrays, sequences, buffers.selections, timed
         seconds = program.cores[0].run(*settings)
         for pause, core in zip(program.pauses, program.cores[1:], strict=True):
-            with workspace.reserved(), _passing_caches.reserved():
+            with workspace.reserved(), _scratch_caches.reserved():
                 buffers.edit(pause, self.architecture.graph.boxes[pause.paths[0]].shape)
             seconds += core.run(*settings)
         return seconds

@@ -11,7 +11,7 @@ from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
 from cutaway.views.descriptions import describe, settings
 from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
-from cutaway.views.diagrams.layout import in_step
+from cutaway.views.diagrams.layout import common_order
 from cutaway.views.tables.table import Table
 
 _MOST = 6  # the most differences that one tile lists
@@ -23,7 +23,7 @@ Models = tuple[Architecture, Architecture]
 def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
     """Sets the `change` of every part and link, and lists the differences on the new model's parts."""
     drawn = [{_name(part): part for part in parts(panel.body)} for panel in panels]
-    steady = set(in_step(*panels))
+    steady = set(common_order(*panels))
     common = set(models[0].paths) & set(models[1].paths)
     for name in {*drawn[0], *drawn[1]}:
         old, new = (side.get(name) for side in drawn)
@@ -51,7 +51,7 @@ def _name(part: Tile | Frame) -> str:
     """Returns the key that pairs a part with its counterpart: its path, or else a text that is no path."""
     if isinstance(part, Frame):
         alone = part.path and tiles(part.body)[0].path != part.path
-        return part.path if alone else f"{part.path}..{part.role}"
+        return part.path if alone else f"{part.path}..{part.hue}"
     return part.path or (f".{part.title}" if is_origin(part) else ".output")
 
 

@@ -37,7 +37,7 @@ class Tile:
     """
 
     title: str
-    role: Hue
+    hue: Hue  # which colour it is drawn in
     lines: list[Line] = field(default_factory=list)
     form: Literal["box", "junction", "terminal"] = "box"
     figure: Figure | None = None
@@ -67,7 +67,7 @@ class Frame:
     """A group that is drawn open, around its contents. It is dashed if it represents `count` copies."""
 
     title: str
-    role: Hue
+    hue: Hue  # which colour it is drawn in
     body: "Series"
     path: str = ""
     count: int | None = None
@@ -128,7 +128,7 @@ def heading(part: Tile | Frame) -> str:
 
 def is_origin(tile: Tile) -> bool:
     """Whether a tile is one of the model's inputs."""
-    return tile.form == "terminal" and tile.role == "plain"
+    return tile.form == "terminal" and tile.hue == "plain"
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Diagram:
     """
 
     title: str
-    facts: tuple[str, ...]
+    subtitles: tuple[str, ...]
     bands: tuple[tuple[Panel, ...], ...]
     direction: Direction = "down"
     aligned: bool = False
@@ -166,7 +166,7 @@ class Diagram:
         every = [part for panel in self.panels for part in parts(panel.body)]
         links = [link for panel in self.panels for link in panel.links]
         used: set[object] = {
-            part.change or part.role for part in every if isinstance(part, Tile) and part.path
+            part.change or part.hue for part in every if isinstance(part, Tile) and part.path
         }
         used |= {part.change for part in every} | {part.title for part in every if isinstance(part, Tile)}
         used |= {"repeat" for part in every if isinstance(part, Frame) and part.count}

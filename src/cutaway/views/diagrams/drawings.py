@@ -53,8 +53,8 @@ def draw(
     view = View(architecture, detail, batch, tokens, unfold, focus, only=_group(only, focus, [architecture]))
     panels = (view.panel(), view.inset()) if view.focus else (view.panel(),)
     title = title or ": ".join(filter(None, [*short_names([architecture.name]), only]))
-    facts = () if only else _headline(architecture, tokens)
-    return Picture(Diagram(str(title), facts, (panels,), direction, bare=bare), theme)
+    subtitles = () if only else _headline(architecture, tokens)
+    return Picture(Diagram(str(title), subtitles, (panels,), direction, bare=bare), theme)
 
 
 def diff(
@@ -100,13 +100,13 @@ def diff(
     for inset, age in zip(insets, ("Old", "New"), strict=True):
         inset.title = f"{age}: inside {focus}"
     same = models[0].root == models[1].root
-    facts: tuple[str, ...] = ("The two compute the same thing from their weights.",) if same else ()
+    subtitles: tuple[str, ...] = ("The two compute the same thing from their weights.",) if same else ()
     if weights:
-        facts = _with_movement(sources, [pair[1] for pair in pairs])
+        subtitles = _with_weight_changes(sources, [pair[1] for pair in pairs])
     bands = [tuple(panel for panel in pair if parts(panel.body)) for pair in pairs]
     costs = None if bare or only else cost_change(sources, batch or 1, length)
     title = title or ": ".join(filter(None, [" → ".join(names), only]))
-    diagram = Diagram(str(title), facts, tuple(bands), direction, True, costs, bare)
+    diagram = Diagram(str(title), subtitles, tuple(bands), direction, True, costs, bare)
     if weights and same:  # one drawing serves for both
         for _, panel in pairs:
             panel.title = f"Inside {focus}" if panel.inset else ""
@@ -114,12 +114,12 @@ def diff(
     return Picture(diagram, theme)
 
 
-def _with_movement(sources: tuple[Source, Source], panels: list[Panel]) -> tuple[str, ...]:
+def _with_weight_changes(sources: tuple[Source, Source], panels: list[Panel]) -> tuple[str, ...]:
     from cutaway.views.diagrams.weight_diff import (
-        mark_movement,  # it needs NumPy, which drawing alone does not
+        mark_weight_changes,  # it needs NumPy, which drawing alone does not
     )
 
-    return mark_movement(*sources, panels)
+    return mark_weight_changes(*sources, panels)
 
 
 def _check(detail: str, direction: str, theme: str, batch: int | None) -> None:
@@ -162,7 +162,7 @@ def _headline(model: Architecture, tokens: int | None) -> tuple[str, ...]:
     size = f"{spell_count(model.parameter_count)} parameters"
     if active != model.parameter_count:
         size += f", {spell_count(active)} active"
-    facts = [size, f"{spell_flops(counting.flops(model, length) / length)} a token at {length:,} tokens"]
+    figures = [size, f"{spell_flops(counting.flops(model, length) / length)} a token at {length:,} tokens"]
     if model.cache:
-        facts.append(f"{spell_bytes(model.cache_bytes(1))} of KV cache a token")
-    return (f"{unbroken(' ·')} ".join(map(unbroken, facts)),)
+        figures.append(f"{spell_bytes(model.cache_bytes(1))} of KV cache a token")
+    return (f"{unbroken(' ·')} ".join(map(unbroken, figures)),)

@@ -30,7 +30,7 @@ class Rect:
 
 
 @dataclass(frozen=True)
-class Lettered:
+class WrappedText:
     """A tile's text, wrapped to fit, and the size that it needs. For a junction, the text is its caption."""
 
     lines: list[Line]
@@ -62,7 +62,7 @@ class Medium(Protocol):
 
     spacing: Spacing
 
-    def letter(self, tile: Tile, room: int) -> Lettered: ...
+    def wrap_tile(self, tile: Tile, room: int) -> WrappedText: ...
 
     def title_size(self, frame: Frame) -> tuple[int, int]: ...
 
@@ -81,7 +81,7 @@ class Layout:
     rects: dict[Tile | Frame, Rect] = field(default_factory=dict)
     captions: dict[Tile | Frame, Rect] = field(default_factory=dict)  # of junctions and frames
     routes: list[Route] = field(default_factory=list)
-    lettering: dict[Tile, Lettered] = field(default_factory=dict)
+    wrapped: dict[Tile, WrappedText] = field(default_factory=dict)
     width: int = 0
     height: int = 0
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from cutaway.views.diagrams.diagram import Fork, Frame, Item, Panel, Series, Tile, is_origin, items, parts
-from cutaway.views.diagrams.geometry import Layout, Lettered, Medium, Point, Rect, Route
+from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route, WrappedText
 
 
 @dataclass
@@ -51,7 +51,7 @@ class _Piece(Layout):
 def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> list[Layout]:
     """Returns each panel's layout. If `aligned`, the parts that two panels share are placed level."""
     placers = [_Placer(panel, medium) for panel in panels]
-    shared = in_step(*panels) if aligned and len(panels) == 2 else []
+    shared = common_order(*panels) if aligned and len(panels) == 2 else []
     floors: dict[str, int] = {}
     while True:
         pieces = [placer.place(floors) for placer in placers]
@@ -63,7 +63,7 @@ def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> l
         floors = levels
 
 
-def in_step(first: Panel, second: Panel) -> list[str]:
+def common_order(first: Panel, second: Panel) -> list[str]:
     """Returns the longest sequence of paths that both panels draw in the same order.
 
     Any other path that both panels draw counts as having moved.
@@ -91,12 +91,12 @@ def _columns(series: Series) -> int:
     return max(widths)
 
 
-def _strands(fork: Fork) -> list[Series]:
+def _flat_arms(fork: Fork) -> list[Series]:
     """Returns a fork's arms. An arm that itself begins with a fork is replaced by that fork's arms."""
     return [
-        strand
+        inner
         for arm in fork.arms
-        for strand in (_strands(arm[0]) if arm and isinstance(arm[0], Fork) else [arm])
+        for inner in (_flat_arms(arm[0]) if arm and isinstance(arm[0], Fork) else [arm])
     ]
 
 
@@ -112,10 +112,10 @@ class _Placer:
         self.panel, self.medium, self.spacing = panel, medium, medium.spacing
         # With sublayers on one side of the main line, everything else keeps to that side too.
         self.one_sided = any(isinstance(item, Fork) and not all(item.arms) for item in items(panel.body))
-        self.lettering: dict[Tile, Lettered] = {}
+        self.wrapped: dict[Tile, WrappedText] = {}
         self.rooms: dict[Tile, int] = {}
         self._letter(panel.body, self.spacing.room)
-        self.sizes = {tile: self._turn(text.width, text.height) for tile, text in self.lettering.items()}
+        self.sizes = {tile: self._turn(text.width, text.height) for tile, text in self.wrapped.items()}
         self._even_out()
         self.floors: Mapping[str, int] = {}
 
@@ -125,7 +125,7 @@ class _Placer:
                 self._letter(item.body, room)
             elif isinstance(item, Tile):
                 self.rooms[item] = room
-                self.lettering[item] = self.medium.letter(
+                self.wrapped[item] = self.medium.wrap_tile(
                     item, self.spacing.room if self.spacing.turned else room
                 )
             else:
@@ -149,7 +149,7 @@ class _Placer:
         for fork in items(self.panel.body):
             if not isinstance(fork, Fork) or fork.bridged:
                 continue
-            for abreast in zip_longest(*_strands(fork)):
+            for abreast in zip_longest(*_flat_arms(fork)):
                 row = [tile for tile in abreast if isinstance(tile, Tile)]
                 height = max((self.sizes[tile][1] for tile in row), default=0)
                 self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
@@ -167,7 +167,7 @@ class _Placer:
         for route in routes:
             route.points = [self._turn(*point) for point in _corners(route.points)]
         size = self._turn(piece.right - piece.left, piece.end)
-        return Layout(piece.rects, piece.captions, routes, self.lettering, *size)
+        return Layout(piece.rects, piece.captions, routes, self.wrapped, *size)
 
     def _series(self, series: Series, y: int) -> _Piece:
         whole = _Piece(end=y)
@@ -231,7 +231,7 @@ class _Placer:
         piece.cover(rect)
         return piece
 
-    def _abreast(self, fork: Fork, y: int) -> tuple[list[_Piece], list[int]]:
+    def _side_by_side(self, fork: Fork, y: int) -> tuple[list[_Piece], list[int]]:
         """Lays out a fork's arms side by side. Returns them, and the x of each arm's own line."""
         arms: list[_Piece] = []
         lines: list[int] = []
@@ -267,7 +267,7 @@ class _Placer:
 
     def _span(self, fork: Fork, y: int) -> _Piece:
         """Lays out a fork whose arms end in a box that is as wide as all of them together."""
-        arms, lines = self._abreast(fork, y)
+        arms, lines = self._side_by_side(fork, y)
         natural, height = self.sizes[fork.join]
         span = arms[-1].right - arms[0].left
         width = max(natural, span)
@@ -283,7 +283,7 @@ class _Placer:
         fed = not all(
             arm and is_origin(next(t for t in items(arm) if isinstance(t, Tile))) for arm in fork.arms
         )
-        arms, lines = self._abreast(fork, y + spacing.turn * fed)
+        arms, lines = self._side_by_side(fork, y + spacing.turn * fed)
         if [] in fork.arms:
             main = lines[fork.arms.index([])]
         elif self.one_sided and fork.join.trunk and not fed:
@@ -298,7 +298,7 @@ class _Placer:
         top = max(*ends, self.floors.get(fork.join.path, 0))
         rect = Rect(main - width // 2, top, width, height)
         whole = self._gather(fork, arms, lines, y, rect)
-        if self.lettering[fork.join].lines:
+        if self.wrapped[fork.join].lines:
             whole.captions[fork.join] = Rect(main + spacing.margin, rect.bottom, *self.sizes[fork.join])
             whole.cover(whole.captions[fork.join])
         whole.shift(-main)

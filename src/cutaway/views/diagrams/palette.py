@@ -42,11 +42,11 @@ class Palette:
             return Paint(self.paper, stroke, self.muted if tile.change else self.ink, self.muted)
         if tile.change is None and tile.form == "terminal":
             return Paint(self.paper, self.line, self.ink, self.muted)
-        return self.swatch(tile.change or tile.role)
+        return self.swatch(tile.change or tile.hue)
 
     def frame(self, frame: Frame) -> Paint:
         """Returns a frame's colours. The caller draws the fill at an opacity of WASH."""
-        hue = self.hues[frame.change or frame.role]
+        hue = self.hues[frame.change or frame.hue]
         return Paint(
             self.hues["plain"] if frame.change else hue,
             hue,

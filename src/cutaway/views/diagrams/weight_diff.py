@@ -19,7 +19,7 @@ _CHUNK = 1 << 20  # numbers converted at a time
 Squares = tuple[float, float]  # the sums of (new − old)² and of old²
 
 
-def mark_movement(old: Source, new: Source, panels: list[Panel]) -> tuple[str, ...]:
+def mark_weight_changes(old: Source, new: Source, panels: list[Panel]) -> tuple[str, ...]:
     """Writes on each tile how much its weights changed, and returns summary lines for the header."""
     names = old.architecture.name, new.architecture.name
     for source in (old, new):

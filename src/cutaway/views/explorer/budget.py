@@ -27,7 +27,7 @@ def layer_of(layers: Sequence[str], path: str) -> int | None:
     return next((index for index, layer in enumerate(layers) if f"{path}.".startswith(f"{layer}.")), None)
 
 
-def is_ranked(model: Architecture, path: str) -> bool:
+def has_vocab_axis(model: Architecture, path: str) -> bool:
     """Whether a box has a number for each token of the vocabulary. A page holds only the highest."""
     last = model.graph.box(path).shape[-1]
     return (
@@ -45,7 +45,7 @@ def plan(
     Attention weights are dropped last: all layers keep them, so long as one whole layer also fits.
     """
     names = model.graph.blocks
-    homes = {path: layer_of(names, path) for path in model.graph.boxes if not is_ranked(model, path)}
+    homes = {path: layer_of(names, path) for path in model.graph.boxes if not has_vocab_axis(model, path)}
     sizes = {path: BYTES * stored_numbers(model, path, tokens) for path in homes}
     heads = sum(model.graph.box(site.output).shape[0].size or 0 for site in model.graph.attention)
     per_token = _PER_TOKEN + _PER_TOKEN_AND_LAYER * len(names) + _PER_TOKEN_AND_HEAD * heads

@@ -9,7 +9,7 @@ from cutaway.architecture.leaves import Dropout
 from cutaway.views.descriptions import describe
 from cutaway.views.diagrams.diagram import Fork, Frame, Item, Line, Panel, Series, Tile, parts, tiles
 from cutaway.views.diagrams.formats.svg_panel import Pixels, paint_panel
-from cutaway.views.diagrams.geometry import Lettered, Rect
+from cutaway.views.diagrams.geometry import Rect, WrappedText
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES
 from cutaway.views.diagrams.view import View
@@ -37,12 +37,12 @@ class _Narrow(Pixels):
             slack=0,
         )
 
-    def letter(self, tile: Tile, room: int) -> Lettered:
-        text = super().letter(tile, room)
+    def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
+        text = super().wrap_tile(tile, room)
         if tile.form != "box":
             return text
         width = max(text.width + _CHEVRON * (tile.path in self._closed), _SINGLE if room == _ROOM else 0)
-        return Lettered([*text.lines, Line("")], width, text.height + 10)
+        return WrappedText([*text.lines, Line("")], width, text.height + 10)
 
 
 def diagrams(model: Architecture) -> list[dict[str, Any]]:
@@ -69,7 +69,7 @@ def _simplified(model: Architecture, series: Series, closing: bool) -> Iterator[
         if isinstance(item, Fork):
             yield replace(item, arms=[inner(arm) for arm in item.arms])
         elif isinstance(item, Frame):
-            is_mixture = item.path and item.role == "feed-forward" and not item.count
+            is_mixture = item.path and item.hue == "feed-forward" and not item.count
             yield _closed(model, item) if closing and is_mixture else replace(item, body=inner(item.body))
         elif item.path not in model.graph.boxes or not isinstance(model.graph.box(item.path).leaf, Dropout):
             yield item
@@ -78,7 +78,7 @@ def _simplified(model: Architecture, series: Series, closing: bool) -> Iterator[
 def _closed(model: Architecture, frame: Frame) -> Tile:
     label, last = describe(model, frame.path), tiles(frame.body)[-1]
     copies = tuple(copy.removesuffix(last.path.removeprefix(frame.path)) for copy in last.copies)
-    return Tile(label.title, frame.role, path=frame.path, copies=copies, trunk=last.trunk, stream=last.stream)
+    return Tile(label.title, frame.hue, path=frame.path, copies=copies, trunk=last.trunk, stream=last.stream)
 
 
 def _drawn(model: Architecture, body: Series, opens: tuple[str, ...]) -> dict[str, Any]:
@@ -106,5 +106,5 @@ def _shorten(part: Tile | Frame) -> None:
 
 def _part(part: Tile | Frame, rect: Rect) -> dict[str, Any]:
     if isinstance(part, Frame):
-        return asdict(rect) | {"form": "frame", "role": part.role, "path": part.path, "count": part.count}
-    return asdict(rect) | {"form": part.form, "role": part.role, "title": part.title, "copies": part.copies}
+        return asdict(rect) | {"form": "frame", "role": part.hue, "path": part.path, "count": part.count}
+    return asdict(rect) | {"form": part.form, "role": part.hue, "title": part.title, "copies": part.copies}

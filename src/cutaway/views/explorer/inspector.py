@@ -14,7 +14,7 @@ from cutaway.views.lettering import printable
 _TOLD = ("norm", "width", "bias", "activation", "gate")
 
 
-def explained(model: Architecture) -> dict[str, dict[str, Any]]:
+def inspector_entries(model: Architecture) -> dict[str, dict[str, Any]]:
     """Returns the inspector's entry for each path, in running order."""
     drawn = tiles(View(model, "tensor").panel().body)
     on_stream = {copy for tile in drawn if tile.stream for copy in tile.copies}

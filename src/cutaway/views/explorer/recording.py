@@ -17,9 +17,9 @@ from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError
 from cutaway.tasks.paths import Place, head_count, places
 from cutaway.tasks.runner import Runner
-from cutaway.views.explorer.budget import Plan, is_ranked, layer_of
+from cutaway.views.explorer.budget import Plan, has_vocab_axis, layer_of
 from cutaway.views.explorer.diagrams import diagrams
-from cutaway.views.explorer.inspector import explained
+from cutaway.views.explorer.inspector import inspector_entries
 from cutaway.views.explorer.predictions import predictions, ranked, rounded
 from cutaway.views.explorer.tensors import packed
 from cutaway.views.lettering import short_names
@@ -34,7 +34,7 @@ def record(
     must end with all of them but the last.
     """
     model, layers = runner.architecture, runner.architecture.graph.blocks
-    wide = [path for path in model.graph.boxes if is_ranked(model, path)]
+    wide = [path for path in model.graph.boxes if has_vocab_axis(model, path)]
     sublayers = _sublayers(model, layers)
     has_head = model.head != "none"
     (values,) = runner.backend.run(
@@ -54,7 +54,8 @@ def record(
             "sites": [_site(model, site, edited) for site in model.graph.attention],
             "routes": [path for path, box in model.graph.boxes.items() if isinstance(box.leaf, leaves.Route)],
             "boxes": {
-                path: entry | {"layer": layer_of(layers, path)} for path, entry in explained(model).items()
+                path: entry | {"layer": layer_of(layers, path)}
+                for path, entry in inspector_entries(model).items()
             },
             "diagrams": diagrams(model),
             "ids": ids,

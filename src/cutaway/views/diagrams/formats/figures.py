@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cutaway.architecture.leaves.figures import Bars, Choice, Figure, Sharing, Triangle
+from cutaway.architecture.leaves.figures import Bars, ExpertRow, Figure, HeadGroups, MaskGrid
 from cutaway.views.diagrams.formats.markup import element, rectangle, text, width
 from cutaway.views.diagrams.palette import Paint, Palette
 
@@ -21,16 +21,16 @@ class Sketch:
 
 def sketch(figure: Figure, paint: Paint, palette: Palette, faded: bool) -> Sketch:
     match figure:
-        case Sharing():
-            return _sharing(figure, paint, palette, faded)
-        case Triangle():
+        case HeadGroups():
+            return _head_groups(figure, paint, palette, faded)
+        case MaskGrid():
             cells = [
                 _cell(key * 6, query * 6, 5, paint, lit=0 <= query - key < (2 if figure.windowed else 5))
                 for query in range(5)
                 for key in range(5)
             ]
             return Sketch("".join(cells), 29, 29)
-        case Choice():
+        case ExpertRow():
             return _choice(figure, paint)
         case Bars():
             heights = _binned(figure.heights, _MOST)
@@ -45,7 +45,7 @@ def _cell(x: int, y: int, size: int, paint: Paint, lit: bool) -> str:
     return rectangle(x, y, size, size, 1, paint.stroke, fill_opacity=None if lit else 0.22)
 
 
-def _choice(figure: Choice, paint: Paint) -> Sketch:
+def _choice(figure: ExpertRow, paint: Paint) -> Sketch:
     shown = min(figure.count, 4 * _MOST)
     size, pitch = (8, 11) if shown <= 16 else (4, 5)
     active = max(1, round(figure.active * shown / figure.count))
@@ -58,7 +58,7 @@ def _choice(figure: Choice, paint: Paint) -> Sketch:
     return _continued(whole, shown < figure.count, paint)
 
 
-def _sharing(figure: Sharing, paint: Paint, palette: Palette, faded: bool) -> Sketch:
+def _head_groups(figure: HeadGroups, paint: Paint, palette: Palette, faded: bool) -> Sketch:
     """Draws each KV head as a pair of cells, above a bracket that holds its query heads."""
     query, key, value = (paint.stroke if faded else palette.hues[role] for role in ("query", "key", "value"))
     each = min(figure.each, 16)
@@ -93,7 +93,7 @@ def _binned(heights: tuple[float, ...], most: int) -> list[float]:
 def figure_lines(figure: Figure | None, room: int) -> list[str]:
     """Returns a figure as text lines of equal length, or no lines if it would only repeat its tile."""
     match figure:
-        case Sharing():
+        case HeadGroups():
             queries = f"[{'Q' * figure.each}]" if figure.each <= 8 else f"[Q×{figure.each}]"
             groups = min(figure.kv_heads, max(1, (room - 1) // (len(queries) + 1)), 4)
             more = " …" if groups < figure.kv_heads else ""

@@ -3,7 +3,7 @@
 import json
 import re
 
-from cutaway.architecture.leaves.figures import Sharing
+from cutaway.architecture.leaves.figures import HeadGroups
 from cutaway.errors import CutawayError
 from cutaway.io.units import unbroken
 from cutaway.views.diagrams.diagram import (
@@ -79,7 +79,7 @@ class _Chart:
 
     def write(self, diagram: Diagram, theme: Theme) -> str:
         note = _style(Paint(self.palette.paper, self.palette.paper, self.palette.ink, ""), 0)
-        title = _label(diagram.title, list(diagram.facts), _PAGE)
+        title = _label(diagram.title, list(diagram.subtitles), _PAGE)
         header = None if diagram.bare else self._node("header", f"[{title}]", note, 1)
         for panel in diagram.panels:
             self._panel(panel)
@@ -163,7 +163,7 @@ class _Chart:
 
     def _tile(self, tile: Tile, depth: int) -> None:
         notes = [line.text for line in tile.lines]
-        if isinstance(tile.figure, Sharing):
+        if isinstance(tile.figure, HeadGroups):
             notes.append(f"{tile.figure.kv_heads} × KV {figure_lines(tile.figure, 0)[1].rstrip(' …')}")
         else:
             notes += figure_lines(tile.figure, 24)

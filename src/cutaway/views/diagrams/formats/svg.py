@@ -46,8 +46,8 @@ def _paragraph(content: str, room: int, fill: str, size: int, bold: bool = False
 
 
 def _header(diagram: Diagram, room: int, palette: Palette) -> Sketch:
-    facts = [_paragraph(fact, room, palette.muted, 13) for fact in diagram.facts]
-    return _stack([_paragraph(diagram.title, room, palette.ink, 20, bold=True), *facts], 1)
+    subtitles = [_paragraph(line, room, palette.muted, 13) for line in diagram.subtitles]
+    return _stack([_paragraph(diagram.title, room, palette.ink, 20, bold=True), *subtitles], 1)
 
 
 def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette) -> Sketch:
@@ -71,14 +71,14 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette) -> Sket
                 spot.y = max(0, min(opened.y - spot.height // 3, high - spot.height))
             else:
                 spot.x = max(0, min(opened.x - spot.width // 3, wide - spot.width))
-            placed.insert(0, _beam(opened, spot, down, palette))
+            placed.insert(0, _wedge(opened, spot, down, palette))
         placed.append(moved(sketch.markup, spot.x, spot.y, class_="panel"))
         wide, high = max(wide, spot.right), max(high, spot.bottom)
         edge = (wide if down else high) + _BETWEEN
     return Sketch("\n".join(placed), wide, high)
 
 
-def _beam(source: Rect, target: Rect, down: bool, palette: Palette) -> str:
+def _wedge(source: Rect, target: Rect, down: bool, palette: Palette) -> str:
     """Draws the background wedge that widens from a part to the side panel that shows its inside."""
     if down:
         near = [(source.right, source.y + 4), (source.right, source.bottom - 4)]

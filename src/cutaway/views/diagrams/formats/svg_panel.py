@@ -7,7 +7,7 @@ from cutaway.views.diagrams.diagram import MARKS, Direction, Frame, Line, Link, 
 from cutaway.views.diagrams.formats import markup
 from cutaway.views.diagrams.formats.figures import sketch
 from cutaway.views.diagrams.formats.markup import MONO, SMALL, TITLE, element, moved, rectangle, text, words
-from cutaway.views.diagrams.geometry import Layout, Lettered, Point, Rect, Spacing, bearing
+from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
 from cutaway.views.diagrams.palette import WASH, Paint, Palette
 from cutaway.views.lettering import wrap
 
@@ -50,7 +50,7 @@ class Pixels:
         self.spacing = _SPACINGS[direction]
         self.palette = palette
 
-    def letter(self, tile: Tile, room: int) -> Lettered:
+    def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
         room = min(max(room - 2 * _PAD_X, 120), _WIDEST)
         source = tile.lines if tile.form == "junction" else [Line(tile.title, "title"), *tile.lines]
         lines, widths = [], [0]
@@ -64,7 +64,7 @@ class Pixels:
                 widths.append(widths[-1] + _tag_width(tile.tag))
         height = sum(map(_pitch, lines))
         if tile.form == "junction":
-            return Lettered(lines, max(widths), height)
+            return WrappedText(lines, max(widths), height)
         if tile.figure:
             figure = sketch(tile.figure, self.palette.tile(tile), self.palette, False)
             widths.append(figure.width)
@@ -72,7 +72,7 @@ class Pixels:
         wide, high = max(widths) + 2 * _PAD_X, height + 2 * _PAD_Y
         if tile.form == "terminal":
             wide, high = wide + 12, high - 4
-        return Lettered(lines, wide + wide % 2, high + high % 2)
+        return WrappedText(lines, wide + wide % 2, high + high % 2)
 
     def title_size(self, frame: Frame) -> tuple[int, int]:
         return markup.width(frame.title, TITLE - 1, bold=True) + _tag_width(frame.tag), 28
@@ -119,7 +119,7 @@ def _frame(frame: Frame, layout: Layout, palette: Palette) -> str:
 
 
 def _tile(tile: Tile, layout: Layout, palette: Palette) -> str:
-    rect, paint, lettered = layout.rects[tile], palette.tile(tile), layout.lettering[tile]
+    rect, paint, wrapped = layout.rects[tile], palette.tile(tile), layout.wrapped[tile]
     middle = rect.x + rect.width / 2
     if tile.form == "junction":
         weight = 3.2 if tile.opened else 2.4 if tile.stream else 1.6
@@ -127,14 +127,14 @@ def _tile(tile: Tile, layout: Layout, palette: Palette) -> str:
             junction(middle, rect.y + _RADIUS, _RADIUS, tile.title == "⊗", paint.fill, paint.stroke, weight)
         ]
         if caption := layout.captions.get(tile):
-            marks += _lines(tile, lettered.lines, caption.x, caption.y, paint, None)
+            marks += _lines(tile, wrapped.lines, caption.x, caption.y, paint, None)
         return _group(tile.form, tile, marks, (rect.x - 4, rect.y), palette)
     figure = tile.figure and sketch(tile.figure, paint, palette, tile.change == "same")
-    written = sum(map(_pitch, lettered.lines))
+    written = sum(map(_pitch, wrapped.lines))
     top = rect.y + (rect.height - written - (figure.height + _FIGURE_GAP + 2 if figure else 0)) // 2
     marks = [
         _outline(tile, rect, 14 if tile.form == "terminal" else 6, paint),
-        *_lines(tile, lettered.lines, middle, top, paint, "middle"),
+        *_lines(tile, wrapped.lines, middle, top, paint, "middle"),
     ]
     if figure:
         marks.append(moved(figure.markup, middle - figure.width // 2, top + written + _FIGURE_GAP))

@@ -9,7 +9,7 @@ from cutaway.io.units import unbroken
 from cutaway.views.diagrams.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile, heading
 from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
 from cutaway.views.diagrams.formats.figures import figure_lines
-from cutaway.views.diagrams.geometry import Layout, Lettered, Point, Rect, Spacing, bearing
+from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.lettering import flush_left, printable, wrap
 from cutaway.views.tables.table import COLUMNS, Table
@@ -56,7 +56,7 @@ class Cells:
     def paragraph(self, text: str, room: int, limit: int = _WIDEST) -> list[str]:
         return wrap(self.spell(text), room, limit, cell_len)
 
-    def letter(self, tile: Tile, room: int) -> Lettered:
+    def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
         room = min(room - 4, _WIDEST)
         source = tile.lines if tile.form == "junction" else [Line(heading(tile), "title"), *tile.lines]
         limit = min(_WIDEST, max(room, 14))
@@ -64,9 +64,9 @@ class Cells:
         texts += map(self.spell, figure_lines(tile.figure, room))
         lines, wide = [Line(text) for text in texts], max(map(cell_len, texts), default=0)
         if tile.form == "junction":
-            return Lettered(lines, wide, len(lines))
+            return WrappedText(lines, wide, len(lines))
         # If space is short, the padding on either side of the text is dropped first.
-        return Lettered(lines, max(wide + (4 if wide <= room else 2), 7) | 1, len(lines) + 2)
+        return WrappedText(lines, max(wide + (4 if wide <= room else 2), 7) | 1, len(lines) + 2)
 
     def frame_title(self, frame: Frame) -> str:
         return printable(self.spell(f" {heading(frame)} "))
@@ -77,7 +77,7 @@ class Cells:
 
 def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
     page = Cells(diagram.direction, ascii_only=ascii_only)
-    header = () if diagram.bare else (diagram.title, *diagram.facts)
+    header = () if diagram.bare else (diagram.title, *diagram.subtitles)
     sections = [[line for text in header for line in page.paragraph(text, COLUMNS, COLUMNS)]]
     for band in diagram.bands:
         together = [band] if diagram.aligned else [(panel,) for panel in band]
@@ -137,10 +137,10 @@ def _paint(panel: Panel, layout: Layout, medium: Cells) -> list[str]:
         elif part.form == "junction":
             canvas.write(rect.x, rect.y, medium.spell(part.title).center(rect.width))
             if caption := layout.captions.get(part):
-                for y, line in enumerate(layout.lettering[part].lines, caption.y):
+                for y, line in enumerate(layout.wrapped[part].lines, caption.y):
                     canvas.write(caption.x, y, line.text)
         else:
-            _box(canvas, part, rect, layout.lettering[part].lines)
+            _box(canvas, part, rect, layout.wrapped[part].lines)
     links = {(link.source, link.target): link for link in panel.links}
     heads = [
         _link(canvas, links[route.source, route.target], route.points, layout)
