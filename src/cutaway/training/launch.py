@@ -1,4 +1,4 @@
-"""Puts a run together on every rank: the folder, the model, the data and the loop."""
+"""Sets a run up on every rank (its folder, model and data), runs the loop, and reports any failure."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,7 @@
 """First weights for a new masked model, with which each head starts by looking at one neighbour.
 
-A mask tells nothing of its token, so nothing can be learnt until attention finds the tokens beside it.
-From learned positions that are drawn at random, that takes thousands of steps, all at the unigram loss.
+A masked token can be guessed only from the tokens beside it, so nothing is learnt until attention finds them.
+If the learned position embeddings start at random, that takes thousands of steps, all at the unigram loss.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.tensors import Array
 
-_SCORE = 9  # of a position with its neighbour, were there no token beside it in the vector
+_SCORE = 9  # the attention score between neighbours, counting only their position embeddings
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -18,9 +18,9 @@ def needs_neighbours(recipe: Recipe) -> bool:
 
 
 def with_neighbours(name: str, drawn: Array, recipe: Recipe) -> Array:
-    """A parameter's first value, from the one that was drawn at random."""
+    """Adjusts a parameter's random first value. Only the embeddings and the qkv matrices change."""
     pairs = recipe.width // 2
-    # Spread evenly, but out of step, so that no two positions look alike.
+    # The frequencies are spread evenly, with irregular offsets so that no two positions look alike.
     turns = np.pi * (np.arange(pairs) + np.arange(1, pairs + 1) * _GOLDEN % 1) / pairs
     spread = 0.8 / recipe.width**0.5  # large enough to outlast the first updates
     if name == "embed.tokens.weight":

@@ -25,7 +25,7 @@ def _logits(rows: Tensor, matrix: Tensor, bias: Tensor | None, room: Tensor) -> 
 
 
 class _Projected(torch.autograd.Function):
-    """A chunk's gradient is known as soon as its logits are, so the forward pass computes both."""
+    """Works through the tokens in chunks, computing each chunk's gradient so that its logits can be freed."""
 
     @staticmethod
     def forward(

@@ -20,7 +20,7 @@ class Curve:
 
 
 def loss_range(curves: Sequence[Curve]) -> tuple[float, float]:
-    """From the lowest loss to the highest but for the first steep fall, which would flatten all the rest."""
+    """The range of the loss axis. It leaves out the first steep fall, which would flatten the rest."""
     losses = [loss for curve in curves for _, loss in (*curve.training, *curve.held_out)]
     later = [
         loss
@@ -34,7 +34,7 @@ def loss_range(curves: Sequence[Curve]) -> tuple[float, float]:
 
 
 def as_text(curves: Sequence[Curve]) -> str:
-    """The training losses."""
+    """Plots the training losses in characters, for a terminal."""
     low, high = loss_range(curves)
     last = max((step for curve in curves for step, _ in (*curve.training, *curve.held_out)), default=0) or 1
     grid = [[" "] * _COLUMNS for _ in range(_ROWS)]

@@ -1,4 +1,4 @@
-"""What the model makes of a little held-out text, to show while it trains."""
+"""A sample of the model's output on held-out text, which is printed while it trains."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _PROMPT = 8  # tokens
 
 
 def sample(checkpoint: Checkpoint, objective: Objective, held_out: Split, threads: int) -> str:
-    """One line. A masked model's guesses are in ⟦brackets⟧."""
+    """One line of text. A masked model's guesses are in ⟦brackets⟧."""
     runner = Runner(checkpoint, make_backend(checkpoint, check_settings("exact", None, "cpu", threads)))
     model, example = Model(runner), held_out.fixed(len(held_out) // 2)
     ids = example.ids[: runner.architecture.context].tolist()
