@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,6 +128,18 @@ def test_a_model_saved_as_qwen2_keeps_the_tokens_that_it_was_trained_on(tmp_path
     assert theirs.tokenize(text)[-len(last) :] == last
     assert theirs(text).input_ids == cutaway.load(run).tokenize(text)
     assert len(theirs) == tokenizers.Tokenizer.from_file(str(run / "tokenizer.json")).get_vocab_size()
+
+
+def test_a_format_1_folder_keeps_the_ids_that_it_was_trained_on(tmp_path):
+    """That release copied these settings from the base model without following them."""
+    folder = shutil.copytree(Path(__file__).parents[2] / "release/format-1/family", tmp_path / "old")
+    core, text = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")), "a<pad>[X]<|endoftext|>"
+    listed = {core.get_vocab_size(): {"content": "[X]"}}
+    settings = {"added_tokens_decoder": listed, "pad_token": "<pad>", "split_special_tokens": True}
+    edit_json(folder / "tokenizer_config.json", **settings)
+    cutaway.load(folder).save(tmp_path / "new")
+    assert cutaway.load(folder).tokenize(text) == core.encode(text).ids
+    assert len(pieces(tmp_path / "new", text).split()) == len(core.encode(text).ids)
 
 
 def test_qwens_own_tokenizer_is_saved_with_no_special_measure(tmp_path):

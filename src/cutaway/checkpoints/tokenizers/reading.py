@@ -49,6 +49,8 @@ def build_tokenizer(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings]:
 
 def _from_whole_file(path: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer, Settings, TokenizerClass]:
     core = tokenizers.Tokenizer.from_str(read_text(path))
+    if side.is_format_1:
+        return core, _format_1_settings(core, side.settings), classes.GENERIC
     if isinstance(core.model, models.BPE):
         core.model.dropout = None  # it skips merges at random, which is only for training
     added = core.get_added_tokens_decoder()
@@ -72,6 +74,14 @@ def _from_whole_file(path: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer,
     if wrapping and (core.post_processor is None or _renames_wrapping(core, side.settings, chosen)):
         core.post_processor = wrapping
     return core, settings, chosen
+
+
+def _format_1_settings(core: tokenizers.Tokenizer, settings: Settings) -> Settings:
+    """Cutaway 1.0 trained with tokenizer.json alone, but also copied settings that it had not followed."""
+    absent = [
+        role for role, token in named_tokens(settings).items() if core.token_to_id(token.content) is None
+    ]
+    return {key: value for key, value in settings.items() if key not in (*absent, "split_special_tokens")}
 
 
 def _special_texts(core: tokenizers.Tokenizer) -> set[str]:

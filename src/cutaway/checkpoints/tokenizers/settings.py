@@ -15,6 +15,8 @@ Settings = dict[str, Any]  # as in tokenizer_config.json
 # In the order in which they get new ids, if the vocabulary lacks them.
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
+FORMAT_KEY = "cutaway_format"  # `Tokenizer.save` writes it
+
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _SWITCHES = (
     "add_bos_token",
@@ -43,10 +45,12 @@ class SideFiles:
     settings: Settings
     listed: list[ListedToken]
     model_type: str | None  # from config.json
+    is_format_1: bool  # whether Cutaway 1.0 saved the folder
 
 
 def read_side_files(folder: Path) -> SideFiles:
     config, settings = _read(folder / "config.json"), _read(folder / "tokenizer_config.json")
+    is_format_1 = _is_format_1(folder, config, settings)
     settings["tokenizer_class"] = settings.get("tokenizer_class") or config.get("tokenizer_class")
     if "additional_special_tokens" in settings and not settings.get("extra_special_tokens"):
         settings["extra_special_tokens"] = settings.pop("additional_special_tokens")
@@ -69,9 +73,8 @@ def read_side_files(folder: Path) -> SideFiles:
         settings["chat_template"] = read_text(folder / "chat_template.jinja", MAX_HAND_WRITTEN)
     _check(settings)
     model_type = config.get("model_type")
-    return SideFiles(
-        settings, sorted(listed, key=lambda one: one.id), model_type if isinstance(model_type, str) else None
-    )
+    listed.sort(key=lambda one: one.id)
+    return SideFiles(settings, listed, model_type if isinstance(model_type, str) else None, is_format_1)
 
 
 def added_token(value: object, key: str, **overrides: bool) -> AddedToken:
@@ -98,6 +101,17 @@ def named_tokens(settings: Settings) -> dict[str, AddedToken]:
     return {
         key: added_token(settings[key], key, special=True) for key in (*ROLES, *others) if settings.get(key)
     }
+
+
+def _is_format_1(folder: Path, config: Settings, settings: Settings) -> bool:
+    """That format has no version number, so it is known by what it wrote and what it left out."""
+    return (
+        settings.get("tokenizer_class") == "PreTrainedTokenizerFast"
+        and FORMAT_KEY not in settings
+        and "dtype" in config
+        and "transformers_version" not in config
+        and not any((folder / name).exists() for name in ("special_tokens_map.json", "added_tokens.json"))
+    )
 
 
 def _read(path: Path) -> Settings:

@@ -14,7 +14,7 @@ from cutaway.checkpoints.folder import VOCABULARIES
 from cutaway.checkpoints.tokenizers.long_text import check_room_to_tokenise
 from cutaway.checkpoints.tokenizers.overrides import splits_as_qwen2
 from cutaway.checkpoints.tokenizers.reading import build_tokenizer
-from cutaway.checkpoints.tokenizers.settings import ROLES, Settings
+from cutaway.checkpoints.tokenizers.settings import FORMAT_KEY, ROLES, Settings
 from cutaway.errors import CutawayError, check_choice
 from cutaway.io.files import replacing
 
@@ -113,6 +113,7 @@ class Tokenizer:
         settings |= {
             # Under any other class, transformers rebuilds the tokenizer instead of reading the file.
             "tokenizer_class": "PreTrainedTokenizerFast",
+            FORMAT_KEY: 2,
             "model_input_names": ["input_ids", *segments, "attention_mask"],
             "truncation_side": self.truncation_side,
             # With this key present, older side files that are left in the folder are not read.
