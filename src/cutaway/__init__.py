@@ -8,12 +8,12 @@ from cutaway.errors import CutawayError, CutawayWarning
 if TYPE_CHECKING:
     from cutaway import nodes
     from cutaway.analysis.cost import cost
-    from cutaway.architecture.description import Architecture
+    from cutaway.architecture.architecture import Architecture
     from cutaway.checkpoints.source import describe
     from cutaway.model import Model, create, load
     from cutaway.training.api import train
     from cutaway.training.reports.comparison import compare
-    from cutaway.views.diagrams.drawings import diff, draw
+    from cutaway.views.diagrams.api import diff, draw
 
 __all__ = [
     "Architecture",
@@ -33,11 +33,11 @@ __all__ = [
 
 # Imported on first use, so that describing a model never waits for NumPy or a tokenizer.
 _HOMES = {
-    "Architecture": "architecture.description",
+    "Architecture": "architecture.architecture",
     "describe": "checkpoints.source",
     "cost": "analysis.cost",
-    "diff": "views.diagrams.drawings",
-    "draw": "views.diagrams.drawings",
+    "diff": "views.diagrams.api",
+    "draw": "views.diagrams.api",
     "Model": "model",
     "create": "model",
     "load": "model",

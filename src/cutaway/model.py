@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 
-from cutaway.backends.choice import check_settings, make_backend
-from cutaway.backends.needs import check_creation, check_download
+from cutaway.backends.memory import check_creation, check_download
 from cutaway.backends.protocol import Floats, Span
+from cutaway.backends.settings import check_settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, tokenizer_of
 from cutaway.checkpoints.source import ModelName, Source, resolve
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input

@@ -10,7 +10,7 @@ from recipes import lively_weights
 import cutaway
 from cutaway import Architecture, CutawayError
 from cutaway import nodes as n
-from cutaway.architecture import leaves, serial
+from cutaway.architecture import leaves, serialization
 
 EMBED = n.Named("embed", n.Lookup("tokens", "tokens", 30, 12))
 HEAD = n.Named("head", n.Unembed("unembed", 12, 30))
@@ -99,7 +99,7 @@ class Novel(leaves.Leaf):
 def test_a_kind_of_node_that_could_not_be_loaded_again_is_not_saved():
     architecture = Architecture(n.Chain(EMBED, Novel("new"), HEAD), context=4)
     with pytest.raises(CutawayError, match=r"Declare it in architecture/leaves"):
-        serial.to_json(architecture)
+        serialization.to_json(architecture)
 
 
 def test_a_kind_of_node_from_a_later_release_is_named(tmp_path):

@@ -15,7 +15,7 @@ from trees import every_kind
 
 import cutaway
 from cutaway import CutawayError
-from cutaway.architecture import serial
+from cutaway.architecture import serialization
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.config import write_config
 from cutaway.checkpoints.families import FAMILIES
@@ -50,7 +50,7 @@ plausible_changes = st.sampled_from(FIELDS).flatmap(plausible)
 def use(name):
     with refused_or_done():
         model = cutaway.describe(name)
-        assert serial.from_json(json.loads(json.dumps(serial.to_json(model))), "copy") == model
+        assert serialization.from_json(json.loads(json.dumps(serialization.to_json(model))), "copy") == model
         assert "Parameters" in str(cutaway.cost(model))
         assert str(cutaway.draw(model))
         if model.parameter_count < 100_000:

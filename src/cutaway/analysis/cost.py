@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from cutaway.analysis.results import view
 from cutaway.architecture import counting
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.backends.native.matrices import cache_capacity, int8_bytes
 from cutaway.checkpoints.source import Describable, Source, source_of, stated_type
 from cutaway.errors import CutawayError, check_choice, check_count
@@ -176,7 +176,7 @@ def cost(
     timings: list[Timing | None] = [None] * len(sources)
     if measure:  # only this needs NumPy and a backend
         from cutaway.analysis.timing import time_boxes
-        from cutaway.backends.choice import check_settings
+        from cutaway.backends.settings import check_settings
 
         settings = check_settings(precision, backend, device, threads)
         timings = [

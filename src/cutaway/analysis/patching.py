@@ -10,7 +10,7 @@ import numpy as np
 from cutaway.analysis import stream
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, one_position, token_id
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.shapes import TOKENS, spell_shape
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_choice

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cutaway.analysis.results import ShownAsHeatMap
-from cutaway.analysis.tokens import checked_positions, predicting
+from cutaway.analysis.tokens import checked_positions, prediction_positions
 from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.classify import problem_of, scores_of
@@ -47,7 +47,7 @@ def predictions(
     runner.require_head("predict", "next-token", "masked", "classify", "tokens")
     if head == "classify" and positions:
         raise CutawayError(f"{runner.name} labels a whole text, so it has no position to choose.")
-    rows = checked_positions(span, positions or predicting(runner, span))
+    rows = checked_positions(span, positions or prediction_positions(runner, span))
     rows = rows[:1] if head == "classify" else rows
     top_k = (5 if len(rows) <= 4 else 1) if top_k is None else top_k
     check_count("top_k", top_k)

@@ -1,6 +1,6 @@
 """Finds the residual stream in a model's graph: the output of each layer, and where the stream ends."""
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Graph
 from cutaway.architecture.leaves import Add
 from cutaway.backends.protocol import Span

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from cutaway.architecture.graph import starred
-from cutaway.backends.choice import Settings, make_backend
-from cutaway.backends.needs import check_creation, check_download
+from cutaway.architecture.graph import with_wildcards
+from cutaway.backends.memory import check_creation, check_download
 from cutaway.backends.protocol import Backend, Span
+from cutaway.backends.settings import Settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.weights import fresh_weights
@@ -46,4 +46,4 @@ def _fastest(backend: Backend, output: str, ids: list[int], past: int, count: in
 
 def _name(paths: tuple[str, ...]) -> str:
     """Names some fused boxes, by the first one's whole path and the last name of each of the others."""
-    return " + ".join([starred(paths[0]), *(path.rpartition(".")[2] for path in paths[1:])])
+    return " + ".join([with_wildcards(paths[0]), *(path.rpartition(".")[2] for path in paths[1:])])

@@ -28,17 +28,17 @@ def token_id(runner: Runner, token: Token) -> int:
     return int(ids[0])
 
 
-def predicting(runner: Runner, span: Span) -> list[int]:
+def prediction_positions(runner: Runner, span: Span) -> list[int]:
     """Returns the positions at which predictions are read by default.
 
     For a next-token model that is the last position. For any other it is the mask tokens, or every position
     if there are none.
     """
     every = checked_positions(span, range(len(span.ids)))
-    return every[-1:] if runner.architecture.head == "next-token" else masks(runner, span) or every
+    return every[-1:] if runner.architecture.head == "next-token" else mask_positions(runner, span) or every
 
 
-def masks(runner: Runner, span: Span) -> list[int]:
+def mask_positions(runner: Runner, span: Span) -> list[int]:
     """Returns the positions of the mask tokens. The list is empty unless the model is a masked one."""
     tokenizer = runner.checkpoint.tokenizer
     mask = tokenizer.special_id("mask_token") if tokenizer and runner.architecture.head == "masked" else None
@@ -65,11 +65,11 @@ def checked_positions(span: Span, given: int | Sequence[int]) -> list[int]:
 def one_position(runner: Runner, span: Span, given: int | None) -> int:
     if given is not None:
         return checked_positions(span, [given])[0]
-    if runner.architecture.head == "masked" and not masks(runner, span):
+    if runner.architecture.head == "masked" and not mask_positions(runner, span):
         raise CutawayError(
             "The text has no mask whose prediction could be read. Add one, or name a position."
         )
-    return predicting(runner, span)[0]
+    return prediction_positions(runner, span)[0]
 
 
 def _whole(value: object, rule: str) -> int:

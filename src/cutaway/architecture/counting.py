@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
 from cutaway.architecture.leaves import Norm
 

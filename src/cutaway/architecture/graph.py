@@ -163,6 +163,6 @@ def join(scope: str, name: str) -> str:
     return f"{scope}.{name}" if scope else name
 
 
-def starred(path: str) -> str:
+def with_wildcards(path: str) -> str:
     """Replaces each block number in a path with *, so that it matches the same box in every block."""
     return ".".join("*" if name.isdecimal() else name for name in path.split("."))

@@ -1,7 +1,7 @@
 """Builds a transformer's tree of nodes from a Recipe. Read this file to see what the models compute."""
 
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Product, Repeat, Residual, Sum
-from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import (
     Activation,
     Alibi,

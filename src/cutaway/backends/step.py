@@ -5,7 +5,7 @@ from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box, Graph
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Linear, Unembed
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, only_a_pickle

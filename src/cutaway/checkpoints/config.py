@@ -2,8 +2,8 @@
 
 import re
 
-from cutaway.architecture import serial
-from cutaway.architecture.description import Architecture
+from cutaway.architecture import serialization
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.recipe import Head, Recipe
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints.families import FAMILIES
@@ -89,7 +89,7 @@ def family_of(config: Config) -> Family | None:
 def read_config(config: Config, name: str) -> Architecture:
     try:
         family = family_of(config)
-        return build(_recipe(family, config), name) if family else serial.from_json(config, name)
+        return build(_recipe(family, config), name) if family else serialization.from_json(config, name)
     except CutawayError as error:
         raise CutawayError(f"In the config of {name}: {error}") from None
 
@@ -189,7 +189,7 @@ def write_config(architecture: Architecture, preferred: Family | None = None) ->
         for family in filter(None, (preferred, *FAMILIES.values())):
             if recipe.head in family.heads and _expresses(family, config := _config(family, recipe), recipe):
                 return config
-    return {"model_type": OWN_TYPE} | serial.to_json(architecture)
+    return {"model_type": OWN_TYPE} | serialization.to_json(architecture)
 
 
 def carried_settings(original: Config, stored: Architecture, new: Config, model: Architecture) -> Config:

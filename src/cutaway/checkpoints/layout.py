@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from types import EllipsisType
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
 from cutaway.architecture.leaves import Unembed
 from cutaway.checkpoints.families.family import Family, Stored

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.lora import adapter_of
 from cutaway.checkpoints import folder as files
 from cutaway.checkpoints.checkpoint import Checkpoint

@@ -7,7 +7,7 @@ is either followed or refused by name.
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints import folder as files
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.config import same_head

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.presets import PRESETS, preset_hint
 from cutaway.architecture.recipe import Recipe
 from cutaway.architecture.transformer import build

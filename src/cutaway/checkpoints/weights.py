@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Parameter
 from cutaway.checkpoints.families.family import Family
 from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names

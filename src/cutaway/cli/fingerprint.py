@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import cutaway
-from cutaway.architecture import serial
+from cutaway.architecture import serialization
 from cutaway.checkpoints import folder as files
 from cutaway.checkpoints.source import source_of
 from cutaway.io.row import Row
@@ -66,7 +66,7 @@ def _model_digest(model: "cutaway.Model") -> str:
         names = sorted(files.present(folder, [*_MODEL_FILES, *files.sentence_files(folder)]))
         paths = [config, *files.weight_files(folder), *(folder / name for name in names)]
         contents = list(map(_file_digest, paths))
-    return _digest([serial.to_json(model.architecture), contents])
+    return _digest([serialization.to_json(model.architecture), contents])
 
 
 def _file_digest(path: Path) -> str:

@@ -11,7 +11,7 @@ from cutaway.analysis.patching import patch
 from cutaway.analysis.predictions import Predictions, predictions
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.routing import routing
-from cutaway.analysis.tokens import predicting
+from cutaway.analysis.tokens import prediction_positions
 from cutaway.analysis.trace import HeatMap, Trace, trace
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
@@ -79,7 +79,7 @@ class Inspection:
         }
         if head in ("next-token", "masked") and not self._edits and runner.architecture.head_is_per_token:
             views["lens"] = lens(
-                runner, span, min(self._top_k, 3), None, self._positions or predicting(runner, span)
+                runner, span, min(self._top_k, 3), None, self._positions or prediction_positions(runner, span)
             )
         return views
 

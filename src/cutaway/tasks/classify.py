@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.backends.protocol import Floats
 from cutaway.errors import CutawayError, check_choice
 from cutaway.tasks.chunks import ChunkValues, Fitter, TooLong

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.shapes import KEYS, TOKENS, Shape, sizes
 from cutaway.backends.protocol import Edit, Floats, Ids
 from cutaway.errors import CutawayError

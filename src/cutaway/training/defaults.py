@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.shapes import sizes
 from cutaway.errors import CutawayError
 from cutaway.training.settings import Objective, Plan, picked

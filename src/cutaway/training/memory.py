@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Linear
 from cutaway.architecture.shapes import volume
 from cutaway.backends.torch.devices import check_room

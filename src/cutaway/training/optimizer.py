@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Linear
 from cutaway.training.distributed.sharding import own_part, whole
 from cutaway.training.settings import Plan

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cutaway.architecture import leaves
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
 from cutaway.architecture.leaves import Description
 from cutaway.architecture.leaves.attention import spell_heads

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Lookup
 from cutaway.architecture.shapes import sizes
 from cutaway.backends.native import _core

@@ -6,7 +6,7 @@ It must not import NumPy, since `cutaway.cost` uses it and has to start quickly.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Linear, Route, Unembed
 from cutaway.backends.native._core import GROUP, PANEL
 

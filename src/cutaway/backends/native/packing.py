@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box, Graph
 from cutaway.architecture.leaves import Dropout, Lookup, Norm
 from cutaway.backends.native import _core, quantising

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.shapes import KEYS, TOKENS, volume
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.backends.step import Step, between, describe_cache

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Graph, join
 from cutaway.backends.torch import boxes
 from cutaway.backends.torch.attention import fused_attention

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
 from cutaway.training.data.corpus import NEW_CHUNK, Corpus

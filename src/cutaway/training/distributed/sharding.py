@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.model.network import TrainingNetwork

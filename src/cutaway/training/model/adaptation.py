@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.recipe import Head
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, own_tokenizer

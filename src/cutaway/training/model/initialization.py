@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Lookup
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.config import read_config

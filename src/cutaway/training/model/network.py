@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.containers import Chain, Named
-from cutaway.architecture.description import Architecture
 from cutaway.architecture.leaves import Leaf, Linear, Route, Scale, Softmax, Unembed
 from cutaway.backends.torch import boxes
 from cutaway.backends.torch.context import Context

@@ -17,9 +17,9 @@ from cutaway.training.reports.summary import spell_duration
 from cutaway.training.run.metrics import Progress
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS, Run, read_record
-from cutaway.views.diagrams.drawings import diff
-from cutaway.views.lettering import short_names
+from cutaway.views.diagrams.api import diff
 from cutaway.views.tables.table import Table
+from cutaway.views.text_layout import short_names
 
 Row = tuple[str, ...]
 

@@ -11,9 +11,9 @@ from cutaway.training.data.corpus import CORPUS
 from cutaway.training.reports.summary import spell_duration, summary
 from cutaway.training.run.metrics import MetricsLine
 from cutaway.training.run.record import Record
-from cutaway.views.diagrams.drawings import draw
-from cutaway.views.lettering import short_names
+from cutaway.views.diagrams.api import draw
 from cutaway.views.tables.table import Table, escape_markdown
+from cutaway.views.text_layout import short_names
 
 CARD, DIAGRAM = "README.md", "diagram.svg"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cutaway.errors import needs_extra
 from cutaway.training.reports.curves import Curve, loss_range
-from cutaway.views.lettering import printable
+from cutaway.views.text_layout import printable
 
 with needs_extra("train", "matplotlib", "A plot"):
     import matplotlib

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from cutaway.training.reports.summary import spell_duration
 from cutaway.training.run.metrics import MetricsLine
-from cutaway.views.lettering import printable
+from cutaway.views.text_layout import printable
 
 _OVERHEAD = 1.1  # the time of a whole run, with validating and saving, over that of its steps
 _SETTLING = 3.0  # seconds of steps that the first estimate waits for

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cutaway.backends.choice import check_settings, make_backend
+from cutaway.backends.settings import check_settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.model import Model
 from cutaway.tasks.runner import Runner

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
-from cutaway.architecture.graph import starred
+from cutaway.architecture.graph import with_wildcards
 from cutaway.errors import listing
 from cutaway.io.units import spell_count
 from cutaway.training.run.record import Record
 from cutaway.training.settings import UNITS
-from cutaway.views.lettering import short_names
+from cutaway.views.text_layout import short_names
 
 _OBJECTIVES = {
     "causal": "causal: predict each next token",
@@ -59,7 +59,7 @@ def _held_out(record: Record) -> str:
 
 def folded_names(names: Iterable[str]) -> str:
     """Lists the boxes that these parameters belong to, with * for the number of a block."""
-    boxes = (starred(name.rpartition(".")[0]) for name in names)
+    boxes = (with_wildcards(name.rpartition(".")[0]) for name in names)
     return listing(dict.fromkeys(re.sub(r"(?<=_lora)\.\w+$", "", box) for box in boxes), 12)
 
 

@@ -20,7 +20,7 @@ from torch.distributed.checkpoint.hf_storage import HuggingFaceStorageReader, Hu
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
-from cutaway.architecture.serial import check_version
+from cutaway.architecture.serialization import check_version
 from cutaway.errors import CutawayError
 from cutaway.io.files import read_json, replacing, writing
 from cutaway.training.run.scratch import delete_files, move_files, names_in, scratch_folder, sync_folder

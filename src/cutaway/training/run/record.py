@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from cutaway.architecture import serial
-from cutaway.architecture.description import Architecture
+from cutaway.architecture import serialization
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.fields import check_field, check_fields
 from cutaway.errors import CutawayError, check_count, quoted
 from cutaway.io.files import read_json, replacing
@@ -74,8 +74,8 @@ class Record:
             "split": self.split,
             "columns": asdict(self.columns),
             "model_files": self.model_files,
-            "named": serial.to_json(self.named),
-            "model": serial.to_json(self.model),
+            "named": serialization.to_json(self.named),
+            "model": serialization.to_json(self.model),
         }
         with replacing(path) as draft:
             draft.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
@@ -86,10 +86,12 @@ class Record:
         if "format_version" not in stored:
             raise CutawayError(f"{path} was not written by Cutaway, so {path.parent} is not a training run.")
         if stored["format_version"] != 1:
-            serial.check_version(stored, FORMAT_VERSION, str(path))
+            serialization.check_version(stored, FORMAT_VERSION, str(path))
         try:
             stored = _from_format_1(stored) if stored["format_version"] == 1 else stored
-            named, model = (serial.from_json(stored[key], str(stored["name"])) for key in ("named", "model"))
+            named, model = (
+                serialization.from_json(stored[key], str(stored["name"])) for key in ("named", "model")
+            )
             files, validation = (
                 tuple(DataFile(**one) for one in stored[key]) for key in ("files", "validation")
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import product
 
 from cutaway.analysis.cost import count
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Literal
 
 from cutaway.architecture import leaves
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.containers import (
     Attention,
     Branch,
@@ -16,7 +17,6 @@ from cutaway.architecture.containers import (
     Repeat,
     Residual,
 )
-from cutaway.architecture.description import Architecture
 from cutaway.architecture.graph import join
 from cutaway.architecture.leaves import Leaf
 from cutaway.architecture.node import Node

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cutaway.architecture import leaves
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.errors import CutawayError, check_count
 from cutaway.io.units import spell_bytes
 from cutaway.views.explorer.tensors import BYTES, stored_numbers

@@ -14,7 +14,7 @@ from typing import Any
 
 from cutaway.views.diagrams.formats.markup import MONO, SANS
 from cutaway.views.diagrams.palette import PALETTES
-from cutaway.views.lettering import printable
+from cutaway.views.text_layout import printable
 
 _VIEWER = Path(__file__).parent / "viewer"
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)

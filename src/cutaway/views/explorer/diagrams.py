@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Dropout
 from cutaway.views.descriptions import describe
 from cutaway.views.diagrams.diagram import Fork, Frame, Item, Line, Panel, Series, Tile, parts, tiles

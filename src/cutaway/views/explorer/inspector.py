@@ -3,12 +3,12 @@
 from typing import Any
 
 from cutaway.architecture import leaves
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
 from cutaway.views.descriptions import describe, settings, weights_note
 from cutaway.views.diagrams.diagram import hue_of, tiles
 from cutaway.views.diagrams.view import View
-from cutaway.views.lettering import printable
+from cutaway.views.text_layout import printable
 
 # These settings are left out, since the title, the formula or the shape already shows them.
 _TOLD = ("norm", "width", "bias", "activation", "gate")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.backends.protocol import Floats
 from cutaway.tasks.classify import problem_of
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from cutaway.analysis.contributions import each_position
 from cutaway.analysis.lens import lens
-from cutaway.analysis.tokens import masks
+from cutaway.analysis.tokens import mask_positions
 from cutaway.architecture import leaves
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import AttentionSite
 from cutaway.architecture.shapes import TOKENS
 from cutaway.backends.protocol import Span
@@ -22,7 +22,7 @@ from cutaway.views.explorer.diagrams import diagrams
 from cutaway.views.explorer.inspector import inspector_entries
 from cutaway.views.explorer.predictions import predictions, ranked, rounded
 from cutaway.views.explorer.tensors import packed
-from cutaway.views.lettering import short_names
+from cutaway.views.text_layout import short_names
 
 
 def record(
@@ -60,7 +60,7 @@ def record(
             "diagrams": diagrams(model),
             "ids": ids,
             "prompt": len(ids) - len(generated),
-            "masks": masks(runner, span),
+            "masks": mask_positions(runner, span),
             "edits": list(edits),
             "editedBoxes": list(span.edits or ()),
             "ranked": {path: ranked(values[path]) for path in wide},

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cutaway.architecture import leaves
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
 from cutaway.architecture.shapes import KEYS, TOKENS, volume
 from cutaway.backends.protocol import Floats

@@ -8,7 +8,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from cutaway.backends.protocol import Floats
-from cutaway.views.lettering import printable
+from cutaway.views.text_layout import printable
 
 _LONGEST_TOKEN = 18  # columns
 # A space is shown as a dot, so a real dot is escaped. So is the emoji selector, which has no width.

@@ -5,7 +5,7 @@ from rich.cells import cell_len
 
 from cutaway.backends.protocol import Floats
 from cutaway.views.heatmaps.grid import Grid, clipped, pooled
-from cutaway.views.lettering import flush_left, flush_right, printable, wrap
+from cutaway.views.text_layout import flush_left, flush_right, printable, wrap
 
 _ABOVE, _BELOW, _MASKED = "·░▒▓█", "·-=%#", "/"
 _BOUNDS = (0.05, 0.2, 0.45, 0.75)  # the fractions of the scale at which the shade changes

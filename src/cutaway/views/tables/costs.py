@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from cutaway.analysis.cost import TIMED_RUNS, Cost, Timing
 from cutaway.io.units import spell_bytes, spell_flops, spell_seconds
-from cutaway.views.lettering import short_names
 from cutaway.views.tables.table import Table
+from cutaway.views.text_layout import short_names
 
 
 def tables(costs: Sequence[Cost]) -> list[Table]:

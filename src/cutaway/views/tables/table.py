@@ -6,7 +6,7 @@ from html import escape
 
 from rich.cells import cell_len
 
-from cutaway.views.lettering import flush_left, flush_right, printable, wrap
+from cutaway.views.text_layout import flush_left, flush_right, printable, wrap
 
 COLUMNS = 80
 

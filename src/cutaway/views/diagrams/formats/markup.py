@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from cutaway.views.lettering import ems, printable, wrap
+from cutaway.views.text_layout import ems, printable, wrap
 
 SANS = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
 MONO = "Menlo, Consolas, 'Liberation Mono', 'DejaVu Sans Mono', monospace"

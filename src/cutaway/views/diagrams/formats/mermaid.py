@@ -20,7 +20,7 @@ from cutaway.views.diagrams.diagram import (
 )
 from cutaway.views.diagrams.formats.figures import figure_lines
 from cutaway.views.diagrams.palette import PALETTES, Paint, Palette, Theme
-from cutaway.views.lettering import ems, printable, wrap
+from cutaway.views.text_layout import ems, printable, wrap
 
 # Mermaid refuses more than this, and a diagram cannot raise the limits. Recent releases take 500 edges.
 MAX_EDGES, MAX_CHARACTERS = 280, 50_000

@@ -9,7 +9,7 @@ from cutaway.views.diagrams.formats.figures import sketch
 from cutaway.views.diagrams.formats.markup import MONO, SMALL, TITLE, element, moved, rectangle, text, words
 from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
 from cutaway.views.diagrams.palette import WASH, Paint, Palette
-from cutaway.views.lettering import wrap
+from cutaway.views.text_layout import wrap
 
 DASHES = "6 4"
 

@@ -11,8 +11,8 @@ from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
 from cutaway.views.diagrams.formats.figures import figure_lines
 from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
 from cutaway.views.diagrams.layout import lay_out
-from cutaway.views.lettering import flush_left, printable, wrap
 from cutaway.views.tables.table import COLUMNS, Table
+from cutaway.views.text_layout import flush_left, printable, wrap
 
 _BETWEEN = 3  # columns between panels
 _WIDEST = 44  # the longest line in a tile, in columns

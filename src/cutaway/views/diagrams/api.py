@@ -5,7 +5,7 @@ from typing import get_args
 
 from cutaway.analysis.cost import checked_length
 from cutaway.architecture import counting
-from cutaway.architecture.description import Architecture
+from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
 from cutaway.errors import CutawayError, check_choice, check_count
 from cutaway.io.units import spell_bytes, spell_count, spell_flops, unbroken
@@ -14,7 +14,7 @@ from cutaway.views.diagrams.diagram import Diagram, Direction, Panel, parts
 from cutaway.views.diagrams.palette import Theme
 from cutaway.views.diagrams.picture import Picture
 from cutaway.views.diagrams.view import Detail, View, repeat_starts
-from cutaway.views.lettering import short_names
+from cutaway.views.text_layout import short_names
 
 
 def draw(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cutaway.architecture.description import Architecture
-from cutaway.backends.choice import Settings
+from cutaway.architecture.architecture import Architecture
+from cutaway.backends.settings import Settings
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.source import Source, stated_type
 from cutaway.io.machine import check_memory

@@ -4,8 +4,8 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from cutaway.architecture import containers, leaves
+from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.containers import Branch, Chain, Sum
-from cutaway.architecture.description import Architecture
 from cutaway.architecture.recipe import Recipe
 from cutaway.architecture.transformer import build
 from cutaway.errors import CutawayError
