@@ -46,14 +46,14 @@ def test_a_smaller_budget_keeps_fewer_layers_and_says_so(model):
             html = model.inspect(list(range(128)), max_page_mb=megabytes).html()
         held = recording(html)
         assert len(html.encode()) <= megabytes * 1e6
-        assert ["--layers" in str(one.message) for one in caught] == [True] * (len(held["keptLayers"]) < 6)
+        assert ["`layers`" in str(one.message) for one in caught] == [True] * (len(held["keptLayers"]) < 6)
         kept.append((held["keptLayers"], sum(path.endswith(".weights") for path in held["tensors"])))
     assert kept == [(list(range(6)), 6), ([0, 2, 3, 5], 6), ([0], 6), ([0], 1)]
 
 
 def test_512_tokens_under_144_heads_stay_within_the_default_budget():
     model = cutaway.create("gpt2:width=24,vocab=600", threads=1)
-    with pytest.warns(cutaway.CutawayWarning, match="of 12 layers.*--layers"):
+    with pytest.warns(cutaway.CutawayWarning, match="of 12 layers.*`layers`"):
         html = model.inspect(list(range(512))).html()
     assert len(recording(html)["ids"]) == 512
     assert len(html.encode()) <= 64e6
@@ -68,10 +68,10 @@ def test_named_layers_are_the_only_ones_kept(model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"layers": "0-5", "max_page_mb": 2}, r"budget is 2 MB\. Choose fewer with --layers.*--max-page-mb"),
+        ({"layers": "0-5", "max_page_mb": 2}, r"budget is 2 MB\. Choose fewer with `layers`.*`max_page_mb`"),
         (
             {"max_page_mb": 1},
-            r"128 tokens.*even with --layers 0.*budget is 1 MB\. Shorten the text, or raise --max-page-mb",
+            r"128 tokens.*even with `layers="0"`.*budget is 1 MB\. Shorten the text, or raise `max_page_mb`",
         ),
         ({"layers": "2-999999999"}, "no layer 999999999: .* has layers 0 to 5"),
         ({"layers": "3-1"}, "rising ranges"),

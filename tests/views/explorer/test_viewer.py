@@ -431,7 +431,7 @@ def test_tokens_and_names_stay_text_and_two_pages_share_a_notebook(show, tmp_pat
 def test_gpt2_at_256_tokens_opens_and_responds(show, gpt2):
     model = gpt2[0]
     ids = model.tokenize((Path(__file__).parents[2] / "prose.txt").read_text() * 3)[:256]
-    with pytest.warns(cutaway.CutawayWarning, match=r"of 12 layers: 0,.*11\. Choose them with --layers"):
+    with pytest.warns(cutaway.CutawayWarning, match=r"of 12 layers: 0,.*11\. Choose them with `layers`"):
         page = model.inspect(ids)
     assert len(page.html().encode()) <= 64e6
     viewer, trace = show(page), model.trace(ids, ["blocks.5.attn.weights", "blocks.11"])
