@@ -71,7 +71,7 @@ def test_named_layers_are_the_only_ones_kept(model):
         ({"layers": "0-5", "max_page_mb": 2}, r"budget is 2 MB\. Choose fewer with `layers`.*`max_page_mb`"),
         (
             {"max_page_mb": 1},
-            r"128 tokens.*even with `layers="0"`.*budget is 1 MB\. Shorten the text, or raise `max_page_mb`",
+            r'128 tokens.*even with `layers="0"`.*budget is 1 MB\. Shorten the text, or raise `max_page_mb`',
         ),
         ({"layers": "2-999999999"}, "no layer 999999999: .* has layers 0 to 5"),
         ({"layers": "3-1"}, "rising ranges"),
