@@ -1,6 +1,7 @@
 """The manual is true: its examples run as they are written, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -12,12 +13,12 @@ from command import cutaway
 from corpora import PROSE, reviews
 from nbclient import NotebookClient
 from serving import serving
-from surface import commands
+from release.surface import commands
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 }
 PYTHON = {
     page: "\n".join(found)
@@ -89,3 +90,21 @@ def test_links_lead_to_files_and_headings_that_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+
+
+def test_the_api_reference_is_up_to_date():
+    assert runpy.run_path(str(ROOT / "scripts/api_reference.py"))["page"]() == PAGES["docs/api.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_source_files_and_methods_that_a_page_names_exist(page):
+    tails = {
+        "/".join(path.parts[start:])
+        for folder in ("src", "csrc", "tests", "scripts", "benchmarks", "examples")
+        for path in (ROOT / folder).rglob("*")
+        for start in range(len(path.parts))
+    }
+    assert set(re.findall(r"`([\w/]+\.(?:pyi?|cpp|h|js))`", PAGES[page])) <= tails
+    for kind, member in re.findall(r"`(Model|Architecture|Trace|Chat|Picture|Lens)\.(\w+)", PAGES[page]):
+        section = PAGES["docs/api.md"].split(f"{kind}\n", 1)[1].split("\n### ")[0]
+        assert re.search(rf"`(?:{kind}\.)?{member}\b", section) or member == "graph", f"{kind}.{member}"

@@ -1,12 +1,20 @@
-"""Whatever was public in a release stays so. Names are added to interface.txt, and never taken out."""
+"""The first promise of docs/compatibility.md: what the user docs show keeps working.
 
+interface.txt records each public name, with its default, that the user docs show. A name that they do not
+show is free to change. Take a name out of the record only with an upgrade step in CHANGELOG.md.
+"""
+
+import re
 from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from surface import make_models, surface
 
+from release.surface import make_models, surface
+
+ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("interface.txt")
+FOR_CONTRIBUTORS = {"architecture.md", "extending.md", "compatibility.md"}
 
 
 def recorded():
@@ -16,6 +24,23 @@ def recorded():
         owner, _, names = line.partition(": ")
         found.setdefault(owner, set()).update(names.split(" | "))
     return found
+
+
+def words_in_code():
+    """Every word that the user docs set as code: in a block, in backticks or in a command."""
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name not in FOR_CONTRIBUTORS)]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    code = re.findall(r"```.*?```|`[^`\n]+`|^ {4}[^\n]*|^### [^\n]*", text, re.DOTALL | re.MULTILINE)
+    return set(re.findall(r"[\w-]+", " ".join(code)))
+
+
+def shown(every):
+    """Those of the product's names that the user docs show. In 1:top_k=5 and blocks.0.top_k, it is top_k."""
+    words = words_in_code()
+    return {
+        owner: {name for name in names if re.findall(r"[\w-]+", name.partition("=")[0])[-1] in words}
+        for owner, names in every.items()
+    }
 
 
 def lacking(every, known):
@@ -30,11 +55,19 @@ def current(tmp_path_factory):
         return surface()
 
 
-def test_nothing_public_has_gone_or_changed(current):
+def test_nothing_that_the_docs_have_shown_has_gone_or_changed(current):
     gone = lacking(recorded(), current)
-    assert not gone, f"Programs rely on these. Put them back:\n{gone}"
+    assert not gone, f"Put these back, or give the upgrade step in CHANGELOG.md and drop them here:\n{gone}"
 
 
-def test_nothing_becomes_public_unnoticed(current):
-    new = lacking(current, recorded())
-    assert not new, f"Make these private, or add them to {RECORD.name} and support them for good:\n{new}"
+def test_the_record_is_what_the_docs_show(current):
+    new, hidden = lacking(shown(current), recorded()), lacking(recorded(), shown(recorded()))
+    assert not new, f"The docs now promise these. Add them to {RECORD.name}:\n{new}"
+    assert not hidden, f"The docs have stopped showing these, though programs may rely on them:\n{hidden}"
+
+
+def test_the_api_reference_has_every_type_of_result(current):
+    headings = re.findall(r"^### (?:cutaway\.)?(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    types = {owner for owner in current if re.fullmatch(r"[A-Z]\w+", owner)} - {"Recipe"}
+    assert len(types) > 20
+    assert types <= set(headings)
