@@ -158,9 +158,8 @@ def open_text(path: Path | None, encoding: str | None = None, reread: bool = Tru
     name = "standard input" if piped else str(path)
     with ExitStack() as stack:
         try:
-            raw = stack.enter_context(
-                open(sys.stdin.fileno() if piped else name, "rb", _BLOCK, closefd=not piped)
-            )
+            unbuffered = io.FileIO(sys.stdin.fileno() if piped else name, closefd=not piped)
+            raw = stack.enter_context(io.BufferedReader(unbuffered, _BLOCK))
         except OSError as error:
             raise _unreadable(name, error) from None
         copied = reread and not raw.seekable()

@@ -126,10 +126,9 @@ def inspect(
     if output:
         destination(output, _SUFFIXES)
     request.check(output.suffix.lower() if output else "")
-    rows = texts.rows(output)
+    rows = (row for row in texts.rows(output) if not row.blank)
     if output:
-        with_text = (row for row in rows if not row.blank)
-        first, second = next(with_text, None), next(with_text, None)
+        first, second = next(rows, None), next(rows, None)
         if second or not first:
             has = "more" if second else "none"
             raise CutawayError(f"{output} can hold one text, but {texts.name} has {has}. Give one.")
