@@ -30,7 +30,11 @@ class TextFile:
     """
 
     def __init__(
-        self, raw: io.BufferedReader, name: str, encoding: str | None, copy: IO[bytes] | None = None
+        self,
+        raw: "io.BufferedReader[io.FileIO]",
+        name: str,
+        encoding: str | None,
+        copy: IO[bytes] | None = None,
     ) -> None:
         self.name = name
         self.is_pipe = not raw.seekable()
