@@ -118,7 +118,7 @@ def test_the_server_gives_no_orders_to_a_terminal(tiny):
 
 
 def test_training_gives_no_orders_to_a_terminal(names):
-    Path(corpus := f"{ORDER}.txt").write_text(f"{HOSTILE}\n" * 200)
+    Path(corpus := f"{ORDER}.txt").write_text(f"{HOSTILE} " * 200)
     small = "tiny-gpt:layers=1,width=8,heads=2,context=16"
     shown = on_terminal("train", small, corpus, "-o", HOSTILE, "--steps", 2, "--tokenizer", "char")
     assert "held-out loss" in shown
