@@ -16,7 +16,8 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/api.md"
 INTRODUCTION = """\
 # API reference
 
-Look up here every public function, class and result of the Python library. The other pages show how to use them together.
+Look up here every public function, class and result of the Python library. The other pages show how to use
+them together.
 
 ```python
 import cutaway
@@ -24,8 +25,8 @@ import cutaway
 cutaway.describe("gpt2").parameter_count  # 124,439,808
 ```
 
-This page is made from the docstrings by `scripts/api_reference.py`. Results are made by the functions and methods that return
-them, and are not imported."""
+This page is made from the docstrings by `scripts/api_reference.py`. You get a result from a function or
+a method, and never import its type."""
 
 # The types that the public functions return, by the module that each is in.
 RESULTS = {

@@ -12,8 +12,8 @@ import pytest
 from command import cutaway
 from corpora import PROSE, reviews
 from nbclient import NotebookClient
-from serving import serving
 from release.surface import commands
+from serving import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

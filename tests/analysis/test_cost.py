@@ -175,3 +175,10 @@ def test_a_loaded_model_is_described_as_its_name_is():
     assert cutaway.draw(model).text() == cutaway.draw("smollm2-135m-instruct").text()
     with pytest.raises(cutaway.CutawayError, match="Save the loaded model"):
         cutaway.diff(model, model, weights=True)
+
+
+def test_a_loaded_model_is_counted_at_its_own_precision():
+    name = "tiny-gpt:layers=1,vocab=99"
+    loaded, named = cutaway.cost(cutaway.create(name, precision="int8"), name)
+    assert (loaded.precision, named.precision) == ("int8", "exact")
+    assert loaded.weight_bytes == named.weight_bytes_by_precision["int8"] < named.weight_bytes / 3

@@ -108,3 +108,15 @@ def test_a_kind_of_node_from_a_later_release_is_named(tmp_path):
     config.write_text(config.read_text().replace("RMSNorm", "Novel"))
     with pytest.raises(CutawayError, match=r"no kind of node 'Novel'\. Upgrade"):
         cutaway.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["mine.json", "new/folder"])
+@pytest.mark.parametrize(
+    "architecture", [parallel_blocks(), cutaway.describe("tiny-llama")], ids=["tree", "recipe"]
+)
+def test_a_description_is_saved_alone_and_its_path_then_names_it(architecture, name, tmp_path):
+    architecture.save(tmp_path / name)
+    assert cutaway.describe(tmp_path / name) == architecture
+    assert cutaway.describe(f"{tmp_path / name}:lora_rank=2") == architecture.with_lora(2)
+    with pytest.raises(CutawayError, match="already exists"):
+        architecture.save(tmp_path / name)

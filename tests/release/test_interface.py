@@ -9,7 +9,6 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-
 from release.surface import make_models, surface
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +27,10 @@ def recorded():
 
 def words_in_code():
     """Every word that the user docs set as code: in a block, in backticks or in a command."""
-    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name not in FOR_CONTRIBUTORS)]
+    pages = [
+        ROOT / "README.md",
+        *(page for page in ROOT.glob("docs/*.md") if page.name not in FOR_CONTRIBUTORS),
+    ]
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     code = re.findall(r"```.*?```|`[^`\n]+`|^ {4}[^\n]*|^### [^\n]*", text, re.DOTALL | re.MULTILINE)
     return set(re.findall(r"[\w-]+", " ".join(code)))
@@ -67,7 +69,9 @@ def test_the_record_is_what_the_docs_show(current):
 
 
 def test_the_api_reference_has_every_type_of_result(current):
-    headings = re.findall(r"^### (?:cutaway\.)?(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    headings = re.findall(
+        r"^### (?:cutaway\.)?(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE
+    )
     types = {owner for owner in current if re.fullmatch(r"[A-Z]\w+", owner)} - {"Recipe"}
     assert len(types) > 20
     assert types <= set(headings)

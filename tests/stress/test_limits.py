@@ -113,7 +113,7 @@ def test_a_recipe_past_a_limit_is_refused(changes, message):
         (nested(n.Residual, 5000), "at most 64 deep"),
         (n.Scale("a" * 1001, 2), "at most 1,000 characters"),
         (n.Mixture(n.Chain(n.Linear("router", 4, 5000), n.Route("route", 1)), SCALE), "4,096 experts"),
-        (leaves.Softmax("alone"), "not a node that a model can hold"),
+        (leaves.Mix("alone"), "not a node that a model can hold"),
     ],
     ids=range(9),
 )

@@ -9,7 +9,7 @@ from cutaway.analysis.results import view
 from cutaway.architecture import counting
 from cutaway.architecture.architecture import Architecture
 from cutaway.backends.native.matrices import cache_capacity, int8_bytes
-from cutaway.checkpoints.source import Describable, Source, source_of, stated_type
+from cutaway.checkpoints.source import Describable, Loaded, Source, source_of, stated_type
 from cutaway.errors import CutawayError, check_choice, check_count
 from cutaway.io.saving import File, save_as, web_page
 
@@ -131,7 +131,7 @@ class Costs(_ShownAsTable):
 class Options(TypedDict, total=False):
     batch: int
     tokens: int | None
-    precision: str
+    precision: str | None
     measure: bool
     backend: str | None
     device: str
@@ -151,7 +151,7 @@ def cost(
     *others: Describable,
     batch: int = 1,
     tokens: int | None = None,
-    precision: str = "exact",
+    precision: str | None = None,
     measure: bool = False,
     backend: str | None = None,
     device: str = "cpu",
@@ -162,9 +162,11 @@ def cost(
     `tokens` is by default the whole context. One model gives a Cost. Several models, or a list, give Costs,
     which shows them side by side. With `measure`, each model is also run and its boxes are timed;
     `backend`, `device` and `threads` are then as for `load`.
+
+    `precision` is by default that of a loaded model, and "exact" for any other.
     """
     check_count("batch", batch)
-    check_choice("precision", precision, ("exact", "int8"))
+    check_choice("precision", precision or "exact", ("exact", "int8"))
     if measure and batch != 1:
         raise CutawayError(f"Boxes are timed on one sequence, not {batch:,}. Leave out the batch size.")
     several = isinstance(model, list | tuple) or bool(others)
@@ -173,18 +175,21 @@ def cost(
     if not sources:
         raise CutawayError("There is no model to cost. Name at least one.")
     lengths = [checked_length(source.architecture, tokens) for source in sources]
+    precisions = [
+        precision or (name._backend.precision if isinstance(name, Loaded) else "exact") for name in names
+    ]
     timings: list[Timing | None] = [None] * len(sources)
     if measure:  # only this needs NumPy and a backend
         from cutaway.analysis.timing import time_boxes
         from cutaway.backends.settings import check_settings
 
-        settings = check_settings(precision, backend, device, threads)
+        settings = [check_settings(own, backend, device, threads) for own in precisions]
         timings = [
-            Timing(*time_boxes(*job, settings, TIMED_RUNS)) for job in zip(sources, lengths, strict=True)
+            Timing(*time_boxes(*job, TIMED_RUNS)) for job in zip(sources, lengths, settings, strict=True)
         ]
     costs = [
-        count(source, int(batch), length, precision, timing)
-        for source, length, timing in zip(sources, lengths, timings, strict=True)
+        count(source, int(batch), length, own, timing)
+        for source, length, own, timing in zip(sources, lengths, precisions, timings, strict=True)
     ]
     return Costs(tuple(costs)) if several else costs[0]
 

@@ -1,5 +1,6 @@
 """The Architecture class: a model's tree of nodes, with its context length, kind of head and name."""
 
+import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,8 +12,11 @@ from cutaway.architecture.lora import add_lora, remove_lora
 from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import Head, Recipe
 from cutaway.architecture.shapes import TOKENS, sizes, spell_shape
+from cutaway.architecture.tree_json import OWN_TYPE, encode
 from cutaway.architecture.unfolding import unfold
 from cutaway.errors import CutawayError, check_count
+from cutaway.io.files import paths_of, writing
+from cutaway.io.saving import File, destination, write
 
 
 @dataclass(frozen=True, repr=False)
@@ -161,6 +165,24 @@ class Architecture:
         if rank and not changed.adapter_parameters:
             raise CutawayError(f"{self.name} has no Linear inside a Repeat, so LoRA has nothing to adapt.")
         return changed
+
+    def save(self, path: File, *, overwrite: bool = False) -> None:
+        """Writes the description alone, with no weights, as a .json file or as a folder's config.json.
+
+        The path then names the model in any command, to draw, cost or train it from scratch. A file that is
+        already there is replaced only with `overwrite`.
+        """
+        text = json.dumps(
+            {"model_type": OWN_TYPE} | encode(self.root, self.context, self.head, self.recipe), indent=2
+        )
+        (file,) = paths_of([path])
+        if file.suffix.lower() != ".json":
+            with writing(file):
+                file.mkdir(parents=True, exist_ok=True)
+            file /= "config.json"
+        if file.exists() and not overwrite:
+            raise CutawayError(f"{file} already exists. Choose another path, or pass `overwrite=True`.")
+        write(destination(file), text)
 
     def _lookups(self, source: str) -> list[Lookup]:
         leaves = (box.leaf for box in self.graph.boxes.values())

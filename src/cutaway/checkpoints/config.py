@@ -6,12 +6,11 @@ from cutaway.architecture import serialization
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.recipe import Head, Recipe
 from cutaway.architecture.transformer import build
+from cutaway.architecture.tree_json import OWN_TYPE
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.checkpoints.families.family import Config, Family, Settings
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
 from cutaway.io.limits import MAX_LABELS
-
-OWN_TYPE = "cutaway"  # the model_type of a folder that holds its own description
 
 # transformers' names for Cutaway's activations. Where several name one function, the first is saved.
 _ACTIVATIONS = {

@@ -60,6 +60,7 @@ class Loaded(Protocol):
     """A `cutaway.Model`, which this layer cannot import."""
 
     _source: Source
+    _backend: Any
 
 
 Describable = ModelName | Loaded

@@ -29,8 +29,9 @@ def _table(costs: Sequence[Cost]) -> Table:
     ]
     if any(each.active_parameters != each.parameters for each in costs):
         rows.append(row("Active parameters", [each.active_parameters for each in costs]))
+    precisions = " / ".join(dict.fromkeys(each.precision for each in costs))
     rows += [
-        row(f"Weights, {costs[0].precision}", [each.weight_bytes for each in costs], spell_bytes),
+        row(f"Weights, {precisions}", [each.weight_bytes for each in costs], spell_bytes),
         ("  stored as", *(each.stored_as for each in costs)),
         *(
             row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
