@@ -18,7 +18,8 @@ from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.chunks import TooLong
 from cutaway.tasks.edits import Edits
-from cutaway.tasks.generation.generate import Completion, Generation, Options
+from cutaway.tasks.generation.generate import Completion, Generation
+from cutaway.tasks.generation.options import Options
 from cutaway.tasks.generation.scheduler import complete, stream
 from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
 
@@ -287,13 +288,7 @@ class Model:
     @overload
     def generate(self, prompt: Sequence[Input], **options: Unpack[Options]) -> list[Completion]: ...
     def generate(self, prompt: Any = "", **options: Unpack[Options]) -> Completion | list[Completion]:
-        """Continue a prompt, given as text or ids. A list of prompts runs as one batch, and gives a list.
-
-        Options: max_tokens (100, or as many as fit), temperature (0.8; 0 is greedy), top_k, top_p (0.95),
-        min_p, repetition_penalty, presence_penalty, frequency_penalty, logit_bias, seed, stop (a string or
-        several), ignore_eos, truncate (drop the oldest tokens when the context is full), and edits (as in
-        `trace`).
-        """
+        """Continue a prompt, given as text or ids. A list of prompts runs as one batch, and gives a list."""
         prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
         many = isinstance(prompt, list | tuple) and not any(
             isinstance(item, int | np.integer) for item in prompt

@@ -1,7 +1,8 @@
 """The arguments and flags that several commands share. The library checks their values."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import partial, wraps
 from pathlib import Path
@@ -13,6 +14,7 @@ import cutaway
 from cutaway.cli import suggestions
 from cutaway.cli.output import Output
 from cutaway.cli.texts import Texts
+from cutaway.io.settings import Setting, settings_of
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -53,14 +55,38 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def flag(setting: Setting, **changes: Any) -> Decorator:
+    """The flag for a declared setting. `changes` are arguments for click, where the command differs."""
+    name = _flag_name(setting.name)
+    words = re.sub(r"`(\w+)`", lambda named: _flag_name(named[1]), setting.help)
+    if setting.kind is bool:
+        return switch(name, **{"default": setting.default, "help": words} | changes)
+    metavar = setting.metavar or "|".join(setting.choices) or {int: "N", float: "X"}.get(setting.kind, "NAME")
+    kind = setting.kind if setting.kind in (int, float) else str
+    declared = {"type": kind, "metavar": metavar, "help": words}
+    if setting.default is not None:
+        declared["default"] = setting.default
+    return option(name, **declared | changes)
+
+
+def _flag_name(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def flags(group: type, without: Collection[str] = (), **changes: dict[str, Any]) -> Decorator:
+    """A flag for each setting of a group. `changes` holds, by a setting's name, its changes for `flag`."""
+    settings = [one for one in settings_of(group).values() if not (one.python_only or one.name in without)]
+    return together(*(flag(one, **changes.get(one.name, {})) for one in settings))
+
+
 def gathered(name: str, record: type, *parameters: Decorator, **constants: Any) -> Decorator:
     """Passes these parameters to the command as one `record`, a dataclass, in its argument `name`."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def gather(**flags: Any) -> None:
-            own = {field.name: flags.pop(field.name) for field in fields(record) if field.name in flags}
-            command(**flags, **{name: record(**own, **constants)})
+        def gather(**given: Any) -> None:
+            own = {field.name: given.pop(field.name) for field in fields(record) if field.name in given}
+            command(**given, **{name: record(**own, **constants)})
 
         return together(*parameters)(gather)
 

@@ -14,24 +14,24 @@ from starlette.responses import Response
 from cutaway.server.errors import as_api_error, reporting_too_long, too_large
 from cutaway.server.registry import HEARTBEAT, ServedModel
 from cutaway.server.responses import EventStream, Json, event
-from cutaway.server.schemas import ANY_VALUE, EMPTY, Body, Harmless, RequestBody, Text, one_of
+from cutaway.server.schemas import ANY_VALUE, EMPTY, Body, Harmless, RequestBody, Text, one_of, with_settings
 from cutaway.server.settings import MAX_LOGPROBS, MAX_PROMPT_TOKENS
-from cutaway.tasks.generation.chat import REPLY_TOKENS
-from cutaway.tasks.generation.generate import Generation, Options
+from cutaway.tasks.generation.generate import Generation
+from cutaway.tasks.generation.options import MAX_BIAS, REPLY_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner
 
 Choice = dict[str, Any]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
 Samples = Annotated[int, Field(ge=1, le=128)]
-_Penalty = Annotated[float, Field(ge=-2, le=2)]
-_Share = Annotated[float, Field(ge=0, le=1)]
 _Stop = Annotated[Text, Field(min_length=1, max_length=1000)]
 _Stops = Annotated[
     _Stop | Annotated[list[_Stop], Field(max_length=64, fail_fast=True)],
     one_of("a text of 1 to 1,000 characters, or a list of up to 64 of them"),
 ]
 _CacheKey = Annotated[Text, Field(max_length=1000)]
-_Bias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
+_Bias = dict[
+    Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-MAX_BIAS, le=MAX_BIAS)]
+]
 
 
 class StreamOptions(Body):
@@ -49,6 +49,8 @@ _OFF = (
 )
 
 
+# Where OpenAI's default or range differs from the library's, the server follows OpenAI.
+@with_settings(Options, without=["truncate"], temperature={"default": 1, "maximum": 2}, top_p={"default": 1})
 class GenerationRequest(RequestBody):
     harmless: ClassVar[Harmless] = {
         **RequestBody.harmless,
@@ -62,23 +64,16 @@ class GenerationRequest(RequestBody):
 
     model: Text
     n: Samples = 1
-    temperature: Annotated[float, Field(ge=0, le=2)] = 1
-    top_p: _Share = 1
-    presence_penalty: _Penalty = 0
-    frequency_penalty: _Penalty = 0
-    logit_bias: Annotated[_Bias, Field(max_length=1024)] = {}  # noqa: RUF012 (pydantic copies it)
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
-    stop: _Stops | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     prompt_cache_key: _CacheKey = ""  # requests with the same key may reuse each other's cached prefixes
-    # These are not OpenAI's, but are common in other servers.
-    top_k: Annotated[int, Field(ge=-1)] = 0
-    min_p: _Share = 0
-    repetition_penalty: Annotated[float, Field(ge=0.001, le=1000)] = 1
-    ignore_eos: bool = False
-    max_new_tokens: TokenCount | None = None  # some of lm-eval's tasks send it beside max_tokens
     cache_salt: _CacheKey = ""  # vLLM's name for prompt_cache_key
+    max_new_tokens: TokenCount | None = None  # some of lm-eval's tasks send it beside max_tokens
+    # The library's options that a request spells in another way, or that the server limits.
+    logit_bias: Annotated[_Bias, Field(max_length=1024)] = {}  # noqa: RUF012 (pydantic copies it)
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
+    stop: _Stops | None = None
+    top_k: Annotated[int, Field(ge=-1)] = 0
 
     def owner(self, share_cache: bool) -> Owner:
         """Who owns the request's caches. With `share_cache`, all the requests that have no key share one."""

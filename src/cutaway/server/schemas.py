@@ -1,6 +1,7 @@
 """The parts that request bodies are made of. Types are strict, and so are keys."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
@@ -10,11 +11,13 @@ from pydantic import (
     Field,
     ValidationError,
     WrapValidator,
+    create_model,
     model_validator,
 )
 
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError
+from cutaway.io.settings import Setting, settings_of
 from cutaway.server.errors import unsupported
 
 Item = TypeVar("Item")
@@ -63,6 +66,35 @@ class RequestBody(Body):
     harmless: ClassVar[Harmless] = dict.fromkeys(
         ("user", "metadata", "safety_identifier", "service_tier", "request_id", "priority"), ANY_VALUE
     )
+
+
+def with_settings(
+    group: type, without: Collection[str] = (), **changes: dict[str, Any]
+) -> Callable[[type[Body]], type[Body]]:
+    """A class decorator that gives a body a field for each setting of a group.
+
+    `changes` holds, by a setting's name, where the server differs from its declaration. A field that the body
+    has already, because a request spells the value in another way, takes only the setting's help.
+    """
+
+    def decorate(body: type[Body]) -> type[Body]:
+        fields: dict[str, Any] = {}
+        for name, setting in settings_of(group).items():
+            if own := body.model_fields.get(name):
+                fields[name] = own.rebuild_annotation(), Field(own.default, description=setting.help)
+            elif not (setting.python_only or name in without):
+                fields[name] = _field(replace(setting, **changes.get(name, {})))
+        return create_model(body.__name__, __base__=body, __module__=body.__module__, **fields)
+
+    return decorate
+
+
+def _field(setting: Setting) -> tuple[Any, Any]:
+    kind = Text if setting.kind is str else setting.kind
+    if kind in (int, float):
+        above = 0 if setting.minimum is None else None
+        kind = Annotated[kind, Field(gt=above, ge=setting.minimum, le=setting.maximum)]
+    return kind | None if setting.optional else kind, Field(setting.default, description=setting.help)
 
 
 def _valid_unicode(text: str) -> str:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import click
 
@@ -14,15 +14,13 @@ from cutaway.cli.results import json_line
 from cutaway.cli.sampling import sampling_options
 from cutaway.cli.terminal import note, show, show_pieces
 from cutaway.errors import CutawayError
-
-if TYPE_CHECKING:
-    from cutaway.tasks.generation.generate import Options
+from cutaway.tasks.generation.options import Options
 
 
 @click.command
 @options.model
 @option("--system", metavar="TEXT", help="Instructions that open the conversation.")
-@sampling_options
+@sampling_options(without=["ignore_eos"])
 @options.encoding
 @options.as_json
 @options.running
@@ -32,7 +30,7 @@ def chat(
     encoding: str | None,
     as_json: bool,
     running: Running,
-    **sampling: Unpack["Options"],
+    **sampling: Unpack[Options],
 ) -> None:
     """Talk with an instruction-tuned model. Type /reset to start again, and /exit or Ctrl-D to leave.
 

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Unpack
 import click
 
 from cutaway.cli import options
-from cutaway.cli.options import Running, switch
+from cutaway.cli.options import Running
 from cutaway.cli.output import SUFFIXES, Output
 from cutaway.cli.results import Form
 from cutaway.cli.sampling import sampling_options
 from cutaway.cli.terminal import escaped, show, show_pieces, styled
 from cutaway.cli.texts import Texts
+from cutaway.tasks.generation.options import Options
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
-    from cutaway.tasks.generation.generate import Completion, Options
+    from cutaway.tasks.generation.generate import Completion
 
 
 def _continued(row: "Row", done: "Completion") -> str:
@@ -27,8 +28,7 @@ def _cells(done: "Completion") -> dict[str, object]:
 
 @click.command
 @options.model
-@sampling_options
-@switch("--ignore-eos", help="Go on past the model's end token.")
+@sampling_options()
 @options.texts("PROMPT")
 @options.results()
 @options.running
@@ -37,7 +37,7 @@ def generate(
     texts: Texts,
     output: Output,
     running: Running,
-    **sampling: Unpack["Options"],
+    **sampling: Unpack[Options],
 ) -> None:
     """Continue a prompt.
 

@@ -6,13 +6,12 @@ from typing import Unpack
 
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate, Message
 from cutaway.errors import CutawayError
-from cutaway.tasks.generation.generate import Completion, Generation, Options
+from cutaway.tasks.generation.generate import Completion, Generation
 from cutaway.tasks.generation.incremental_prompt import IncrementalPrompt
+from cutaway.tasks.generation.options import REPLY_TOKENS, Options
 from cutaway.tasks.generation.prefixes import shared_length
 from cutaway.tasks.generation.scheduler import stream
 from cutaway.tasks.runner import Runner
-
-REPLY_TOKENS = 1024  # unless max_tokens is given
 
 
 class Chat:

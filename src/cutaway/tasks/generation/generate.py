@@ -1,18 +1,19 @@
 """Generating text: one sequence's progress, from its prompt to its end."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Literal
 
 from cutaway.backends.protocol import Cache, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.tokenizers.long_text import last_ids
 from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import CutawayError, TooLongError, check_count, check_options, quoted
-from cutaway.tasks.edits import Edits, prepare
+from cutaway.errors import TooLongError
+from cutaway.io.settings import checked
+from cutaway.tasks.edits import prepare
+from cutaway.tasks.generation.options import NEW_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner
-from cutaway.tasks.generation.sampling import Sampler, Sampling
+from cutaway.tasks.generation.sampling import Sampler
 from cutaway.tasks.generation.streaming import TextStream
 from cutaway.tasks.likelihood import TokenLogProbs, token_log_probs
 from cutaway.tasks.runner import Input, Runner
@@ -20,25 +21,6 @@ from cutaway.tasks.runner import Input, Runner
 FinishReason = Literal["stop", "length"]
 
 _CALLER = Owner()  # in the library, every generation has the same owner
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of generate, stream and chat."""
-
-    max_tokens: int | None
-    temperature: float
-    top_k: int | None
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    presence_penalty: float
-    frequency_penalty: float
-    logit_bias: Mapping[int, float] | None
-    seed: int | None
-    stop: str | Sequence[str] | None
-    ignore_eos: bool
-    truncate: bool
-    edits: Edits | None
 
 
 @dataclass(frozen=True)
@@ -68,7 +50,7 @@ class Generation:
         runner: Runner,
         prompt: Input,
         options: Options,
-        default_tokens: int = 100,
+        default_tokens: int = NEW_TOKENS,
         *,
         sample: int = 0,
         top_logprobs: int | None = None,
@@ -82,10 +64,10 @@ class Generation:
         the likeliest tokens. `score_prompt` keeps the same for the prompt's tokens.
         """
         runner.require_causal("generate")
-        check_options(options, Options.__annotations__)
+        options = checked(Options, options)
         self.owner = owner
         self.context = runner.architecture.context
-        if isinstance(prompt, str) and options.get("truncate"):  # so it may be of any length
+        if isinstance(prompt, str) and options["truncate"]:  # so it may be of any length
             check_text(prompt)
             ending = last_ids(runner.tokenizer, prompt, self.context)
             prompt = with_special_tokens(runner.tokenizer, ending).ids
@@ -97,8 +79,7 @@ class Generation:
         self.max_tokens = _max_tokens(runner, len(ids), options, default_tokens)
         self.window = ids[-self.context :]  # the tokens that the model sees
         self.prompt_length = len(self.window)
-        sliding = bool(options.get("truncate"))
-        self.edits = prepare(runner.architecture, options.get("edits"), self.prompt_length, sliding)
+        self.edits = prepare(runner.architecture, options["edits"], self.prompt_length, options["truncate"])
         self.cache: Cache | None = None  # it holds the beginning of the window
         self.reused_tokens = 0  # of the prompt, which came from another sequence's cache
         self.token_ids: list[int] = []
@@ -108,15 +89,13 @@ class Generation:
         self.scores_prompt = score_prompt
         self.finish_reason: FinishReason | None = None if self.max_tokens or score_prompt else "length"
         self.failure: Exception | None = None
-        given: dict[str, Any] = {
-            name: value for name, value in options.items() if name in Sampling.__annotations__
-        }
-        sampling = Sampling(**given)
-        check_ids(list(sampling.logit_bias or ()), runner.architecture.vocab, "logit_bias token", runner.name)
-        self._sampler = Sampler(sampling, self.window, runner.unused_ids, sample)
+        check_ids(
+            list(options["logit_bias"] or ()), runner.architecture.vocab, "logit_bias token", runner.name
+        )
+        self._sampler = Sampler(options, self.window, runner.unused_ids, sample)
         self._top_logprobs = top_logprobs
-        self._end_tokens = frozenset() if options.get("ignore_eos") else runner.end_tokens
-        stops = _stops(options.get("stop"))
+        self._end_tokens = frozenset() if options["ignore_eos"] else runner.end_tokens
+        stops = list(options["stop"] or ())
         decode = runner.tokenizer.decode if stops or runner.checkpoint.tokenizer else lambda ids: ""
         self._text = TextStream(decode, self.window, stops)
 
@@ -190,11 +169,8 @@ class Generation:
 
 def _max_tokens(runner: Runner, prompt: int, options: Options, default: int) -> int:
     """How many tokens to generate at most. Raises if the prompt and that many would not fit."""
-    wanted, context = options.get("max_tokens"), runner.architecture.context
-    if wanted is not None:
-        check_count("max_tokens", wanted, 0)
-        wanted = int(wanted)
-    if options.get("truncate"):
+    wanted, context = options["max_tokens"], runner.architecture.context
+    if options["truncate"]:
         return default if wanted is None else wanted
     holds, otherwise = f"{runner.name} holds {context:,}", "or pass `truncate=True` to drop the oldest tokens"
     if prompt > context or (prompt == context and wanted != 0):
@@ -208,10 +184,3 @@ def _max_tokens(runner: Runner, prompt: int, options: Options, default: int) -> 
             f"Ask for at most {context - prompt:,}, {otherwise}.",
         )
     return min(default, context - prompt) if wanted is None else wanted
-
-
-def _stops(given: str | Sequence[str] | None) -> list[str]:
-    stops = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(stop, str) and stop for stop in stops):
-        raise CutawayError(f"A stop string must be some text, but `stop` is {quoted(given)}.")
-    return [str(stop) for stop in stops]

@@ -3,49 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cutaway.backends.protocol import Floats
-from cutaway.errors import CutawayError, check_count, check_number
+from cutaway.errors import CutawayError
+from cutaway.tasks.generation.options import Options
 
 # The vocabulary is searched in blocks of this many tokens: first for the right block, then inside it.
 # That is quicker than a sort or a running sum over the whole vocabulary.
 _BLOCK = 256
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """How a token is chosen. The order is: the penalties, the bias, temperature, top-k, top-p, min-p."""
-
-    temperature: float = 0.8  # 0 is greedy
-    top_k: int | None = None  # None or 0 keeps every token
-    top_p: float = 0.95
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0  # divides the logits of the prompt's tokens and the chosen ones
-    presence_penalty: float = 0.0  # taken from the logit of each token that has been chosen
-    frequency_penalty: float = 0.0  # the same, for each time that it was
-    logit_bias: Mapping[int, float] | None = None  # by token id
-    seed: int | None = None
-
-    def __post_init__(self) -> None:
-        check_number("temperature", self.temperature, 0)
-        check_number("top_p", self.top_p, 0, 1)
-        check_number("min_p", self.min_p, 0, 1)
-        check_number("repetition_penalty", self.repetition_penalty, 0.001, 1000)
-        check_number("presence_penalty", self.presence_penalty, -2, 2)
-        check_number("frequency_penalty", self.frequency_penalty, -2, 2)
-        if not isinstance(self.logit_bias, Mapping | None):
-            raise CutawayError(f"logit_bias must map token ids to numbers, but is {self.logit_bias!r:.60}.")
-        for token, bias in (self.logit_bias or {}).items():
-            check_count("A token id in logit_bias", token, 0)
-            check_number("A value in logit_bias", bias, -100, 100)
-        for name in ("top_k", "seed"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), 0)
-                object.__setattr__(self, name, int(getattr(self, name)))
 
 
 def check_finite(highest_logit: float) -> None:
@@ -73,54 +41,55 @@ def _nth_highest(values: Floats, rank: int) -> float:
 
 
 class Sampler:
-    """Chooses one sequence's tokens. It has its own random stream, so no other sequence affects it."""
+    """Chooses one sequence's tokens. It has its own random stream, so no other sequence affects it.
 
-    def __init__(
-        self, sampling: Sampling, prompt: Collection[int], banned: list[int], sample: int = 0
-    ) -> None:
-        """Each `sample` of one seed gets a different stream."""
-        self.sampling = sampling
-        self._seen = set(prompt if sampling.repetition_penalty != 1 else ())
+    The options are applied in this order: the penalties, the bias, temperature, top-k, top-p and min-p.
+    """
+
+    def __init__(self, options: Options, prompt: Collection[int], banned: list[int], sample: int = 0) -> None:
+        """`options` must come from `checked`. Each `sample` of one seed gets a different stream."""
+        self.options = options
+        self._seen = set(prompt if options["repetition_penalty"] != 1 else ())
         self._chosen = Counter[int]()
         self._banned = np.array(banned, np.int64)
-        self._bias = _as_arrays(sampling.logit_bias or {})
-        self._random = np.random.default_rng(np.random.SeedSequence(sampling.seed, spawn_key=[sample]))
+        self._bias = _as_arrays(options["logit_bias"] or {})
+        self._random = np.random.default_rng(np.random.SeedSequence(options["seed"], spawn_key=[sample]))
 
     def choose(self, logits: Floats) -> int:
         """The next token. It works in place, so `logits` is spoilt afterwards."""
         self._adjust(logits)
         token = int(logits.argmax())
         check_finite(logits[token])
-        if self.sampling.temperature:
+        if self.options["temperature"]:
             token = self._sample(logits, logits[token])
         self._seen.add(token)
         self._chosen[token] += 1
         return token
 
     def _adjust(self, logits: Floats) -> None:
-        sampling = self.sampling
-        if (penalty := sampling.repetition_penalty) != 1:
+        options = self.options
+        if (penalty := options["repetition_penalty"]) != 1:
             seen = np.fromiter(self._seen, np.int64)
             logits[seen] = np.where(logits[seen] < 0, logits[seen] * penalty, logits[seen] / penalty)
-        if sampling.presence_penalty or sampling.frequency_penalty:
+        if options["presence_penalty"] or options["frequency_penalty"]:
             chosen, counts = _as_arrays(self._chosen)
-            logits[chosen] -= sampling.presence_penalty + sampling.frequency_penalty * counts
-        if sampling.logit_bias:
+            logits[chosen] -= options["presence_penalty"] + options["frequency_penalty"] * counts
+        if options["logit_bias"]:
             logits[self._bias[0]] += self._bias[1]
         logits[self._banned] = -np.inf
 
     def _sample(self, logits: Floats, highest: float) -> int:
-        sampling, tokens = self.sampling, None
-        if sampling.top_k and sampling.top_k < len(logits):
-            tokens = np.flatnonzero(logits >= _nth_highest(logits, sampling.top_k))
+        options, tokens = self.options, None
+        if (top_k := options["top_k"]) and top_k < len(logits):
+            tokens = np.flatnonzero(logits >= _nth_highest(logits, top_k))
             logits = logits[tokens]
         with np.errstate(over="ignore", under="ignore"):
             logits -= highest
-            logits /= np.float32(min(max(sampling.temperature, 1e-30), 1e30))
+            logits /= np.float32(min(max(options["temperature"], 1e-30), 1e30))
             weights = np.exp(logits, out=logits)  # the largest is 1
-        nucleus = sampling.top_p * float(weights.sum()) if sampling.top_p < 1 else None
-        if sampling.min_p:
-            weights *= weights >= sampling.min_p
+        nucleus = options["top_p"] * float(weights.sum()) if options["top_p"] < 1 else None
+        if options["min_p"]:
+            weights *= weights >= options["min_p"]
         # Top-p by rejection, which needs no sorting. A drawn token is in the nucleus if the likelier tokens
         # weigh less than the nucleus does. Otherwise, drop it and every token that is no likelier, since
         # they are all outside too, and draw again.

@@ -10,7 +10,8 @@ from cutaway.backends.step import Step
 from cutaway.errors import CutawayError, check_number, check_options, warn
 from cutaway.io.saving import File, save_as
 from cutaway.io.units import spell_bytes
-from cutaway.tasks.generation.generate import Generation, Options
+from cutaway.tasks.generation.generate import Generation
+from cutaway.tasks.generation.options import Options
 from cutaway.tasks.generation.scheduler import complete
 from cutaway.tasks.runner import Input, Runner, TokenIds
 from cutaway.views.explorer.budget import Layers, plan

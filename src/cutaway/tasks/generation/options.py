@@ -1,0 +1,112 @@
+"""The options of generating text. One that is added here reaches Python, the commands and the server."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, TypedDict
+
+from cutaway.errors import CutawayError, check_count, check_number, quoted
+from cutaway.io.settings import Setting
+
+if TYPE_CHECKING:
+    from cutaway.tasks.edits import Edits
+
+NEW_TOKENS = 100  # unless max_tokens is given
+REPLY_TOKENS = 1024  # the same, in a chat
+MAX_BIAS = 100
+
+
+def _checked_bias(bias: object) -> Mapping[int, float]:
+    if not isinstance(bias, Mapping):
+        raise CutawayError(f"logit_bias must map token ids to numbers, but is {quoted(bias)}.")
+    for token, value in bias.items():
+        check_count("A token id in logit_bias", token, 0)
+        check_number("A value in logit_bias", value, -MAX_BIAS, MAX_BIAS)
+    return bias
+
+
+def _checked_stops(given: object) -> list[str]:
+    stops = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise CutawayError(f"A stop string must be some text, but `stop` is {quoted(given)}.")
+    return stops
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of generate, stream and chat."""
+
+    max_tokens: Annotated[
+        int | None,
+        Setting(
+            f"The most new tokens. By default {NEW_TOKENS}, or {REPLY_TOKENS:,} in a chat, if they fit.",
+            minimum=0,
+        ),
+    ]
+    temperature: Annotated[
+        float, Setting("Higher is more random. 0 always picks the likeliest token.", default=0.8, minimum=0)
+    ]
+    top_k: Annotated[
+        int | None, Setting("Keep only this many of the likeliest tokens. 0 keeps them all.", minimum=0)
+    ]
+    top_p: Annotated[
+        float,
+        Setting(
+            "Keep the likeliest tokens whose probabilities add up to this.",
+            default=0.95,
+            minimum=0,
+            maximum=1,
+        ),
+    ]
+    min_p: Annotated[
+        float,
+        Setting(
+            "Drop tokens under this share of the likeliest one's probability.",
+            default=0.0,
+            minimum=0,
+            maximum=1,
+        ),
+    ]
+    repetition_penalty: Annotated[
+        float,
+        Setting(
+            "Above 1, discourages each token that is in the prompt or the new text.",
+            default=1.0,
+            minimum=0.001,
+            maximum=1000,
+        ),
+    ]
+    presence_penalty: Annotated[
+        float,
+        Setting(
+            "Subtract this from the logit of each token that has been generated.",
+            default=0.0,
+            minimum=-2,
+            maximum=2,
+        ),
+    ]
+    frequency_penalty: Annotated[
+        float,
+        Setting(
+            "Subtract this from a token's logit for each time that it has been generated.",
+            default=0.0,
+            minimum=-2,
+            maximum=2,
+        ),
+    ]
+    logit_bias: Annotated[
+        Mapping[int, float] | None,
+        Setting(
+            f"Maps token ids to numbers from -{MAX_BIAS} to {MAX_BIAS}, which are added to their logits.",
+            check=_checked_bias,
+            python_only=True,
+        ),
+    ]
+    seed: Annotated[int | None, Setting("Makes the text repeatable.", minimum=0)]
+    stop: Annotated[
+        str | Sequence[str] | None,
+        Setting("End just before this text, or the first of several.", check=_checked_stops, metavar="TEXT"),
+    ]
+    ignore_eos: Annotated[bool, Setting("Go on past the model's end token.", default=False)]
+    truncate: Annotated[bool, Setting("When the context is full, drop the oldest tokens.", default=False)]
+    edits: Annotated[
+        "Edits | None",
+        Setting("Replaces the values of boxes as the model runs, as in `trace`.", python_only=True),
+    ]
