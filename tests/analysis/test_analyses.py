@@ -84,7 +84,7 @@ def test_any_recipe_has_a_lens_and_contributions_that_add_up_or_a_refusal(recipe
     logits, lens = model.logits(IDS), model.lens(IDS, 1)
     assert lens.paths == ["embed", *(f"blocks.{layer}" for layer in range(recipe.layers))]
     np.testing.assert_array_equal(lens.logits[-1, :, 0], logits.max(1))
-    if recipe.norm_placement != "pre":
+    if recipe.norm_placement != "pre" and recipe.norm != "none":
         with pytest.raises(cutaway.CutawayError, match="needs pre-norm wiring"):
             model.contributions(IDS)
         return

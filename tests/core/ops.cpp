@@ -81,6 +81,7 @@ struct Attention {
   Heads heads;
   bool causal;
   int window;
+  std::vector<float> slopes = {};  // ALiBi's, if there are any
 
   int mixed() const { return heads.queries * heads.size; }
   int shared() const { return heads.shared * heads.size; }
@@ -100,6 +101,7 @@ struct Attention {
     View last{all, 0, mixed()};
     std::vector<Stage> stages{Softmax{}};
     if (causal) stages.insert(stages.begin(), Mask{window});
+    if (!slopes.empty()) stages.insert(stages.begin(), Alibi{slopes});
     const auto attend = [&](std::optional<float> scale, const std::vector<Stage>& run, bool mixes) {
       const View out = step.add(rows, mixes ? mixed() : heads.queries * sequences[0].capacity);
       Attend{last, out, heads, 0, scale, run, mixes}.run(step);
@@ -122,6 +124,8 @@ struct Attention {
         std::vector<double> scores;
         for (int key = from; key < to; ++key)
           scores.push_back(0.3 * std::inner_product(query, query + heads.size, keys + key * width(), 0.0));
+        for (int key = from; key < to && !slopes.empty(); ++key)
+          scores[key - from] -= slopes[head] * std::abs(token - key);
         const std::vector<double> weights = slow_softmax(scores);
         for (int i = 0; i < heads.size; ++i) {
           double sum = 0;
@@ -158,6 +162,7 @@ TEST(op_linear_is_right_and_the_same_fused_or_not_batched_or_not_on_any_threads,
 TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache, const Kernels& kernels) {
   constexpr int kTokens = 70, kCapacity = 80;
   for (const Attention& attention : {Attention{{2, 2, 64, 0}, true, 0},
+                                     Attention{{2, 1, 6, 0}, true, 21, {0.5f, 0.0625f}},
                                      {{3, 1, 6, 5}, true, 19},
                                      {{2, 1, 20, 0}, true, 0},
                                      {{1, 1, 40, 0}, false, 0}}) {

@@ -25,9 +25,17 @@ def assert_as_stored(model, name, stored=STORED):
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
-@pytest.mark.parametrize("name", ["family", "recipe", "tree", "run"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"format-1/{name}" for name in ("family", "recipe", "tree", "run")),
+        "format-2/recipe",
+        "format-2/tree",
+    ],
+)
 def test_a_stored_model_gives_the_logits_that_it_gave(name, backend):
-    assert_as_stored(cutaway.load(STORED / name, backend=backend), name)
+    folder = STORED.parent / name
+    assert_as_stored(cutaway.load(folder, backend=backend), folder.name, folder.parent)
 
 
 def test_a_stored_run_compares_and_resumes_to_the_end_that_it_would_have_had(tmp_path):
