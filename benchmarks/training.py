@@ -29,17 +29,19 @@ def ours(dropout: float):
     from cutaway.training.distributed.process_group import ProcessGroup
     from cutaway.training.model.adaptation import open_base
     from cutaway.training.model.initialization import InitialWeights
-    from cutaway.training.settings import Hardware, Plan
+    from cutaway.training.settings import Hardware, Plan, picked
     from cutaway.training.trainer import Trainer
 
     base = open_base(resolve(f"gpt2:dropout={dropout}"), from_scratch=False)
-    model, plan = base.architecture, Plan("causal", False, None, 1000, BATCH, TOKENS, "adamw", 5e-5, 0, 0.01)
+    work = Plan(objective="causal", from_scratch=False, truncate=False, batch_size=BATCH, tokens=TOKENS)
+    updates = Plan(steps=1000, optimizer="adamw", lr=5e-5, warmup=0, weight_decay=0.01)
+    model, plan = base.architecture, picked(Plan, work | updates)
     with tempfile.TemporaryDirectory() as folder:
         ids = np.random.default_rng(0).integers(model.vocab, size=1_000_000).tolist()
         append_documents(Path(folder), [Document(ids)], model.vocab)
         data = Windows(Corpus(Path(folder), model.vocab), 0, len(ids), TOKENS)
     start = InitialWeights.of(base, model, base.tokenizer, 0)
-    trainer = Trainer(model, start.weight, [], plan, Hardware(), ProcessGroup(torch.device("cpu")))
+    trainer = Trainer(model, start.weight, [], plan, picked(Hardware, {}), ProcessGroup(torch.device("cpu")))
     return lambda number: trainer.step(number, data)
 
 

@@ -20,7 +20,7 @@ from cutaway.io.machine import installed_memory
 from cutaway.training.data.preparation import Request
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.memory import check_request
-from cutaway.training.settings import Hardware
+from cutaway.training.settings import Hardware, picked
 
 HUGE = "gpt2:width=1200000"  # 2 · 10¹⁴ parameters
 # Its cache takes 256 bytes a token.
@@ -152,7 +152,11 @@ def test_training_counts_what_learns_and_how_it_is_shared(
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(neighbours))
     monkeypatch.setattr(ProcessGroup, "on_rank_zero", lambda group, work: work())
     request = Request(resolve(f"gpt2-xl{changes}"), [], [], given)
-    arguments = request, Hardware(parallel=parallel), ProcessGroup(torch.device("cpu"), size=ranks)
+    arguments = (
+        request,
+        picked(Hardware, {"parallel": parallel}),
+        ProcessGroup(torch.device("cpu"), size=ranks),
+    )
     needed = bytes_each * 48 * 12 * 1600**2
     allow(1.02 * needed)
     check_request(*arguments)

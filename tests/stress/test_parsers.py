@@ -22,7 +22,7 @@ from cutaway.checkpoints.families import FAMILIES
 from cutaway.io.reader import read_rows
 from cutaway.training.data.conversations import conversations
 from cutaway.training.data.tables import labelled_rows
-from cutaway.training.settings import Reading
+from cutaway.training.settings import Reading, picked
 
 SMALL = "tiny-gpt:layers=1,width=8,heads=2,vocab=300,context=16"
 FIELDS = list(Recipe().settings())
@@ -307,8 +307,8 @@ def test_any_input_file(tmp_path, suffix, starts_well, pieces, column, encoding)
     readers = {
         "texts": read_rows(path, column, None, encoding),
         "pairs": read_rows(path, column, "label", encoding),
-        "labels": labelled_rows(path, Reading(column, encoding=encoding)),
-        "conversations": conversations(path, Reading(column, encoding=encoding)),
+        "labels": labelled_rows(path, picked(Reading, {"column": column, "encoding": encoding})),
+        "conversations": conversations(path, picked(Reading, {"column": column, "encoding": encoding})),
     }
     for kind, rows in readers.items():
         with refused_or_done(kind):

@@ -21,10 +21,16 @@ from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.model import losses
 from cutaway.training.model.network import TrainingNetwork
 from cutaway.training.optimizer import Optimizer, learning_rate, muon_dtype, orthogonalised
-from cutaway.training.settings import Hardware, Plan
+from cutaway.training.settings import Hardware, Plan, picked
 from cutaway.training.trainer import Trainer
 
 CPU = torch.device("cpu")
+
+
+def plan_of(**changes):
+    work = {"objective": "causal", "from_scratch": True, "truncate": False, "batch_size": 1, "tokens": 8}
+    updates = {"steps": 1, "optimizer": "muon", "lr": 0.01, "warmup": 0, "weight_decay": 0.1}
+    return picked(Plan, work | updates | changes)
 
 
 def network_for(architecture, weights):
@@ -88,9 +94,11 @@ def test_a_step_in_parts_has_the_mean_over_all_its_targets_and_is_clipped_as_a_w
     norm = float(torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1))
 
     examples = [Example(row[:-1], row[1:], np.arange(len(row) - 1), 0 * row[1:]) for row in rows]
-    plan = Plan("causal", False, None, 1, 2, 30, "adamw", 0.01, 0, 0)
+    plan = plan_of(batch_size=2, tokens=30, optimizer="adamw", weight_decay=0)
     weight = model._backend.weights().__getitem__
-    trainer = Trainer(model.architecture, weight, (), plan, Hardware(micro_batch=1), ProcessGroup(CPU))
+    trainer = Trainer(
+        model.architecture, weight, (), plan, picked(Hardware, {"micro_batch": 1}), ProcessGroup(CPU)
+    )
     monkeypatch.setattr(trainer.optimizer, "zero_grad", lambda: None)
     line = trainer.step(1, SimpleNamespace(drawn=lambda number, seed: examples[number]))
     assert (line["targets"], line["loss"], line["grad_norm"]) == pytest.approx(
@@ -136,7 +144,7 @@ def test_updates_are_those_of_pytorchs_muon_and_adamw():
     model = cutaway.describe(f"{corpora.GPT},vocab=50")
     ours, theirs = (dict(network_for(model, lively_weights(model)).named_parameters()) for _ in range(2))
     start = {name: one.detach().clone() for name, one in ours.items()}
-    optimizer = Optimizer(model, ours, Plan("causal", True, None, 9, 1, 8, "muon", 0.01, 0, 0.1))
+    optimizer = Optimizer(model, ours, plan_of(steps=9))
     hidden = [name for name, one in theirs.items() if one.ndim == 2 and name.startswith("blocks")]
     rest = [
         {"params": [one], "weight_decay": 0.1 * (one.ndim == 2)}
@@ -201,7 +209,7 @@ def test_a_keys_bias_has_no_gradient_unless_positions_rotate_it(positions):
 
 
 def test_the_rate_rises_to_its_peak_and_then_falls():
-    plan = Plan("causal", True, None, 6, 1, 8, "muon", 1.0, 2, 0.1)
+    plan = plan_of(steps=6, lr=1.0, warmup=2)
     assert [learning_rate(plan, step) for step in range(1, 7)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
 
 

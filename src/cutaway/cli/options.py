@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -55,9 +55,9 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def flag(setting: Setting, **changes: Any) -> Decorator:
-    """The flag for a declared setting. `changes` are arguments for click, where the command differs."""
-    name = _flag_name(setting.name)
+def flag(setting: Setting, name: str | None = None, **changes: Any) -> Decorator:
+    """The flag for a declared setting. `name` and click's arguments in `changes` say where it differs."""
+    name = name or _flag_name(setting.name)
     words = re.sub(r"`(\w+)`", lambda named: _flag_name(named[1]), setting.help)
     if setting.kind is bool:
         return switch(name, **{"default": setting.default, "help": words} | changes)
@@ -73,10 +73,22 @@ def _flag_name(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def flags(group: type, without: Collection[str] = (), **changes: dict[str, Any]) -> Decorator:
-    """A flag for each setting of a group. `changes` holds, by a setting's name, its changes for `flag`."""
+def flags(
+    group: type, without: Collection[str] = (), pass_defaults: bool = True, **changes: dict[str, Any]
+) -> Decorator:
+    """A flag for each setting of a group. `changes` holds, by a setting's name, its changes for `flag`.
+
+    Without `pass_defaults`, a flag that is left out gives None, so the library can tell that it was.
+    """
     settings = [one for one in settings_of(group).values() if not (one.python_only or one.name in without)]
+    if not pass_defaults:
+        settings = list(map(_with_default_in_help, settings))
     return together(*(flag(one, **changes.get(one.name, {})) for one in settings))
+
+
+def _with_default_in_help(setting: Setting) -> Setting:
+    shown = "" if setting.default is None or setting.kind is bool else f"  [default: {setting.default}]"
+    return replace(setting, default=None, help=setting.help + shown)
 
 
 def gathered(name: str, record: type, *parameters: Decorator, **constants: Any) -> Decorator:

@@ -12,7 +12,7 @@ from cutaway.io.saving import File
 from cutaway.training.data.preparation import Request
 from cutaway.training.run.record import check_readable
 from cutaway.training.run.result import Run, check_unused
-from cutaway.training.settings import Options, checked
+from cutaway.training.settings import Options, given_options
 from cutaway.training.signals import passing_on_signals
 
 
@@ -32,14 +32,10 @@ def train(
     of a text. `resume` continues the run in `output` exactly. `overwrite` replaces it, once the new run has
     finished. Progress goes to standard error, unless `quiet`.
 
-    Options that decide the result: objective (causal, masked, classify or chat), from_scratch, tokenizer
-    (char, bpe or a model), steps, batch_size, tokens, truncate, optimizer (muon or adamw), lr, warmup,
-    weight_decay, balance and seed; and for tables column, pair_column, label_column and encoding.
-
-    Options for the hardware: device, threads, precision (exact or bfloat16), parallel (ddp or fsdp),
-    micro_batch, recompute, compile and save_every.
+    An option that is left out, or None, is chosen to suit the model and the data. Those from `device` on say
+    how the run is carried out, and may change when it is resumed.
     """
-    given, (folder,) = checked(options), paths_of([output])
+    given, (folder,) = given_options(options), paths_of([output])
     if resume and overwrite:
         raise CutawayError("A run is either resumed or overwritten. Pass one of `resume` and `overwrite`.")
     if not (paths := paths_of(files)):

@@ -29,8 +29,8 @@ from cutaway.training.trainer import NotFiniteError, Trainer
 def launch(request: Request, output: Path, resume: bool, overwrite: bool, quiet: bool) -> None:
     hardware = picked(Hardware, request.given)
     with ExitStack() as stack:
-        ranks = stack.enter_context(join_process_group(hardware.device))
-        stack.enter_context(_own_torch_settings(hardware.threads or available_threads(), ranks))
+        ranks = stack.enter_context(join_process_group(hardware["device"]))
+        stack.enter_context(_own_torch_settings(hardware["threads"] or available_threads(), ranks))
         report = stack.enter_context(ProgressReport(quiet, ranks.is_main))
         # The memory that a resumed run needs depends on its stored settings, so it is checked later.
         if not ranks.on_rank_zero(lambda: resume and (output / RECORD).exists()):
@@ -38,7 +38,7 @@ def launch(request: Request, output: Path, resume: bool, overwrite: bool, quiet:
         ranks.on_rank_zero(lambda: stack.enter_context(run_folder.locked(output)))
         folder, record = ranks.on_rank_zero(lambda: run_folder.open_run(output, request, resume, overwrite))
         if ranks.on_rank_zero(lambda: Run(folder).finished):
-            report.say(f"The run in {output} has already taken all of its {record.plan.steps:,} steps.")
+            report.say(f"The run in {output} has already taken all of its {record.plan['steps']:,} steps.")
         else:
             with _saying_what_is_kept(folder, output, record, ranks, report), _explaining_memory(record):
                 _train(request, folder, output, record, hardware, ranks, report)
@@ -62,16 +62,16 @@ def _train(
 ) -> None:
     if (tokenizer := read_tokenizer(folder)) is None:
         raise CutawayError(f"There is no tokenizer in {folder}, which every rank must be able to read.")
-    base = open_base(request.source, record.plan.from_scratch)
+    base = open_base(request.source, record.plan["from_scratch"])
     model = with_tokenizer(base, record.model, tokenizer)
-    initial = InitialWeights.of(base, record.model, tokenizer, record.plan.seed)
+    initial = InitialWeights.of(base, record.model, tokenizer, record.plan["seed"])
     check_run(record, initial.frozen, hardware, ranks)
     ranks.on_rank_zero(lambda: run_folder.restore_corpus(folder, request, record, model))
     trainer = Trainer(record.model, initial.weight, initial.frozen, record.plan, hardware, ranks)
     facts = summary(record) | _weights(record, initial) | {"Hardware": _hardware(trainer)}
     if folder != output:
         facts["Folder"] = f"{folder}, until it has finished and replaces the run in {output}"
-    report.begin(facts, record.plan.steps)
+    report.begin(facts, record.plan["steps"])
     with held_signals() as signals:
         Loop(folder, record, model, trainer, *splits(record, tokenizer, folder), report, signals).run()
 
@@ -95,7 +95,7 @@ def _saying_what_is_kept(
         kept, remains = run_folder.what_is_kept(folder, output), (folder / RECORD).exists()
         if isinstance(error, NotFiniteError):
             raise CutawayError(
-                f"{error}, so training has stopped. {kept} Try a lower `lr` than {record.plan.lr:g}, or a "
+                f"{error}, so training has stopped. {kept} Try a lower `lr` than {record.plan['lr']:g}, or a "
                 f"longer `warmup`{', with `overwrite=True`' if remains else ''}."
             ) from None
         error.args = (f"{error} {kept}{' Once that is put right, pass `resume=True`.' if remains else ''}",)
@@ -110,7 +110,7 @@ def _weights(record: Record, initial: InitialWeights) -> dict[str, str]:
         return spell_count(sum(record.model.parameters[name].size for name in names))
 
     facts = {}
-    if initial.new and not record.plan.from_scratch:
+    if initial.new and not record.plan["from_scratch"]:
         facts["New"] = f"{folded_names(initial.new)} ({size(initial.new)} parameters)"
     if initial.carried:
         facts["Refitted"] = f"{folded_names(initial.carried)}, from the stored rows"
@@ -124,7 +124,7 @@ def _hardware(trainer: Trainer) -> str:
     device = (
         f"cpu with {threads} thread{'s' * (threads > 1)}" if ranks.device.type == "cpu" else ranks.device.type
     )
-    each = f"{ranks.size} ranks under {trainer.hardware.parallel.upper()}, each " if ranks.size > 1 else ""
+    each = f"{ranks.size} ranks under {trainer.hardware['parallel'].upper()}, each " if ranks.size > 1 else ""
     return f"{each}{device}, in {'float32' if trainer.precision == 'exact' else trainer.precision}"
 
 

@@ -47,7 +47,7 @@ class Loop:
         line = self._first_line()
         while True:
             self._log(line, self._validation(line) if self._validates(line["step"]) else {})
-            if line["step"] == self.record.plan.steps:
+            if line["step"] == self.record.plan["steps"]:
                 return
             line = self.trainer.step(line["step"] + 1, self.data) | {"seconds": self._seconds()}
             self.report.step(line)
@@ -58,7 +58,7 @@ class Loop:
         ranks = self.trainer.ranks
         if not ranks.on_rank_zero(lambda: list_checkpoints(self.folder)):
             ranks.on_rank_zero(lambda: metrics.truncate(self.folder / METRICS, 0))
-            return {"step": 0, "loss": self._training_loss(self.record.plan.batch_size), "seconds": 0.0}
+            return {"step": 0, "loss": self._training_loss(self.record.plan["batch_size"]), "seconds": 0.0}
         state = load_training_state(self.folder, self.trainer)
         ranks.on_rank_zero(lambda: metrics.truncate(self.folder / METRICS, state["logged_bytes"]))
         line: MetricsLine = state["line"]
@@ -75,14 +75,16 @@ class Loop:
         return round(time.monotonic() - self._began, 3)
 
     def _validates(self, step: int) -> bool:
-        steps = self.record.plan.steps
+        steps = self.record.plan["steps"]
         return step * VALIDATIONS // steps > (step - 1) * VALIDATIONS // steps
 
     def _validation(self, line: MetricsLine) -> MetricsLine:
         """Measures an evenly spaced sample, the same each time, and at the last step all that is held out."""
         plan, count = self.record.plan, len(self.held_out)
-        wanted = max(plan.batch_size, round(_VALIDATED_SHARE * plan.batch_size * plan.steps / VALIDATIONS))
-        every = 1 if line["step"] == plan.steps else max(1, round(count / wanted))
+        wanted = max(
+            plan["batch_size"], round(_VALIDATED_SHARE * plan["batch_size"] * plan["steps"] / VALIDATIONS)
+        )
+        every = 1 if line["step"] == plan["steps"] else max(1, round(count / wanted))
 
         def between(share: float) -> None:
             self.report.validating(share)
@@ -99,7 +101,7 @@ class Loop:
             self.report.validated(line | measures, self._sample() if line["step"] else None)
 
     def _sample(self) -> str | None:
-        objective = self.record.plan.objective
+        objective = self.record.plan["objective"]
         if (
             self.report.quiet
             or objective == "classify"
@@ -115,9 +117,9 @@ class Loop:
             return f"There is no sample: {error!r}"
 
     def _save_if_due(self, line: MetricsLine) -> None:
-        step, every = line["step"], self.trainer.hardware.save_every
+        step, every = line["step"], self.trainer.hardware["save_every"]
         late = not every and self.trainer.ranks.all_gather(time.monotonic() > self._next_save).any()
-        if late or step == self.record.plan.steps or (every and step % every == 0):
+        if late or step == self.record.plan["steps"] or (every and step % every == 0):
             self._save(line)
         self._stop_if_told(line)
 

@@ -10,6 +10,7 @@ from cutaway.backends.torch.devices import check_room
 from cutaway.io.machine import check_memory
 from cutaway.training.data.preparation import Request
 from cutaway.training.distributed.process_group import ProcessGroup
+from cutaway.training.model.initialization import head_parameters
 from cutaway.training.optimizer import hidden_matrices
 from cutaway.training.run.record import Record
 from cutaway.training.settings import UNITS, Hardware
@@ -23,8 +24,10 @@ def check_request(request: Request, hardware: Hardware, ranks: ProcessGroup) -> 
     """A first check, before weights or data are read. It skips the head and embedding, which may change."""
     source, given = request.source, request.given
     model, new = source.architecture, given.get("from_scratch", False)
-    changing = ("head.", *(() if "vocab" in source.changed else ("embed.tokens.",))) if model.recipe else ()
-    names = [name for name in model.parameters if not name.startswith(changing)]
+    changing: set[str] = set()
+    if model.recipe:
+        changing = head_parameters(model) | (set() if "vocab" in source.changed else {"embed.tokens.weight"})
+    names = [name for name in model.parameters if name not in changing]
     adapted = not new and bool(model.adapter_parameters)
     learnt = model.adapter_parameters if adapted else names
     _check(model, names, learnt, given.get("optimizer", "muon" if new else "adamw"), hardware, ranks)
@@ -33,14 +36,14 @@ def check_request(request: Request, hardware: Hardware, ranks: ProcessGroup) -> 
 def check_run(record: Record, frozen: Collection[str], hardware: Hardware, ranks: ProcessGroup) -> None:
     model, plan = record.model, record.plan
     learnt = model.parameters.keys() - frozen
-    _check(model, model.parameters, learnt, plan.optimizer, hardware, ranks)
-    length = plan.tokens if UNITS[plan.objective] == "tokens" else 1  # a row may be of any length
-    examples = -(-plan.batch_size // ranks.size)
-    tokens = length * min(examples, hardware.micro_batch or 1)
+    _check(model, model.parameters, learnt, plan["optimizer"], hardware, ranks)
+    length = plan["tokens"] if UNITS[plan["objective"]] == "tokens" else 1  # a row may be of any length
+    examples = -(-plan["batch_size"] // ranks.size)
+    tokens = length * min(examples, hardware["micro_batch"] or 1)
     check_room(
         ranks.device,
         _BATCHED * length * examples + tokens * _kept_for_a_token(model, learnt, hardware, ranks),
-        f"A step of {plan.batch_size:,} examples",
+        f"A step of {plan['batch_size']:,} examples",
         "Lower `batch_size`, `micro_batch` or `tokens`, or pass `recompute=True`.",
     )
 
@@ -59,7 +62,7 @@ def _check(
     # A gradient and two moments for each weight that learns, of which Muon keeps only one.
     single = hidden_matrices(model).intersection(learnt) if optimizer == "muon" else ()
     needed = (size(names) + 3 * size(learnt) - size(single)) / (
-        ranks.size if hardware.parallel == "fsdp" else 1
+        ranks.size if hardware["parallel"] == "fsdp" else 1
     )
     local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     if ranks.device.type == "cpu" and ranks.size > 1 and local_ranks.isdecimal():
@@ -78,6 +81,6 @@ def _kept_for_a_token(
         for box in model.graph.boxes.values()
         if isinstance(box.leaf, Linear) and f"{box.path}.weight" in learnt and "head" not in box.roles
     }
-    halved = hardware.precision == "bfloat16" or ranks.device.type != "cpu"
-    blocks = max(1, len(model.graph.blocks)) if hardware.recompute else 1
+    halved = hardware["precision"] == "bfloat16" or ranks.device.type != "cpu"
+    blocks = max(1, len(model.graph.blocks)) if hardware["recompute"] else 1
     return _FLOAT / (1 + halved) * sum(volume(model.graph.boxes[path].shape, 1) for path in inputs) / blocks

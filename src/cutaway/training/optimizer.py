@@ -19,9 +19,9 @@ _STACK = 1 << 22  # the most values that are orthogonalised in one call
 
 def learning_rate(plan: Plan, step: int) -> float:
     """It rises in a line through the warm-up, then falls in a line towards zero. Steps count from 1."""
-    if step <= plan.warmup:
-        return plan.lr * step / plan.warmup
-    return plan.lr * (plan.steps - step + 1) / (plan.steps - plan.warmup)
+    if step <= plan["warmup"]:
+        return plan["lr"] * step / plan["warmup"]
+    return plan["lr"] * (plan["steps"] - step + 1) / (plan["steps"] - plan["warmup"])
 
 
 class Optimizer:
@@ -35,7 +35,7 @@ class Optimizer:
         self.updates = 0
         self._plan, self._muon_dtype = plan, muon_dtype
         self._parameters = {name: one for name, one in parameters.items() if one.requires_grad}
-        hidden = hidden_matrices(model) if plan.optimizer == "muon" else set()
+        hidden = hidden_matrices(model) if plan["optimizer"] == "muon" else set()
         self._momenta = {
             name: torch.zeros_like(one) for name, one in self._parameters.items() if name in hidden
         }
@@ -43,7 +43,7 @@ class Optimizer:
         groups: dict[float, list[nn.Parameter]] = {0.0: []}
         for name, one in self._adapted.items():  # biases and the gains of norms do not decay
             matrix = one.ndim > 1 and name.endswith(".weight")
-            groups.setdefault(plan.weight_decay if matrix else 0.0, []).append(one)
+            groups.setdefault(plan["weight_decay"] if matrix else 0.0, []).append(one)
         self._adam = torch.optim.AdamW(
             [{"params": group, "weight_decay": decay} for decay, group in groups.items()],
             betas=_BETAS,
@@ -101,7 +101,7 @@ class Optimizer:
             one = self._parameters[name]
             # At this size it is as large as a typical step of AdamW, so that one rate serves both.
             size = 0.2 * max(one.shape[-2:]) ** 0.5
-            one.mul_(1 - rate * self._plan.weight_decay).sub_(own_part(direction, one), alpha=rate * size)
+            one.mul_(1 - rate * self._plan["weight_decay"]).sub_(own_part(direction, one), alpha=rate * size)
 
     def zero_grad(self) -> None:
         for one in self._parameters.values():
@@ -130,9 +130,12 @@ def orthogonalised(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tens
 
 
 def hidden_matrices(model: Architecture) -> set[str]:
-    """Those between the embeddings and the head, but for routers."""
+    """The matrices that Muon updates: those between the embeddings and the head, except for routers.
+
+    A stored run keeps a different state for these, so it could not be resumed if the choice changed.
+    """
     return {
         f"{box.path}.weight"
         for box in model.graph.boxes.values()
-        if isinstance(box.leaf, Linear) and box.path.split(".")[0] != "head" and box.leaf.axis != "experts"
+        if isinstance(box.leaf, Linear) and box.roles[:1] != ("head",) and box.leaf.axis != "experts"
     }

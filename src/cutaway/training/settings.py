@@ -1,15 +1,17 @@
-"""The options of train, in three groups: how the files are read, the plan of training, and the hardware."""
+"""The options of train, in three groups: the plan of training, how the files are read, and the hardware.
+
+One that is added to a group reaches Python, the command and the API reference. Give a new one in Plan a
+default that does what earlier releases did, since their runs are resumed with it.
+"""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, TypedDict
 
-from cutaway.architecture.fields import check_field, field_types, strip_optional
-from cutaway.errors import check_count, check_number, check_options
+from cutaway.errors import CutawayError, check_options, quoted
+from cutaway.io.settings import Group, Setting, checked, settings_of
 
 Objective = Literal["causal", "masked", "classify", "chat"]
-Settings = TypeVar("Settings")
 
 UNITS: dict[Objective, str] = {
     "causal": "tokens",
@@ -17,107 +19,114 @@ UNITS: dict[Objective, str] = {
     "classify": "rows",
     "chat": "conversations",
 }
-_MAY_BE_ZERO = {"warmup", "seed", "weight_decay", "balance"}
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of train. One that is left out, or None, is chosen to suit the model and data."""
-
-    objective: str | None
-    from_scratch: bool | None
-    tokenizer: str | os.PathLike[str] | None
-    steps: int | None
-    batch_size: int | None
-    tokens: int | None
-    truncate: bool | None
-    optimizer: str | None
-    lr: float | None
-    warmup: int | None
-    weight_decay: float | None
-    balance: float | None
-    seed: int | None
-    column: str | None
-    pair_column: str | None
-    label_column: str | None
-    encoding: str | None
-    device: str | None
-    threads: int | None
-    precision: str | None
-    parallel: str | None
-    micro_batch: int | None
-    recompute: bool | None
-    compile: bool | None
-    save_every: int | None
+def _checked_tokenizer(name: object) -> str:
+    if not isinstance(name, str | os.PathLike):
+        raise CutawayError(f"tokenizer must be text, not {quoted(name)}.")
+    return os.fsdecode(name)
 
 
-@dataclass(frozen=True)
-class Reading:
+class Plan(TypedDict, total=False):
+    """The settings that decide a run's result. They are stored, and cannot change when it is resumed.
+
+    One that has no default here is chosen to suit the model and the data, mostly in defaults.py.
+    """
+
+    objective: Annotated[Objective, Setting("What to learn. By default, what suits the model and file.")]
+    from_scratch: Annotated[bool, Setting("Start from random weights, not the stored ones.")]
+    tokenizer: Annotated[
+        str | os.PathLike[str] | None,
+        Setting(
+            "Make a char or bpe tokenizer, or take another model's. By default the model's own, or else bpe.",
+            check=_checked_tokenizer,
+            metavar="char|bpe|MODEL",
+        ),
+    ]
+    steps: Annotated[int, Setting("How many times the weights are updated.")]
+    batch_size: Annotated[int, Setting("The windows, rows or conversations in a step, over all ranks.")]
+    tokens: Annotated[int, Setting("The length of a window, or the most that a row or conversation keeps.")]
+    optimizer: Annotated[
+        Literal["muon", "adamw"], Setting("By default muon for a new language model, and otherwise adamw.")
+    ]
+    lr: Annotated[float, Setting("The highest learning rate.", metavar="RATE")]
+    warmup: Annotated[int, Setting("The steps over which the learning rate rises.", minimum=0)]
+    weight_decay: Annotated[
+        float, Setting("By default 0.1 from scratch, and 0.01 to fine-tune.", minimum=0, metavar="RATE")
+    ]
+    balance: Annotated[
+        float,
+        Setting(
+            "The weight of the loss that spreads tokens over a mixture's experts.",
+            default=0.01,
+            minimum=0,
+            metavar="WEIGHT",
+        ),
+    ]
+    seed: Annotated[
+        int,
+        Setting(
+            "Decides new weights, the held-out rows, the order of the data, masks and dropout.",
+            default=0,
+            minimum=0,
+        ),
+    ]
+    truncate: Annotated[
+        bool, Setting("Cut rows and conversations that are too long. By default, only if `tokens` is given.")
+    ]
+
+
+class Reading(TypedDict, total=False):
     """Which columns of the files to read, and their encoding. None means that it is found from the file."""
 
-    column: str | None = None
-    pair_column: str | None = None
-    label_column: str | None = None
-    encoding: str | None = None
+    column: Annotated[str | None, Setting("In a table, the column that holds the text.")]
+    pair_column: Annotated[str | None, Setting("The column that holds a second text.")]
+    label_column: Annotated[str | None, Setting("The column that holds the label.")]
+    encoding: Annotated[str | None, Setting("The files' encoding. By default, it is detected.")]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The settings that decide a run's result. They are stored, and cannot change when it is resumed."""
-
-    objective: Objective
-    from_scratch: bool
-    tokenizer: str | None  # char, bpe or a model's name; None is the model's own
-    steps: int
-    batch_size: int  # examples in a step, over all ranks
-    tokens: int  # in a window of text, or at most in a conversation or a chunk of a row
-    optimizer: Literal["muon", "adamw"]
-    lr: float
-    warmup: int
-    weight_decay: float
-    balance: float = 0.01  # the weight of a mixture's balance term
-    seed: int = 0
-    truncate: bool = False  # whether a row or conversation is cut to `tokens`
-
-
-@dataclass(frozen=True)
-class Hardware:
+class Hardware(TypedDict, total=False):
     """How a run is carried out. These settings may change when it is resumed."""
 
-    device: str | None = None
-    threads: int | None = None
-    precision: Literal["exact", "bfloat16"] | None = None
-    parallel: Literal["ddp", "fsdp"] = "ddp"
-    micro_batch: int | None = None
-    recompute: bool = False
-    compile: bool = False
-    save_every: int | None = None
+    device: Annotated[
+        str | None, Setting("A PyTorch device. By default cuda if there is one, or else cpu.", check=str)
+    ]
+    threads: Annotated[int | None, Setting("By default, as many as this process may use.")]
+    precision: Annotated[
+        Literal["exact", "bfloat16"] | None, Setting("By default bfloat16 on a GPU that has it.")
+    ]
+    parallel: Annotated[
+        Literal["ddp", "fsdp"],
+        Setting("Under torchrun: copy the model to each rank (ddp), or shard it (fsdp).", default="ddp"),
+    ]
+    micro_batch: Annotated[int | None, Setting("The examples in one pass. By default, as many as fit.")]
+    recompute: Annotated[
+        bool, Setting("Compute each block again in the backward pass, to save memory.", default=False)
+    ]
+    compile: Annotated[
+        bool, Setting("Compile each block, which takes a minute and may make steps faster.", default=False)
+    ]
+    save_every: Annotated[int | None, Setting("The steps between checkpoints. By default, they are timed.")]
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that were given, as plain values of their fields' types."""
-    kinds = field_types(Reading) | field_types(Plan) | field_types(Hardware)
-    check_options(options, kinds)
-    return {
-        name: _checked(name, value, strip_optional(kinds[name])[0])
-        for name, value in options.items()
-        if value is not None
-    }
+class Options(Plan, Reading, Hardware):
+    """The keyword arguments of train."""
 
 
-def _checked(name: str, value: Any, kind: Any) -> Any:
-    if kind is int:
-        check_count(name, value, 0 if name in _MAY_BE_ZERO else 1)
-        return int(value)
-    if kind is float:
-        check_number(name, value, 0 if name in _MAY_BE_ZERO else None)
-        return float(value)
-    if name == "device" or isinstance(value, os.PathLike):
-        value = str(value)
-    check_field(name, value, kind)
-    return value
+def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks the options, and leaves out those that are None. It fills in no defaults.
+
+    A resumed run takes its stored value for each option that is not given, so a default must not hide that.
+    """
+    settings = settings_of(Options)
+    check_options(options, settings)
+    return {name: settings[name].checked(value) for name, value in options.items() if value is not None}
 
 
-def picked(record: type[Settings], values: Mapping[str, Any]) -> Settings:
-    """Builds one group of settings, from those of the values that belong to it."""
-    names = {field.name for field in fields(record)}  # type: ignore[arg-type]
-    return record(**{name: value for name, value in values.items() if name in names})
+def picked(group: type[Group], values: Mapping[str, Any]) -> Group:
+    """One whole group of settings: those of the values that belong to it, and the defaults of the rest."""
+    settings = settings_of(group)
+    whole = checked(group, {name: value for name, value in values.items() if name in settings})
+    if missing := [name for name, one in settings.items() if whole[name] is None and not one.optional]:
+        raise CutawayError(f"The setting {missing[0]} is missing.")
+    return whole

@@ -49,9 +49,9 @@ class Trainer:
         ranks.barrier()  # a rank that is slow to read its weights must not run out NCCL's time limit
         self._replicas = replicated(self.network, ranks)
         on_gpu = ranks.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.precision = hardware.precision or ("bfloat16" if on_gpu else "exact")
+        self.precision = hardware["precision"] or ("bfloat16" if on_gpu else "exact")
         self.optimizer = Optimizer(model, self._parameters, plan, muon_dtype(ranks.device, self.precision))
-        self._budget = _tokens_in_a_pass(model, plan.tokens, hardware, ranks.device)
+        self._budget = _tokens_in_a_pass(model, plan["tokens"], hardware, ranks.device)
 
     def state(self) -> dict[str, Tensor]:
         """The tensors that a checkpoint holds. They are not copies, so one can be loaded into them."""
@@ -66,9 +66,12 @@ class Trainer:
 
     def step(self, number: int, data: Split) -> MetricsLine:
         plan, ranks = self.plan, self.ranks
-        numbers = range((number - 1) * plan.batch_size, number * plan.batch_size)[ranks.rank :: ranks.size]
+        numbers = range((number - 1) * plan["batch_size"], number * plan["batch_size"])[
+            ranks.rank :: ranks.size
+        ]
         batches = [
-            packed(group, ranks.device) for group in self._groups(data.drawn(n, plan.seed) for n in numbers)
+            packed(group, ranks.device)
+            for group in self._groups(data.drawn(n, plan["seed"]) for n in numbers)
         ]
         counts = ranks.all_gather(
             len(batches),
@@ -80,7 +83,7 @@ class Trainer:
         sums = torch.zeros(2, device=ranks.device)
         self.network.train()
         for index, batch in enumerate(batches):
-            torch.manual_seed(stable_hash(plan.seed, number, ranks.rank, index))  # for dropout
+            torch.manual_seed(stable_hash(plan["seed"], number, ranks.rank, index))  # for dropout
             with self._gradient_sync(index == passes - 1):
                 with self._autocast():
                     outcome: Losses = self._replicas(batch)
@@ -88,7 +91,7 @@ class Trainer:
                 # gradients are averaged where we want their sum, so they are multiplied by the number of
                 # ranks.
                 terms = torch.stack([outcome.loss / max(1, targets), outcome.balance / tokens])
-                ((terms[0] + plan.balance * terms[1]) * ranks.size).backward()  # type: ignore[no-untyped-call]
+                ((terms[0] + plan["balance"] * terms[1]) * ranks.size).backward()  # type: ignore[no-untyped-call]
             sums += terms.detach()
         loss, balance = ranks.all_gather(*sums.tolist()).sum(0).tolist()
         norm, rate = self.optimizer.clip(), learning_rate(plan, number)
@@ -121,7 +124,7 @@ class Trainer:
             between(share)
         loss, correct, targets = self.ranks.all_gather(loss, correct, targets).sum(0).tolist()
         line: MetricsLine = {"val_loss": loss / max(1, targets), "val_targets": int(targets)}
-        if self.plan.objective == "classify":
+        if self.plan["objective"] == "classify":
             line["val_accuracy"] = correct / targets
         if loads:
             totals = (self.ranks.all_gather(*load).sum(0) for load in loads)
@@ -136,7 +139,7 @@ class Trainer:
             yield done / len(indices), packed(group, self.ranks.device)
 
     def _groups(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
-        return grouped(examples, self.hardware.micro_batch or self.plan.batch_size, self._budget)
+        return grouped(examples, self.hardware["micro_batch"] or self.plan["batch_size"], self._budget)
 
     def _autocast(self) -> AbstractContextManager[Any]:
         lower = self.precision == "bfloat16"
@@ -149,11 +152,11 @@ class Trainer:
 
 def _tokens_in_a_pass(model: Architecture, length: int, hardware: Hardware, device: torch.device) -> float:
     """How many tokens fit in one forward pass, if every box's values but the logits are kept."""
-    if hardware.micro_batch:
+    if hardware["micro_batch"]:
         return math.inf
     kept = (box for box in model.graph.boxes.values() if box.shape[-1].name != "vocab")
     each = 4 * sum(volume(box.shape, 1, length) for box in kept)
-    if hardware.recompute:
+    if hardware["recompute"]:
         each //= min(4, max(1, len(model.graph.blocks)))
     if device.type != "cuda":
         return _CPU_ACTIVATIONS / each

@@ -117,7 +117,7 @@ def test_only_replies_and_their_ends_are_targets(tmp_path, model, end):
     file = corpora.talks(tmp_path / "talks.jsonl", [talk] * 3)
     record, tokenizer, data, _ = prepared(tmp_path, model, file, from_scratch=True)
     targets = data.fixed(0).targets
-    assert record.plan.objective == "chat"
+    assert record.plan["objective"] == "chat"
     assert tokenizer.decode(targets[targets != NO_TARGET].tolist()) == f"{talk[1]}{end}{talk[3]}{end}"
     assert np.count_nonzero(targets == tokenizer.core.token_to_id(end)) == 2  # the typed one is plain text
 

@@ -27,7 +27,7 @@ def _checked_stops(given: object) -> list[str]:
     stops = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(stop, str) and stop for stop in stops):
         raise CutawayError(f"A stop string must be some text, but `stop` is {quoted(given)}.")
-    return stops
+    return list(map(str, stops))
 
 
 class Options(TypedDict, total=False):

@@ -72,7 +72,7 @@ def choose_columns(paths: Sequence[Path], objective: Objective, reading: Reading
         doubtful = [
             name
             for name, values in unread.values.items()
-            if not _is_id(name, values) and not (reading.label_column and not _has_words(values))
+            if not _is_id(name, values) and not (reading["label_column"] and not _has_words(values))
         ]
         if doubtful and not told:
             raise _refusal(path, objective, read, doubtful)
@@ -89,9 +89,11 @@ def _rows(
             yield Columns(conversation=tuple(one.read_keys)), one.other_cells
     elif objective == "classify" or is_table(path, reading):
         label: tuple[str, ...] = ()
-        for row in read_rows(path, reading.column, reading.pair_column, reading.encoding, table=True):
+        for row in read_rows(
+            path, reading["column"], reading["pair_column"], reading["encoding"], table=True
+        ):
             if objective == "classify" and not label:
-                label = (row.cells[label_place(path, row, reading.label_column)][0],)
+                label = (row.cells[label_place(path, row, reading["label_column"])][0],)
             names = row.columns or ("text",)  # a JSON string alone on its line has no key
             others = [cell for cell in row.cells if cell[0] not in names + label]
             yield Columns(names[:1], names[1:], label), others

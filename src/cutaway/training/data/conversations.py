@@ -63,10 +63,10 @@ class _Fields:
 
 
 def conversations(path: Path, reading: Reading) -> Iterator[Conversation]:
-    """`reading.column` is the key of the list of messages, if that is not a usual one."""
-    for line, row in _rows(path, reading.encoding):
+    """The `column` of `reading` is the key of the list of messages, if that is not a usual one."""
+    for line, row in _rows(path, reading["encoding"]):
         try:
-            yield _conversation(line, _Fields(row), reading.column)
+            yield _conversation(line, _Fields(row), reading["column"])
         except CutawayError as error:
             raise CutawayError(f"{path}, line {line:,}: {error}") from None
 
@@ -74,7 +74,7 @@ def conversations(path: Path, reading: Reading) -> Iterator[Conversation]:
 def has_conversations(path: Path, reading: Reading) -> bool:
     if path.suffix.lower() in FORMATS:
         with suppress(CutawayError, StopIteration):  # a fault is reported when the file is read in earnest
-            _turns(_Fields(next(_rows(path, reading.encoding))[1]), reading.column)
+            _turns(_Fields(next(_rows(path, reading["encoding"]))[1]), reading["column"])
             return True
     return False
 

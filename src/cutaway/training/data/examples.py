@@ -46,7 +46,7 @@ class Example:
 def chunk_pooling(model: Architecture, reading: Reading) -> Pooling:
     """As in `classify`: a reranker's score is that of its best chunk, and other logits are averaged."""
     declared = model.recipe is not None and model.recipe.classifier.problem == "multi-label"
-    return "max" if declared or (len(model.labels) == 1 and reading.pair_column) else "mean"
+    return "max" if declared or (len(model.labels) == 1 and reading["pair_column"]) else "mean"
 
 
 def _document(ids: NDArray[Any], targets: NDArray[Any], segments: NDArray[Any] | None = None) -> Example:

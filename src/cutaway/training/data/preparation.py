@@ -54,7 +54,7 @@ def prepare(request: Request, folder: Path) -> Record:
     from_scratch = given["from_scratch"] = given.get("from_scratch", False) or source.location is None
     objective = given["objective"] = given.get("objective") or _objective(request, reading)
     check_objective(source.architecture, objective)
-    if objective != "classify" and (reading.label_column or reading.pair_column):
+    if objective != "classify" and (reading["label_column"] or reading["pair_column"]):
         raise CutawayError(
             f'`label_column` and `pair_column` go with `objective="classify"`, not with {objective}.'
         )
@@ -107,7 +107,7 @@ def splits(record: Record, tokenizer: Tokenizer, folder: Path) -> tuple[Split, S
     cut, end = record.trained_on, record.trained_on + record.held_out
     pooling = chunk_pooling(record.model, record.reading)
     training, held_out = (
-        make_split(plan.objective, corpus, start, stop, plan.tokens, tokenizer, pooling)
+        make_split(plan["objective"], corpus, start, stop, plan["tokens"], tokenizer, pooling)
         for start, stop in ((0, cut), (cut, end))
     )
     return training, held_out
@@ -117,14 +117,14 @@ def rebuild_corpus(request: Request, record: Record, model: Checkpoint, folder: 
     """Writes a run's corpus again. A later release may read the files differently, which is refused."""
     assert model.tokenizer
     plan, vocab = record.plan, record.model.vocab
-    encoder = Encoder(model, plan.objective, record.reading, plan.tokens, plan.truncate)
-    documents = _write_corpus(request, encoder, plan.objective, vocab, folder)
+    encoder = Encoder(model, plan["objective"], record.reading, plan["tokens"], plan["truncate"])
+    documents = _write_corpus(request, encoder, plan["objective"], vocab, folder)
     if record.split != "tail":
-        _hold_out(request, documents, plan.objective, plan.tokens, plan.seed, vocab, folder)
-    if _size(documents, plan.objective) == record.trained_on + record.held_out:
+        _hold_out(request, documents, plan["objective"], plan["tokens"], plan["seed"], vocab, folder)
+    if _size(documents, plan["objective"]) == record.trained_on + record.held_out:
         training, _ = splits(record, model.tokenizer, folder)
         lines = (line for line in logged(metrics) if "tokens" in line and "targets" in line)
-        first_epoch = (line for line in lines if (line["step"] - 1) * plan.batch_size < len(training))
+        first_epoch = (line for line in lines if (line["step"] - 1) * plan["batch_size"] < len(training))
         if all(_step_size(training, line["step"], record) == line["tokens"] for line in first_epoch):
             return
     raise CutawayError(
@@ -134,13 +134,13 @@ def rebuild_corpus(request: Request, record: Record, model: Checkpoint, folder: 
 
 
 def _step_size(training: Split, step: int, record: Record) -> int:
-    numbers = range((step - 1) * record.plan.batch_size, step * record.plan.batch_size)
-    return sum(len(training.drawn(number, record.plan.seed).ids) for number in numbers)
+    numbers = range((step - 1) * record.plan["batch_size"], step * record.plan["batch_size"])
+    return sum(len(training.drawn(number, record.plan["seed"]).ids) for number in numbers)
 
 
 def _objective(request: Request, reading: Reading) -> Objective:
     model, file = request.source.architecture, request.files[0]
-    if model.head == "classify" or reading.label_column:
+    if model.head == "classify" or reading["label_column"]:
         return "classify"
     if model.causal:
         return "chat" if has_conversations(file, reading) else "causal"

@@ -18,13 +18,13 @@ _SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
 
 
 def is_table(path: Path, reading: Reading) -> bool:
-    return reading.column is not None or path.suffix.lower() in FORMATS
+    return reading["column"] is not None or path.suffix.lower() in FORMATS
 
 
 def resembles_table(path: Path, reading: Reading) -> bool:
     """Whether a file that would be read as plain text begins like a table or like JSON."""
     try:
-        with open_text(path, reading.encoding) as file:
+        with open_text(path, reading["encoding"]) as file:
             return format_of(file) != "lines"
     except MayBeTableError:
         return True
@@ -35,18 +35,18 @@ def resembles_table(path: Path, reading: Reading) -> bool:
 def documents(path: Path, reading: Reading) -> Iterator[Iterable[str]]:
     """Each document, in blocks of bounded size. A text file is one document, as is each row of a table."""
     if is_table(path, reading):
-        yield from ([row.text] for row in read_rows(path, reading.column, None, reading.encoding))
+        yield from ([row.text] for row in read_rows(path, reading["column"], None, reading["encoding"]))
     else:
-        with open_text(path, reading.encoding, reread=False) as file:
+        with open_text(path, reading["encoding"], reread=False) as file:
             yield file.blocks()
 
 
 def labelled_rows(path: Path, reading: Reading) -> Iterator[tuple[Row, str]]:
     """Each row with its label, which is "" if the cell is empty, a JSON null or a spreadsheet's error."""
     place = None
-    for row in read_rows(path, reading.column, reading.pair_column, reading.encoding, table=True):
+    for row in read_rows(path, reading["column"], reading["pair_column"], reading["encoding"], table=True):
         if place is None:
-            place = label_place(path, row, reading.label_column)
+            place = label_place(path, row, reading["label_column"])
         name, label = row.cells[place]
         is_null = (
             label in ("null", "NaN") and row.record is not None and not isinstance(row.record[name], str)
@@ -81,6 +81,8 @@ def has_labels(path: Path, reading: Reading) -> bool:
     """Whether it is a table with a column whose name says that it holds labels."""
     if is_table(path, reading) or resembles_table(path, reading):
         with suppress(CutawayError, StopIteration):  # a fault is reported when the file is read in earnest
-            row = next(read_rows(path, reading.column, reading.pair_column, reading.encoding, table=True))
+            row = next(
+                read_rows(path, reading["column"], reading["pair_column"], reading["encoding"], table=True)
+            )
             return bool(_usual_label_places([name for name, _ in row.cells if name not in row.columns]))
     return False

@@ -44,11 +44,11 @@ def build_network(
         network.get_parameter(name).requires_grad_(False)
     blocks = [network.get_submodule(path) for path in model.graph.blocks]
     for block in blocks:
-        if hardware.recompute:
+        if hardware["recompute"]:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-        if hardware.compile:
+        if hardware["compile"]:
             block.compile()
-    if hardware.parallel == "fsdp" and ranks.size > 1:
+    if hardware["parallel"] == "fsdp" and ranks.size > 1:
         mesh = init_device_mesh(ranks.device.type, (ranks.size,))
         for module in (*blocks, network):  # the last takes what is left, so tied weights share a group
             sharded = fully_shard(module, mesh=mesh)

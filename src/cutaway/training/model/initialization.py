@@ -67,9 +67,14 @@ class InitialWeights:
         """The parameters that are not trained: under LoRA, all stored ones except a classifier's head."""
         if not self.model.adapter_parameters:
             return []
-        learning = {*self.new, *self.carried}
-        head = "head." if self.model.head == "classify" else ()
-        return [name for name in self.model.parameters if name not in learning and not name.startswith(head)]
+        head = head_parameters(self.model) if self.model.head == "classify" else set()
+        learning = {*self.new, *self.carried, *head}
+        return [name for name in self.model.parameters if name not in learning]
+
+
+def head_parameters(model: Architecture) -> set[str]:
+    boxes = model.graph.boxes.values()
+    return {name for box in boxes if box.roles[:1] == ("head",) for name in box.parameters()}
 
 
 def _stale(model: Architecture, before: Architecture, same_vocabulary: bool) -> set[str]:

@@ -162,7 +162,7 @@ class Comparison:
 
 
 def _facts(run: Run, record: Record, progress: Progress) -> dict[str, Any]:
-    model, length = record.model, record.plan.tokens
+    model, length = record.model, record.plan["tokens"]
     steps = int(progress.latest.get("step", 0))
     return {
         "folder": str(run.folder),
@@ -174,7 +174,7 @@ def _facts(run: Run, record: Record, progress: Progress) -> dict[str, Any]:
         "flops_per_token": counting.flops(model, length) // length,
         "kv_bytes_per_token": model.cache_bytes(1),
         "steps": steps,
-        "finished": steps == record.plan.steps,
+        "finished": steps == record.plan["steps"],
         "tokens": progress.tokens,
         "seconds": progress.latest.get("seconds"),
         "loss": progress.losses[1],
@@ -189,8 +189,8 @@ def _task(record: Record) -> object:
     The tokenizer is not in the record, but a different one would give a different number of held-out tokens.
     """
     files = tuple(file.sha256 for file in record.validation or record.files)
-    drawn_by = record.plan.seed if record.split in ("random", "repeats") else None
-    return record.plan.objective, files, record.held_out, record.split, drawn_by
+    drawn_by = record.plan["seed"] if record.split in ("random", "repeats") else None
+    return record.plan["objective"], files, record.held_out, record.split, drawn_by
 
 
 def _differences(settings: Sequence[dict[str, Any]]) -> Iterator[Row]:

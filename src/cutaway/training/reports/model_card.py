@@ -33,8 +33,8 @@ def is_generated_card(path: Path) -> bool:
 
 def write_card(folder: Path, name: str, record: Record, line: MetricsLine) -> None:
     """Writes the card of the model called `name`. `line` has the metrics of the step that it was saved at."""
-    task, command = _USES[record.plan.objective]
-    if record.reading.pair_column:
+    task, command = _USES[record.plan["objective"]]
+    if record.reading["pair_column"]:
         command += ' --pair "Another text."'
     saved = replace(record.model.with_lora(0), name=name)
     family = family_of(write_config(saved))
@@ -53,12 +53,12 @@ def write_card(folder: Path, name: str, record: Record, line: MetricsLine) -> No
         f"    {command}",
         Table((("Training", ""), *facts.items())).markdown(align=":--"),
     ]
-    if line["step"] < record.plan.steps:
+    if line["step"] < record.plan["steps"]:
         parts.insert(
             2,
-            f"**Unfinished.** This model was saved at step {line['step']:,} of {record.plan.steps:,}. Until "
-            f"its run finishes, `{CORPUS}` holds a copy of the training text: delete it before you share "
-            "this folder.",
+            f"**Unfinished.** This model was saved at step {line['step']:,} of {record.plan['steps']:,}. "
+            f"Until its run finishes, `{CORPUS}` holds a copy of the training text: delete it before you "
+            "share this folder.",
         )
     picture = None
     with suppress(CutawayError):  # a few wirings made by hand cannot be drawn

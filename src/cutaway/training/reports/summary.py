@@ -19,36 +19,40 @@ _OBJECTIVES = {
 
 
 def summary(record: Record) -> dict[str, str]:
-    plan, model, unit = record.plan, record.model, UNITS[record.plan.objective]
-    name, *tokenizer = short_names([model.name, *filter(None, [plan.tokenizer])])
+    plan, model, unit = record.plan, record.model, UNITS[record.plan["objective"]]
+    name, *tokenizer = short_names([model.name, *map(str, filter(None, [plan["tokenizer"]]))])
     each = (
-        f"{plan.batch_size:,} × {plan.tokens:,} tokens" if unit == "tokens" else f"{plan.batch_size:,} {unit}"
+        f"{plan['batch_size']:,} × {plan['tokens']:,} tokens"
+        if unit == "tokens"
+        else f"{plan['batch_size']:,} {unit}"
     )
-    epochs = plan.steps * plan.batch_size * (plan.tokens if unit == "tokens" else 1) / record.trained_on
-    labels = f", as {listing(model.labels, 8)}" if plan.objective == "classify" else ""
-    if plan.objective == "classify" and len(model.labels) == 1:
+    epochs = (
+        plan["steps"] * plan["batch_size"] * (plan["tokens"] if unit == "tokens" else 1) / record.trained_on
+    )
+    labels = f", as {listing(model.labels, 8)}" if plan["objective"] == "classify" else ""
+    if plan["objective"] == "classify" and len(model.labels) == 1:
         labels = ": one score, which is high for the label 1 and low for 0"
-    warmup = f" after a {plan.warmup:,}-step warm-up" if plan.warmup else " with no warm-up"
+    warmup = f" after a {plan['warmup']:,}-step warm-up" if plan["warmup"] else " with no warm-up"
     return {
         "Model": f"{name}, {spell_count(model.parameter_count)} parameters, "
-        + ("from scratch" if plan.from_scratch else "from its stored weights"),
-        "Objective": _OBJECTIVES[plan.objective] + labels,
+        + ("from scratch" if plan["from_scratch"] else "from its stored weights"),
+        "Objective": _OBJECTIVES[plan["objective"]] + labels,
         "Tokenizer": f"{''.join(tokenizer) or 'its own'}, with a vocab of {model.vocab:,}",
         "Data": f"{record.trained_on:,} {unit} of {listing(one.name for one in record.files)}",
         **({"Columns": str(record.columns)} if str(record.columns) else {}),
         "Held out": _held_out(record),
-        "Steps": f"{plan.steps:,} of {each}, or {spell_count(epochs)} epochs",
-        "Optimizer": f"{'Muon and AdamW' if plan.optimizer == 'muon' else 'AdamW'}, weight decay "
-        f"{plan.weight_decay:g}, seed {plan.seed}",
-        "Schedule": f"lr {plan.lr:g}{warmup}, then falling to 0",
+        "Steps": f"{plan['steps']:,} of {each}, or {spell_count(epochs)} epochs",
+        "Optimizer": f"{'Muon and AdamW' if plan['optimizer'] == 'muon' else 'AdamW'}, weight decay "
+        f"{plan['weight_decay']:g}, seed {plan['seed']}",
+        "Schedule": f"lr {plan['lr']:g}{warmup}, then falling to 0",
     }
 
 
 def _held_out(record: Record) -> str:
-    amount = f"{record.held_out:,} {UNITS[record.plan.objective]}"
+    amount = f"{record.held_out:,} {UNITS[record.plan['objective']]}"
     if record.validation:
         return f"{amount} of {listing(one.name for one in record.validation)}"
-    drawn = f"{amount}, drawn at random{' from each label' if record.plan.objective == 'classify' else ''}"
+    drawn = f"{amount}, drawn at random{' from each label' if record.plan['objective'] == 'classify' else ''}"
     return {
         "tail": f"the last {amount}",
         "ends": f"{amount}, from the end of each text",

@@ -22,7 +22,7 @@ def model_files(folder: Path, record: Record) -> list[str]:
     if record.model_files is not None:
         return list(record.model_files)
     # Format 1 kept no list. It copied side files only from a model that it fine-tuned.
-    return _existing(folder, _IN_EVERY_MODEL + (() if record.plan.from_scratch else CARRIED_FILES))
+    return _existing(folder, _IN_EVERY_MODEL + (() if record.plan["from_scratch"] else CARRIED_FILES))
 
 
 def run_files(folder: Path) -> list[str]:

@@ -15,7 +15,7 @@ from cutaway.errors import CutawayError, check_count, quoted
 from cutaway.io.files import read_json, replacing
 from cutaway.training.data.columns import Columns
 from cutaway.training.data.splitting import Method
-from cutaway.training.settings import UNITS, Plan, Reading, checked, picked
+from cutaway.training.settings import UNITS, Plan, Reading, given_options, picked
 
 FORMAT_VERSION = 2
 
@@ -95,7 +95,7 @@ class Record:
             files, validation = (
                 tuple(DataFile(**one) for one in stored[key]) for key in ("files", "validation")
             )
-            settings = {"tokenizer": None} | checked(stored["settings"])
+            settings = given_options(stored["settings"])
             plan, reading = picked(Plan, settings), picked(Reading, settings)
             columns = Columns(**{use: tuple(map(str, names)) for use, names in stored["columns"].items()})
             sizes, written = (stored["trained_on"], stored["held_out"]), _file_names(stored["model_files"])
@@ -115,7 +115,7 @@ class Record:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return asdict(self.plan) | asdict(self.reading)
+        return {**self.plan, **self.reading}
 
     def difference(
         self,

@@ -28,7 +28,7 @@ class Run:
 
     def __repr__(self) -> str:
         loss = "" if self.val_loss is None else f", held-out loss {self.val_loss:.4f}"
-        return f"<Run {self.folder}: {self.steps:,} of {self._record.plan.steps:,} steps{loss}>"
+        return f"<Run {self.folder}: {self.steps:,} of {self._record.plan['steps']:,} steps{loss}>"
 
     @cached_property
     def _record(self) -> Record:
@@ -56,7 +56,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether all of the planned steps have been taken."""
-        return self.steps == self._record.plan.steps
+        return self.steps == self._record.plan["steps"]
 
     @property
     def val_loss(self) -> float | None:
