@@ -97,7 +97,7 @@ def time_steps(dropout: float, rounds: int) -> None:
 _PREPARE = """
 import sys, pathlib
 from cutaway.checkpoints.source import resolve
-from cutaway.training.data.preparation import Request, prepare
+from cutaway.training.run.preparation import Request, prepare
 file, folder = map(pathlib.Path, sys.argv[1:3])
 prepare(Request(resolve("tiny-gpt"), [file], [], {"tokenizer": sys.argv[3]}), folder)
 """

@@ -26,7 +26,7 @@ def prepared(folder, model, *files, **given):
     """A run's record, tokenizer, training examples and held-out examples, with nothing trained."""
     from cutaway.checkpoints.source import resolve
     from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
-    from cutaway.training.data.preparation import Request, prepare, splits
+    from cutaway.training.run.preparation import Request, prepare, splits
 
     folder = Path(tempfile.mkdtemp(dir=folder))
     record = prepare(Request(resolve(model), files, [], given), folder)

@@ -17,9 +17,9 @@ from cutaway.backends.protocol import Span
 from cutaway.backends.torch.devices import check_room
 from cutaway.checkpoints.source import resolve
 from cutaway.io.machine import installed_memory
-from cutaway.training.data.preparation import Request
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.memory import check_request
+from cutaway.training.run.preparation import Request
 from cutaway.training.settings import Hardware, picked
 
 HUGE = "gpt2:width=1200000"  # 2 · 10¹⁴ parameters

@@ -9,7 +9,7 @@ from cutaway.checkpoints.source import ModelName, resolve
 from cutaway.errors import CutawayError, needs_extra
 from cutaway.io.files import paths_of
 from cutaway.io.saving import File
-from cutaway.training.data.preparation import Request
+from cutaway.training.run.preparation import Request
 from cutaway.training.run.record import check_readable
 from cutaway.training.run.result import Run, check_unused
 from cutaway.training.settings import Options, given_options

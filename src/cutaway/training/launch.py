@@ -10,17 +10,17 @@ from cutaway.backends.threads import available_threads
 from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
 from cutaway.errors import CutawayError
 from cutaway.io.units import spell_bytes, spell_count
-from cutaway.training.data.preparation import Request, splits
 from cutaway.training.distributed.process_group import ProcessGroup, join_process_group
 from cutaway.training.loop import Loop
 from cutaway.training.memory import check_request, check_run
 from cutaway.training.model.adaptation import open_base, with_tokenizer
 from cutaway.training.model.initialization import InitialWeights
 from cutaway.training.reports.progress import ProgressReport
-from cutaway.training.reports.summary import folded_names, summary
 from cutaway.training.run import folder as run_folder
+from cutaway.training.run.preparation import Request, splits
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import RECORD, Run
+from cutaway.training.run.summary import folded_names, summary
 from cutaway.training.settings import Hardware, picked
 from cutaway.training.signals import Stopped, held_signals
 from cutaway.training.trainer import NotFiniteError, Trainer

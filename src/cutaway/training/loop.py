@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.training import metrics
 from cutaway.training.data.examples import Split
+from cutaway.training.metrics import MetricsLine
 from cutaway.training.reports.progress import ProgressReport
 from cutaway.training.reports.samples import sample
-from cutaway.training.run import metrics
 from cutaway.training.run.checkpoints import list_checkpoints, load_training_state, save_training_state
 from cutaway.training.run.folder import export
-from cutaway.training.run.metrics import MetricsLine
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS
 from cutaway.training.signals import Signals, Stopped

@@ -8,10 +8,10 @@ from cutaway.architecture.leaves import Linear
 from cutaway.architecture.shapes import volume
 from cutaway.backends.torch.devices import check_room
 from cutaway.io.machine import check_memory
-from cutaway.training.data.preparation import Request
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.model.initialization import head_parameters
 from cutaway.training.optimizer import hidden_matrices
+from cutaway.training.run.preparation import Request
 from cutaway.training.run.record import Record
 from cutaway.training.settings import UNITS, Hardware
 

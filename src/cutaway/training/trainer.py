@@ -19,9 +19,9 @@ from cutaway.training.data.examples import Example, Split
 from cutaway.training.data.shuffling import stable_hash
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.distributed.sharding import build_network, replicated, whole
+from cutaway.training.metrics import MetricsLine
 from cutaway.training.model.network import Losses
 from cutaway.training.optimizer import Optimizer, learning_rate, muon_dtype
-from cutaway.training.run.metrics import MetricsLine
 from cutaway.training.settings import Hardware, Plan
 
 _CPU_ACTIVATIONS = 4 << 30  # the bytes that the values of one forward pass may take, on a CPU

@@ -1,1 +1,1 @@
-"""What people read about a run: its progress, its model card, and its comparison with others."""
+"""What people read about a run: its progress, and its comparison with others."""

@@ -12,11 +12,11 @@ from cutaway.errors import CutawayError, listing
 from cutaway.io.files import paths_of
 from cutaway.io.saving import File, save_as, web_page
 from cutaway.io.units import spell_bytes, spell_count, spell_flops
+from cutaway.training.metrics import Progress
 from cutaway.training.reports.curves import Curve, as_text
-from cutaway.training.reports.summary import spell_duration
-from cutaway.training.run.metrics import Progress
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS, Run, read_record
+from cutaway.training.run.summary import spell_duration
 from cutaway.views.diagrams.api import diff
 from cutaway.views.tables.table import Table
 from cutaway.views.text_layout import short_names

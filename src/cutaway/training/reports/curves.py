@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cutaway.training.run.metrics import Point
+from cutaway.training.metrics import Point
 from cutaway.views.text_layout import printable
 
 _COLUMNS, _ROWS = 70, 16

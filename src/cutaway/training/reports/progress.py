@@ -10,8 +10,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from cutaway.training.reports.summary import spell_duration
-from cutaway.training.run.metrics import MetricsLine
+from cutaway.training.metrics import MetricsLine
+from cutaway.training.run.summary import spell_duration
 from cutaway.views.text_layout import printable
 
 _OVERHEAD = 1.1  # the time of a whole run, with validating and saving, over that of its steps

@@ -1,1 +1,1 @@
-"""The folder of a run: its record, its metrics and its checkpoints."""
+"""The folder of a run: how it is prepared, and its record, checkpoints and model card."""

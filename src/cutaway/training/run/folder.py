@@ -18,11 +18,11 @@ from cutaway.checkpoints.saving import save_checkpoint
 from cutaway.errors import CutawayError
 from cutaway.io.files import writing
 from cutaway.training.data.corpus import CORPUS, CORPUS_FILES
-from cutaway.training.data.preparation import Request, prepare, rebuild_corpus
-from cutaway.training.reports.model_card import CARD, is_generated_card, write_card
+from cutaway.training.metrics import MetricsLine, last_line
 from cutaway.training.run.checkpoints import CHECKPOINTS, list_checkpoints, prune, step_of
-from cutaway.training.run.metrics import MetricsLine, last_line
+from cutaway.training.run.model_card import CARD, is_generated_card, write_card
 from cutaway.training.run.ownership import check_replaceable, check_room_for_a_run, model_files, run_files
+from cutaway.training.run.preparation import Request, prepare, rebuild_corpus
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS, RECORD, Run, check_unused, read_record
 from cutaway.training.run.scratch import (

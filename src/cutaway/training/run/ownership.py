@@ -7,8 +7,8 @@ from pathlib import Path
 from cutaway.checkpoints.folder import ADAPTER_CONFIG, CARRIED_FILES, CONFIG, TOKENIZER_SETTINGS, WEIGHTS
 from cutaway.errors import CutawayError, listing
 from cutaway.training.data.corpus import CORPUS, CORPUS_FILES
-from cutaway.training.reports.model_card import CARD, DIAGRAM, is_generated_card
 from cutaway.training.run.checkpoints import CHECKPOINTS, checkpoint_files
+from cutaway.training.run.model_card import CARD, DIAGRAM, is_generated_card
 from cutaway.training.run.record import Record
 from cutaway.training.run.result import METRICS, RECORD, read_record
 

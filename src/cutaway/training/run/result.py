@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cutaway.errors import CutawayError
-from cutaway.training.run.metrics import Progress, logged
+from cutaway.training.metrics import Progress, logged
 from cutaway.training.run.record import Record
 
 RECORD, METRICS = "run.json", "metrics.jsonl"

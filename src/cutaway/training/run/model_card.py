@@ -8,9 +8,9 @@ from cutaway.checkpoints.config import family_of, write_config
 from cutaway.errors import CutawayError
 from cutaway.io.saving import write
 from cutaway.training.data.corpus import CORPUS
-from cutaway.training.reports.summary import spell_duration, summary
-from cutaway.training.run.metrics import MetricsLine
+from cutaway.training.metrics import MetricsLine
 from cutaway.training.run.record import Record
+from cutaway.training.run.summary import spell_duration, summary
 from cutaway.views.diagrams.api import draw
 from cutaway.views.tables.table import Table, escape_markdown
 from cutaway.views.text_layout import short_names

@@ -22,8 +22,8 @@ from cutaway.training.data.examples import Split, chunk_pooling, make_split
 from cutaway.training.data.labels import Expected, find_labels
 from cutaway.training.data.tables import has_labels, labelled_rows
 from cutaway.training.data.tokenizing import Encoder, plain_text
+from cutaway.training.metrics import logged
 from cutaway.training.model.adaptation import adapted, check_objective, open_base, with_tokenizer
-from cutaway.training.run.metrics import logged
 from cutaway.training.run.record import DataFile, Record
 from cutaway.training.settings import UNITS, Objective, Reading, picked
 
