@@ -142,3 +142,20 @@ def test_a_llamas_dropout_is_saved(tmp_path):
     cutaway.create("tiny-llama:layers=1,vocab=9,dropout=0.25").save(tmp_path)
     assert cutaway.describe(tmp_path).recipe.dropout == 0.25
     assert AUTO["next-token"].from_pretrained(tmp_path).config.attention_dropout == 0.25
+
+
+def test_a_private_model_stays_private_when_it_is_replaced(old, new):
+    (old / "model.safetensors").chmod(0o600)
+    (old / "config.json").chmod(0o640)
+    before = set(os.listdir(old))
+    new.save(old, overwrite=True)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in old.iterdir()}
+    assert (modes["model.safetensors"], modes["config.json"]) == (0o600, 0o640)
+    assert all(modes[name] == 0o600 for name in set(modes) - before)
+
+
+def test_a_config_with_no_weights_beside_it_is_named(old, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (old / "config.json").rename("mine.json")
+    with pytest.raises(CutawayError, match=r"^mine\S* has no weights"):
+        cutaway.load("mine.json")

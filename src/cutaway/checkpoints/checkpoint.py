@@ -100,7 +100,7 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
         location = snapshot.folder / files.CONFIG
     config, folder = read_json(location), location.parent
     stored = read_config(config, name)
-    tensors = TensorFiles(files.weight_files(folder), family_of(config))
+    tensors = TensorFiles(files.weight_files(folder, name), family_of(config))
     if extra := tensors.unexplained(stored):
         raise CutawayError(f"{folder} holds tensors that its config does not explain: {listing(extra)}.")
     architecture = source.architecture if source.changed else stored

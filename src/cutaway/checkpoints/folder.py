@@ -60,7 +60,7 @@ def check_format(name: str, files: Collection[str]) -> None:
         raise adapter_only(name)
     if pickles:
         raise only_a_pickle(name, pickles[0])
-    raise NoWeightsError(f"{name} has no weights: there is no {WEIGHTS} or {INDEX} in it.")
+    raise NoWeightsError(f"{name} has no weights: there is no {WEIGHTS} or {INDEX} in its folder.")
 
 
 def only_a_pickle(name: str, file: str) -> CutawayError:
@@ -79,9 +79,12 @@ def adapter_only(name: str, adapter_config: Path | None = None) -> CutawayError:
     )
 
 
-def weight_files(folder: Path) -> list[Path]:
-    """The one file of weights or, as in transformers if there is none, the shards that the index names."""
-    check_format(str(folder), sorted(path.name for path in folder.iterdir()))
+def weight_files(folder: Path, model: str = "") -> list[Path]:
+    """The one file of weights or, as in transformers if there is none, the shards that the index names.
+
+    `model` is the name by which errors call the model, where that is not its folder's.
+    """
+    check_format(model or str(folder), sorted(path.name for path in folder.iterdir()))
     if (folder / WEIGHTS).exists():
         return [folder / WEIGHTS]
     return [folder / name for name in shard_names(folder)]

@@ -21,6 +21,7 @@ from cutaway.checkpoints.layout import layout
 from cutaway.checkpoints.sentence import describes
 from cutaway.checkpoints.tensors import Array, stop_mapping, widen, write_tensors
 from cutaway.errors import CutawayError, listing
+from cutaway.io.files import copy_permissions
 from cutaway.io.machine import check_memory
 
 _TOKEN_ROLES = ("bos_token", "eos_token", "pad_token")
@@ -50,7 +51,9 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = Fals
                     f"Saving would replace {listing(taken)} in {folder}. Choose another folder, or pass "
                     "`overwrite=True`."
                 )
-            _swap(folder, work, new, _old_files(checkpoint, folder) if occupied else [])
+            old = _old_files(checkpoint, folder) if occupied else []
+            _keep_permissions(folder, work / _NEW, new, old)
+            _swap(folder, work, new, old)
         finally:
             if work / files.REPLACED not in files.interrupted_saves(folder):
                 shutil.rmtree(work, ignore_errors=True)
@@ -118,6 +121,14 @@ def _old_files(checkpoint: Checkpoint, folder: Path) -> list[str]:
     with suppress(CutawayError):  # there is no index, or it is damaged
         shards = [name for name in files.shard_names(folder) if name.endswith(".safetensors")]
     return files.present(folder, [*patterns, *files.sentence_files(folder)]) + shards
+
+
+def _keep_permissions(folder: Path, written: Path, new: Collection[str], old: Collection[str]) -> None:
+    """Give each new file the permissions of the one that it replaces, or else those of the old weights."""
+    weights = [name for name in old if name.endswith(".safetensors")]
+    for name in new:
+        if former := next((folder / one for one in (name, *weights) if (folder / one).is_file()), None):
+            copy_permissions(former, written / name)
 
 
 def _swap(folder: Path, work: Path, new: Collection[str], old: Collection[str]) -> None:

@@ -159,7 +159,7 @@ def replacing(path: Path) -> Iterator[Path]:
                     os.fsync(file.fileno())
                 if replaces:
                     with suppress(FileNotFoundError):
-                        _copy_permissions(path, draft)
+                        copy_permissions(path, draft)
                 draft.replace(path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -175,7 +175,8 @@ def hidden_beside(path: Path, ending: str) -> Path:
     return path.with_name(f".{name}.{ending}")
 
 
-def _copy_permissions(old: Path, new: Path) -> None:
+def copy_permissions(old: Path, new: Path) -> None:
+    """Gives `new` the owner, group, mode and access list of `old`, as far as this process may."""
     status = old.stat()
     mode = stat.S_IMODE(status.st_mode)
     if hasattr(os, "chown"):
