@@ -26,11 +26,14 @@ cutaway.describe("gpt2").parameter_count  # 124,439,808
 ```
 
 This page is made from the docstrings by `scripts/api_reference.py`. You get a result from a function or
-a method, and never import its type."""
+a method, and never make one yourself. For annotations, `cutaway.results` has the types that a model returns."""
 
 # The types that the public functions return, by the module that each is in.
 RESULTS = {
-    "tasks.generation.generate": ["Completion"],
+    "tasks.tokenizer": ["ModelTokenizer"],
+    "tasks.generation.generate": ["Completion", "Generation"],
+    "tasks.generation.scheduler": ["Scheduler"],
+    "tasks.generation.log_probs": ["TokenLogProbs"],
     "tasks.generation.chat": ["Chat"],
     "tasks.fill": ["Filled", "Fill"],
     "tasks.score": ["Score", "TokenScore", "WordScore"],
@@ -39,6 +42,7 @@ RESULTS = {
     "tasks.classify": ["Classified", "Tagged"],
     "tasks.entities": ["Entity"],
     "analysis.trace": ["Trace", "HeatMap"],
+    "analysis.predictions": ["Predictions", "Prediction"],
     "analysis.lens": ["Lens"],
     "analysis.contributions": ["Contributions"],
     "analysis.routing": ["Routing"],
@@ -52,12 +56,20 @@ RESULTS = {
     "training.reports.comparison": ["Comparison"],
 }
 # Members that are for Cutaway's own use, though their names have no underscore.
-INTERNAL = {"Architecture.graph"}
+INTERNAL = {
+    "Architecture.graph",
+    "Scheduler.reserved",
+    *(f"Generation.{name}" for name in ("accept", "next_span", "reached_end_token", "shareable", "uncached")),
+}
 
 
 def sections() -> dict[str, dict[str, Any]]:
     """For each heading, what stands under it, by name."""
-    public = {f"cutaway.{name}": getattr(cutaway, name) for name in cutaway.__all__ if name != "nodes"}
+    public = {
+        f"cutaway.{name}": getattr(cutaway, name)
+        for name in cutaway.__all__
+        if name not in ("nodes", "results")
+    }
     return {
         "Functions": {name: thing for name, thing in public.items() if inspect.isfunction(thing)},
         "Classes": {name: thing for name, thing in public.items() if inspect.isclass(thing)},

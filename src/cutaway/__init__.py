@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cutaway.errors import CutawayError, CutawayWarning
 
 if TYPE_CHECKING:
-    from cutaway import nodes
+    from cutaway import nodes, results
     from cutaway.analysis.cost import cost
     from cutaway.architecture.architecture import Architecture
     from cutaway.checkpoints.source import describe
@@ -28,6 +28,7 @@ __all__ = [
     "draw",
     "load",
     "nodes",
+    "results",
     "train",
 ]
 
@@ -49,8 +50,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return import_module("importlib.metadata").version("cutaway")
-    if name == "nodes":
-        return import_module("cutaway.nodes")
+    if name in ("nodes", "results"):
+        return import_module(f"cutaway.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'cutaway' has no attribute {name!r}")
     return getattr(import_module(f"cutaway.{_HOMES[name]}"), name)

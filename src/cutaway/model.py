@@ -3,24 +3,26 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 
+from cutaway.backends.guarded import GuardedBackend, StepGuard
 from cutaway.backends.memory import check_creation, check_download
-from cutaway.backends.protocol import Floats, Span
+from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.settings import check_settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, tokenizer_of
 from cutaway.checkpoints.source import ModelName, Source, resolve
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.weights import checked_weights, fresh_weights
-from cutaway.errors import CutawayError, check_count
+from cutaway.errors import CutawayError, check_choice, check_count
 from cutaway.tasks.chunks import TooLong
 from cutaway.tasks.edits import Edits
 from cutaway.tasks.generation.generate import Completion, Generation
 from cutaway.tasks.generation.options import Options
-from cutaway.tasks.generation.scheduler import complete, stream
+from cutaway.tasks.generation.scheduler import Scheduler, complete, stream
 from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
 
 # Each method imports its own task, since all of them together would slow every start.
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from cutaway.analysis.contributions import Contributions
     from cutaway.analysis.lens import Lens
     from cutaway.analysis.patching import Over, Patching
+    from cutaway.analysis.predictions import Predictions
     from cutaway.analysis.routing import Routing
     from cutaway.analysis.trace import Trace
     from cutaway.backends.torch.network import Network
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from cutaway.tasks.generation.chat import Chat
     from cutaway.tasks.perplexity import Perplexity
     from cutaway.tasks.score import Score
+    from cutaway.tasks.tokenizer import ModelTokenizer
     from cutaway.views.explorer.page import Page
 
     Labelled = Classified | Tagged  # the checkpoint decides which
@@ -114,12 +118,14 @@ class Model:
 
     Attributes:
         architecture: The description of the model: its tree of boxes, its sizes and its head.
+        folder: The folder that its files were read from, or None if `create` made it.
     """
 
     def __init__(self, runner: Runner, source: Source | None = None) -> None:
         self._runner = runner
         self._source = source or Source(runner.architecture)
         self.architecture = runner.architecture
+        self.folder = runner.checkpoint.folder
         self._backend = runner.backend
 
     def __repr__(self) -> str:
@@ -133,6 +139,35 @@ class Model:
                 'Only the torch backend has an nn.Module. Load the model with backend="torch".'
             )
         return cast("Network", self._backend.network)
+
+    @cached_property
+    def tokenizer(self) -> "ModelTokenizer":
+        """Its tokenizer: special tokens, offsets, the names of tokens, and the chat template."""
+        from cutaway.tasks.tokenizer import ModelTokenizer
+
+        return ModelTokenizer(self._runner.checkpoint)
+
+    def require(self, task: str) -> None:
+        """Raises a CutawayError unless its head suits `task`: "generate", "chat", "fill" or "classify"."""
+        check_choice("`task`", task, ("generate", "chat", "fill", "classify"))
+        if task == "fill":
+            self._runner.require_head("fill masks", "masked")
+        elif task == "classify":
+            self._runner.require_head(task, "classify", "tokens")
+        else:
+            self._runner.require_causal(task)
+
+    def alias(self, name: str, *, around_step: StepGuard | None = None) -> "Model":
+        """The same model under another name, for its messages and pictures. No weights are copied.
+
+        `around_step` is a function that returns a context manager. Each pass of the alias through the model
+        runs inside one, so you can hold a lock for just that long, or raise an error to cancel a long task.
+        """
+        architecture, backend = replace(self.architecture, name=name), self._backend
+        if around_step is not None:
+            backend = cast(Backend, GuardedBackend(backend, around_step))
+        checkpoint = replace(self._runner.checkpoint, architecture=architecture)
+        return Model(Runner(checkpoint, backend), replace(self._source, architecture=architecture))
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a Hugging Face folder. Weights are saved unrounded, even from an int8 model."""
@@ -180,7 +215,7 @@ class Model:
         """
         from cutaway.analysis.trace import trace
 
-        return trace(self._runner, self._runner.span(text, pair, segments, edits), keep)
+        return trace(self._runner, self._runner.span_to_inspect(text, pair, segments, edits), keep)
 
     def inspect(
         self,
@@ -204,6 +239,26 @@ class Model:
             self._runner, text, pair, segments=segments, layers=layers, max_page_mb=max_page_mb, **options
         )
 
+    def predictions(
+        self,
+        text: Input,
+        top_k: int | None = None,
+        *,
+        positions: int | Sequence[int] | None = None,
+        pair: str | None = None,
+        segments: TokenIds | None = None,
+        edits: Edits | None = None,
+    ) -> "Predictions":
+        """The likeliest tokens or labels, with their probabilities both before and after any `edits`.
+
+        By default they are read at the last token, or at each mask. `top_k` is by default 5, or 1 if there
+        are more than four positions.
+        """
+        from cutaway.analysis.predictions import predictions
+
+        span = self._runner.span_to_inspect(text, pair, segments, edits)
+        return predictions(self._runner, span, top_k, positions, edits)
+
     def lens(
         self,
         text: Input,
@@ -222,7 +277,7 @@ class Model:
         """
         from cutaway.analysis.lens import lens
 
-        span = self._runner.span(text, pair, segments, edits)
+        span = self._runner.span_to_inspect(text, pair, segments, edits)
         return lens(self._runner, span, top_k, paths, positions, token)
 
     def contributions(
@@ -243,7 +298,7 @@ class Model:
         """
         from cutaway.analysis.contributions import contributions
 
-        span = self._runner.span(text, pair, segments, edits)
+        span = self._runner.span_to_inspect(text, pair, segments, edits)
         return contributions(self._runner, span, token, against, position, center)
 
     def routing(
@@ -257,7 +312,7 @@ class Model:
         """The experts that each mixture chose for each token, and their weights."""
         from cutaway.analysis.routing import routing
 
-        return routing(self._runner, self._runner.span(text, pair, segments, edits))
+        return routing(self._runner, self._runner.span_to_inspect(text, pair, segments, edits))
 
     def patch(
         self,
@@ -280,7 +335,7 @@ class Model:
         """
         from cutaway.analysis.patching import patch
 
-        span, donor = (self._runner.span(one, pair, segments) for one in (text, source))
+        span, donor = (self._runner.span_to_inspect(one, pair, segments) for one in (text, source))
         return patch(self._runner, span, donor, over, paths, token, against, position, progress)
 
     @overload
@@ -300,6 +355,22 @@ class Model:
     def stream(self, prompt: Input = "", **options: Unpack[Options]) -> Iterator[str]:
         """As `generate`, but yields the new text in pieces, as soon as each is ready."""
         return stream(self._runner, Generation(self._runner, prompt, options))
+
+    def scheduler(
+        self, *, cache_bytes: int = 1 << 30, step_tokens: int = STEP_TOKENS, keep: int = 1
+    ) -> Scheduler:
+        """A continuous batch, which generations join and leave while it runs, as in a server.
+
+        Args:
+            cache_bytes: The size of the KV cache that its generations share.
+            step_tokens: The most tokens in one step. With fewer, long prompts hold up the others less.
+            keep: How many ended generations keep their caches, while there is room, for later prompts that
+                begin alike.
+        """
+        check_count("`cache_bytes`", cache_bytes, 0)
+        check_count("`step_tokens`", step_tokens)
+        check_count("`keep`", keep, 0)
+        return Scheduler(self._runner, int(cache_bytes), int(step_tokens), int(keep))
 
     @overload
     def fill(self, text: str, pair: str | None = None, **how: Unpack[_FillOptions]) -> "Filled": ...  # type: ignore[overload-overlap]
@@ -414,6 +485,20 @@ class Model:
             if _is_single(text, pair)
             else vectors
         )
+
+    def embed_ids(
+        self, sequences: Iterable[TokenIds], *, pooling: str | None = None, normalize: bool | None = None
+    ) -> "Embeddings":
+        """As `embed`, for lists of token ids. They are used as they are: nothing is added or cut."""
+        from cutaway.tasks.embed import embed_ids, embedder_for
+
+        rows = [whole_numbers(ids, "each sequence of token ids") for ids in sequences]
+        return embed_ids(self._runner, rows, embedder_for(self._runner, pooling, normalize))
+
+    @property
+    def embed_limit(self) -> int:
+        """The most tokens that `embed` reads at a time. It may be less than the model's context."""
+        return self._runner.embedder.limit
 
     @overload
     def classify(self, text: str, pair: str | None = None, **how: Unpack[_ClassifyOptions]) -> "Labelled": ...  # type: ignore[overload-overlap]

@@ -86,7 +86,7 @@ def test_a_sequence_that_fills_the_cache_is_paused_for_another_and_gives_the_sam
     monkeypatch.setattr(scheduling, "_PATIENCE", 0)
     model, lock, ended = local["lab/gpt"], scheduling.FairLock(), []
     options = {"seed": 3, "ignore_eos": True, "frequency_penalty": 1}
-    batcher = Batcher(model._runner, lock, cache_bytes=100 * 512)
+    batcher = Batcher(model, lock, cache_bytes=100 * 512)
     with lock.take(scheduling.TimeAccount()):  # so that both are waiting before the first step
         for tokens in (68, 3):
             one = Generation(model._runner, [1] * 32, options | {"max_tokens": tokens}, owner=Owner())

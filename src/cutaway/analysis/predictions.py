@@ -2,52 +2,78 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import checked_positions, prediction_positions
 from cutaway.backends.protocol import Span
-from cutaway.errors import CutawayError, check_count
+from cutaway.errors import CutawayError, check_count, listing
 from cutaway.tasks.classify import problem_of, scores_of
+from cutaway.tasks.edits import Edits
 from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner
 
 
 @dataclass(frozen=True)
 class Prediction:
-    position: int | None  # None for a label of the whole text
-    token: str  # or the label
+    """One token or label that a model predicts.
+
+    Attributes:
+        position: The position at which it is predicted, or None for a label of the whole text.
+        token: The token's text, or the label.
+        id: The token's id, or the label's index.
+        before: Its probability without any edits. For a regression, the output itself.
+        after: The same with the edits, or None if there are none.
+    """
+
+    position: int | None
+    token: str
     id: int
-    before: float  # its probability, or a regression's value
-    after: float | None  # the same with the edits, if there are any
+    before: float
+    after: float | None
 
 
 @dataclass(frozen=True, repr=False)
 class Predictions(ShownAsHeatMap):
+    """A model's likeliest tokens or labels. `Model.predictions` makes it.
+
+    Attributes:
+        rows: A Prediction for each, by position, and at each position the likeliest first. Any that are
+            among the likeliest only with the edits come after the others.
+        tokens: The text of each input token.
+    """
+
     rows: list[Prediction]
-    tokens: list[str]  # the input
-    labelled: bool  # whether the rows are a classifier's labels, and not tokens
-    probabilities: bool  # false for a regression, whose values are raw
-    change: str  # what the edits did, in words
+    tokens: list[str]
+    _labelled: bool  # whether the rows are a classifier's labels, and not tokens
+    _probabilities: bool  # false for a regression, whose values are raw
+    _change: str  # what the edits did, in words
+
+    def _arrays(self) -> dict[str, Any]:
+        """An array for each field of the rows that has values, and the input's tokens."""
+        columns = {name: [vars(row)[name] for row in self.rows] for name in vars(self.rows[0])}
+        return {name: one for name, one in columns.items() if None not in one} | {"tokens": self.tokens}
 
 
 def predictions(
     runner: Runner,
     span: Span,
     top_k: int | None,
-    positions: Sequence[int] | None = None,
-    change: str = "the edits",
+    positions: int | Sequence[int] | None,
+    edits: Edits | None,
 ) -> Predictions:
     """Returns the `top_k` predictions at each position, without the span's edits.
 
-    If the span has edits, any other predictions that are in the `top_k` with those edits follow.
+    If the span has edits, any other predictions that are in the `top_k` with those edits follow. `edits`
+    holds them as the user wrote them, for the title.
     """
     head, problem = runner.architecture.head, problem_of(runner.architecture)
     runner.require_head("predict", "next-token", "masked", "classify", "tokens")
-    if head == "classify" and positions:
+    if head == "classify" and positions is not None:
         raise CutawayError(f"{runner.name} labels a whole text, so it has no position to choose.")
-    rows = checked_positions(span, positions or prediction_positions(runner, span))
+    rows = checked_positions(span, prediction_positions(runner, span) if positions is None else positions)
     rows = rows[:1] if head == "classify" else rows
     top_k = (5 if len(rows) <= 4 else 1) if top_k is None else top_k
     check_count("top_k", top_k)
@@ -63,4 +89,9 @@ def predictions(
             name = runner.architecture.labels[index] if labelled else runner.token_name(index)
             found.append(Prediction(where, name, index, before[index], edited))
     tokens = list(map(runner.token_name, span.ids))
-    return Predictions(found, tokens, labelled, problem != "regression", change)
+    return Predictions(found, tokens, labelled, problem != "regression", _in_words(edits or {}))
+
+
+def _in_words(edits: Edits) -> str:
+    zeroing = all(isinstance(edit, int | float) and edit == 0 for edit in edits.values())
+    return f"zeroing {listing(map(str, edits))}" if zeroing else "the edits"

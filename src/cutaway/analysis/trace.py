@@ -74,6 +74,14 @@ class Trace(Mapping[str, Floats]):
             raise CutawayError(f"{self._architecture.name} has no head, so it gives no logits.")
         return self._values["head"]
 
+    def match(self, patterns: Patterns) -> list[str]:
+        """Returns the kept paths that match a pattern or several, in their order and with any head's index.
+
+        For example, "blocks.*.attn.weights[5]" gives "blocks.0.attn.weights[5]" and so on.
+        """
+        found = places(self._architecture, patterns)
+        return list(dict.fromkeys(str(one) for one in found if one.path in self._kept))
+
     def heat_map(self, path: str) -> HeatMap:
         """Returns the value at `path` as a heat map, to print, show in a notebook or save."""
         value, found = self[path], place(self._architecture, path)

@@ -1,91 +1,82 @@
 """One text's views, as the flags of `inspect` ask for them."""
 
-import re
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cutaway.analysis.contributions import contributions
-from cutaway.analysis.lens import lens
-from cutaway.analysis.patching import patch
-from cutaway.analysis.predictions import Predictions, predictions
-from cutaway.analysis.results import ShownAsHeatMap
-from cutaway.analysis.routing import routing
-from cutaway.analysis.tokens import prediction_positions
-from cutaway.analysis.trace import HeatMap, Trace, trace
+from cutaway.cli.inspect_request import Request
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
 from cutaway.io.arrays import save_arrays
 from cutaway.model import Model
-from cutaway.tasks.paths import places
+from cutaway.results import HeatMap, Predictions, Trace
 
 if TYPE_CHECKING:
-    from cutaway.cli.commands.inspect import Request
+    from cutaway.results import Contributions, Lens, Patching, Routing
+
+    View = HeatMap | Predictions | Lens | Contributions | Routing | Patching
 
 
 class Inspection:
-    def __init__(self, model: Model, request: "Request", text: str, pair: str | None) -> None:
-        self._model, self._runner, self._asked = model, model._runner, request
-        self._text, self._pair = self._with_own_mask(text), pair and self._with_own_mask(pair)
+    def __init__(self, model: Model, request: Request, text: str, pair: str | None) -> None:
+        self._model, self._asked, self._text, self._pair = model, request, text, pair
         self._edits = dict.fromkeys(request.ablate, 0.0)
-        self._span = self._runner.span(self._text, self._pair, edits=self._edits)
-        self._shown = list(dict.fromkeys(map(str, places(model.architecture, request.show))))
+        self._run: dict[str, Any] = {"pair": pair, "edits": self._edits}  # the arguments that views share
         self._top_k = 5 if request.top_k is None else request.top_k
-        self._positions = None if request.position is None else [request.position]
 
-    def _with_own_mask(self, text: str) -> str:
-        """With [MASK] and <mask> replaced by the model's own mask token, as `fill` does."""
-        if self._model.architecture.head != "masked":
-            return text
-        mask = self._runner.tokenizer.decode([self._runner.mask_id])
-        return re.sub(r"\s*(\[MASK\]|<mask>)", lambda found: mask, text)
-
-    def views(self) -> dict[str, ShownAsHeatMap]:
+    def views(self) -> "dict[str, View]":
         """The views that were asked for. Each is under its key in JSON, or a box's under its path."""
-        asked, runner, span = self._asked, self._runner, self._span
+        asked, model, text = self._asked, self._model, self._text
         if not asked.views:
             return self._overview()
-        views: dict[str, ShownAsHeatMap] = {path: self._trace.heat_map(path) for path in self._shown}
+        views: dict[str, View] = {path: self._trace.heat_map(path) for path in self._shown}
         if asked.lens:
-            views["lens"] = lens(runner, span, self._top_k, None, self._positions, asked.token)
-        if asked.contributions:
-            views["contributions"] = contributions(runner, span, asked.token, asked.against, asked.position)
-        if asked.routing:
-            views["routing"] = routing(runner, span)
-        if asked.patch is not None:
-            source, over = (
-                runner.span(self._with_own_mask(asked.patch), self._pair),
-                asked.over or "positions",
+            views["lens"] = model.lens(
+                text, self._top_k, positions=asked.position, token=asked.token, **self._run
             )
+        if asked.contributions:
+            views["contributions"] = model.contributions(
+                text, asked.token, asked.against, position=asked.position, **self._run
+            )
+        if asked.routing:
+            views["routing"] = model.routing(text, **self._run)
+        if asked.patch is not None:
+            sweep = self._settings("token", "against", "over", "position")
             with progress("patches") as update:
-                views["patching"] = patch(
-                    runner, span, source, over, None, asked.token, asked.against, asked.position, update
-                )
+                views["patching"] = model.patch(text, asked.patch, pair=self._pair, progress=update, **sweep)
         return views
 
-    def _overview(self) -> dict[str, ShownAsHeatMap]:
-        runner, span, head = self._runner, self._span, self._model.architecture.head
-        if head == "none" and self._edits:
+    def _overview(self) -> "dict[str, View]":
+        model, architecture = self._model, self._model.architecture
+        if architecture.head == "none" and self._edits:
             raise CutawayError(
-                f"{runner.name} has no head, so there are no predictions to compare. "
+                f"{architecture.name} has no head, so there are no predictions to compare. "
                 "Add --show PATH to see a value after the ablation."
             )
-        if head == "none":  # it predicts nothing, so its last states stand in
-            path = self._model.architecture.hidden_path
-            return {path: trace(runner, span, path).heat_map(path)}
-        change = f"zeroing {listing(self._edits)}"
-        views: dict[str, ShownAsHeatMap] = {
-            "predictions": predictions(runner, span, self._asked.top_k, self._positions, change)
-        }
-        if head in ("next-token", "masked") and not self._edits and runner.architecture.head_is_per_token:
-            views["lens"] = lens(
-                runner, span, min(self._top_k, 3), None, self._positions or prediction_positions(runner, span)
-            )
+        if architecture.head == "none":  # it predicts nothing, so its last states stand in
+            path = architecture.hidden_path
+            return {path: model.trace(self._text, path, **self._run).heat_map(path)}
+        found = model.predictions(self._text, self._asked.top_k, positions=self._asked.position, **self._run)
+        views: dict[str, View] = {"predictions": found}
+        predicts_tokens = architecture.head in ("next-token", "masked") and architecture.head_is_per_token
+        if predicts_tokens and not self._edits:
+            positions = [row.position or 0 for row in found.rows]
+            views["lens"] = model.lens(self._text, min(self._top_k, 3), positions=positions, **self._run)
         return views
 
     @cached_property
     def _trace(self) -> Trace:
-        return trace(self._runner, self._span, self._shown or "**")
+        return self._model.trace(self._text, self._asked.show or "**", **self._run)
+
+    @cached_property
+    def _shown(self) -> list[str]:
+        """The paths that --show names, with its patterns expanded."""
+        return self._trace.match(self._asked.show) if self._asked.show else []
+
+    @cached_property
+    def _ids(self) -> list[int]:
+        texts = [self._text] if self._pair is None else [self._text, self._pair]
+        return self._model.tokenize(*map(self._model.tokenizer.normalize_masks, texts))
 
     def completions(self) -> dict[str, str]:
         if self._asked.max_tokens is None:
@@ -94,7 +85,7 @@ class Inspection:
         # Both runs draw the same random numbers, so that only the ablation tells them apart.
         sampling: dict[str, Any] = {"seed": 0} | self._sampling()
         return {
-            name: self._model.generate(self._span.ids, edits=edits, **sampling).text
+            name: self._model.generate(self._ids, edits=edits, **sampling).text
             for name, edits in runs.items()
         }
 
@@ -105,11 +96,14 @@ class Inspection:
         return {name: getattr(self._asked, name) for name in self._asked.given(*names)}
 
     def record(self) -> dict[str, Any]:
-        ids = list(self._span.ids)
-        record: dict[str, Any] = {"tokens": list(map(self._runner.token_name, ids)), "token_ids": ids}
+        views, ids = self.views(), self._ids  # the views first, since they refuse a text that is too long
+        record: dict[str, Any] = {
+            "tokens": list(map(self._model.tokenizer.token_name, ids)),
+            "token_ids": ids,
+        }
         if self._edits:
             record["ablated"] = list(self._edits)
-        for name, view in self.views().items():
+        for name, view in views.items():
             if isinstance(view, HeatMap):
                 record.setdefault("values", {})[name] = view.value
             else:

@@ -13,7 +13,7 @@ from cutaway.errors import CutawayError
 from cutaway.io.saving import destination
 
 if TYPE_CHECKING:
-    from cutaway.views.diagrams.picture import Picture
+    from cutaway.results import Picture
 
 
 def _single_path(context: click.Context, flag: click.Parameter, paths: tuple[str, ...]) -> str | None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+import cutaway
 from cutaway.errors import CutawayError
 
 if TYPE_CHECKING:
@@ -31,14 +32,13 @@ def models(context: click.Context, parameter: click.Parameter, start: str) -> li
 def paths(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
     """Suggests the paths of a model's boxes, up to the next dot. It never downloads a model to do so."""
     from cutaway.architecture.presets import PRESETS
-    from cutaway.checkpoints.source import describe
 
     # While a flag lacks its value, click leaves the arguments unparsed.
     names = [context.params.get("model"), context.params.get("new"), *context.args]
     for name in filter(None, names):
         if (base := name.partition(":")[0]) in PRESETS or os.path.exists(base):
             try:
-                every = describe(name).paths
+                every = cutaway.describe(name).paths
             except CutawayError:
                 continue
             return _offered((path for path in every if path.count(".") == start.count(".")), start)

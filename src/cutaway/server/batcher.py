@@ -3,10 +3,9 @@
 import threading
 import time
 
+from cutaway.model import Model
+from cutaway.results import Generation
 from cutaway.server.scheduling import FairLock, Submission, TimeAccount, WaitingLine
-from cutaway.tasks.generation.generate import Generation
-from cutaway.tasks.generation.scheduler import Scheduler
-from cutaway.tasks.runner import Runner
 
 # Larger steps would not take a prompt in any faster, and would hold up the streams. This is also the most
 # rows of logits that are held while a prompt is scored.
@@ -17,8 +16,8 @@ _STREAM_INTERVAL = 0.03
 
 
 class Batcher:
-    def __init__(self, runner: Runner, lock: FairLock, cache_bytes: int) -> None:
-        self.scheduler = Scheduler(runner, cache_bytes, _STEP_TOKENS, _KEPT_CACHES)
+    def __init__(self, model: Model, lock: FairLock, cache_bytes: int) -> None:
+        self.scheduler = model.scheduler(cache_bytes=cache_bytes, step_tokens=_STEP_TOKENS, keep=_KEPT_CACHES)
         self.steps = 0
         self.cache_bytes = 0  # as of the latest step, for other threads to read
         self._lock, self._account = lock, TimeAccount()
@@ -53,7 +52,7 @@ class Batcher:
                 self._admit()
                 if self._running:
                     self._step()
-                self.cache_bytes = self.scheduler.reserved * self.scheduler.token_bytes
+                self.cache_bytes = self.scheduler.reserved_bytes
 
     def _wait_for_work(self) -> bool:
         with self._changed:

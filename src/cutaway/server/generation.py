@@ -11,14 +11,13 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 from pydantic import Field
 from starlette.responses import Response
 
+from cutaway.results import Generation
 from cutaway.server.errors import as_api_error, reporting_too_long, too_large
 from cutaway.server.registry import HEARTBEAT, ServedModel
 from cutaway.server.responses import EventStream, Json, event
 from cutaway.server.schemas import ANY_VALUE, EMPTY, Body, Harmless, RequestBody, Text, one_of, with_settings
 from cutaway.server.settings import MAX_LOGPROBS, MAX_PROMPT_TOKENS
-from cutaway.tasks.generation.generate import Generation
-from cutaway.tasks.generation.options import MAX_BIAS, REPLY_TOKENS, Options
-from cutaway.tasks.generation.prefixes import Owner
+from cutaway.tasks.generation.options import MAX_BIAS, Options
 
 Choice = dict[str, Any]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31)]
@@ -75,10 +74,10 @@ class GenerationRequest(RequestBody):
     stop: _Stops | None = None
     top_k: Annotated[int, Field(ge=-1)] = 0
 
-    def owner(self, share_cache: bool) -> Owner:
-        """Who owns the request's caches. With `share_cache`, all the requests that have no key share one."""
+    def cache_key(self, share_cache: bool) -> str | None:
+        """The key to its cached prefixes. With `share_cache`, all the requests that have no key share one."""
         keys = self.prompt_cache_key, self.cache_salt
-        return Owner(repr(keys) if any(keys) or share_cache else None)
+        return repr(keys) if any(keys) or share_cache else None
 
     def options(self, max_tokens: int | None, default: int | None = None) -> Options:
         """The library's options. If the request has two limits on its new tokens, the lower holds."""
@@ -109,7 +108,6 @@ class Reply(ABC, Generic[Request]):
         self.samples = samples  # for each prompt
         self.generations: list[Generation] = []  # each prompt's samples, one prompt after another
         self.body = body
-        self._owner = body.owner(served.limits.share_cache)
         self._places = prompts * samples
         self._size = size * samples
         self._prompt_tokens = self._logprob_count = 0
@@ -137,23 +135,21 @@ class Reply(ABC, Generic[Request]):
 
     def add_prompt(
         self,
-        ids: Sequence[int],
+        prompt: str | Sequence[int],
         options: Options,
         top_logprobs: int | None,
         score_prompt: bool = False,
     ) -> None:
         """Make a generation for each sample of a prompt, unless the first shows that they are too large."""
         sample = partial(
-            Generation,
-            self.served.runner,
-            ids,
-            options,
-            REPLY_TOKENS,
+            self.served.batcher.scheduler.prepare,
+            owner=self._heading["id"],  # each request is an owner, and so is kept apart from the others
+            cache_key=self.body.cache_key(self.served.limits.share_cache),
             top_logprobs=top_logprobs,
             score_prompt=score_prompt,
-            owner=self._owner,
+            **options,
         )
-        first = sample()
+        first = sample(prompt)
         self.served.check_cache_room(first)
         self._prompt_tokens += self.samples * first.prompt_length
         if self._prompt_tokens > MAX_PROMPT_TOKENS:
@@ -165,7 +161,7 @@ class Reply(ABC, Generic[Request]):
         if self._logprob_count > MAX_LOGPROBS:
             facts = f"The reply could hold over {MAX_LOGPROBS:,} log-probabilities."
             raise too_large(f"{facts} Split the request, or ask for fewer tokens, samples or alternatives.")
-        self.generations += [first, *(sample(sample=index) for index in range(1, self.samples))]
+        self.generations += [first, *(sample(first.window, sample=index) for index in range(1, self.samples))]
 
     async def response(self) -> Response:
         if self.body.stream:

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from cutaway.checkpoints.tokenizers.long_text import has_over, stream_ids
 from cutaway.errors import TooLongError
 from cutaway.model import Model
 from cutaway.server.errors import ApiError, too_large
 from cutaway.server.registry import SMALL_JOB, ServedModel
 from cutaway.server.responses import to_json
 from cutaway.server.schemas import as_batch
-from cutaway.server.settings import MAX_CONTEXTS, MAX_EXPANSION
-from cutaway.tasks.chunks import TooLong
+from cutaway.server.settings import MAX_CONTEXTS, MAX_EXPANSION, TooLong
 
 
 class Item(NamedTuple):
@@ -54,12 +52,12 @@ def check_expansion(served: ServedModel, characters: int) -> None:
 
 def count_tokens(served: ServedModel, text: str, limit: int) -> int:
     """How many tokens a text has, or `limit + 1` if it has more. The rest is never tokenised."""
-    return sum(1 for _ in islice(stream_ids(served.runner.tokenizer, text), limit + 1))
+    return sum(1 for _ in islice(served.tokenizer.ids(text), limit + 1))
 
 
 def token_limit(served: ServedModel) -> int:
     """The most tokens that the server reads of one text."""
-    return MAX_CONTEXTS * served.runner.architecture.context
+    return MAX_CONTEXTS * served.context
 
 
 def over_the_limit(served: ServedModel) -> TooLongError:
@@ -83,10 +81,10 @@ def bounded(served: ServedModel, text: str, pair: str | None, too_long: TooLong)
 
 def _kept_end(served: ServedModel, text: str, limit: int) -> str:
     """The end of a text that truncation keeps, with somewhat over `limit` tokens."""
-    tokenizer, size = served.runner.tokenizer, limit
+    size = limit
     while size < len(text):
-        part = text[-size:] if tokenizer.truncation_side == "left" else text[:size]
-        if has_over(tokenizer, part, limit):
+        part = text[-size:] if served.tokenizer.truncation_side == "left" else text[:size]
+        if count_tokens(served, part, limit) > limit:
             return part
         size *= 2
     return text

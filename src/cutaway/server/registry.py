@@ -8,25 +8,19 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request
 
-from cutaway.backends.protocol import Backend
-from cutaway.checkpoints.checkpoint import Checkpoint
-from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.errors import CutawayError, listing
 from cutaway.model import Model
+from cutaway.results import Generation
 from cutaway.server.batcher import Batcher
 from cutaway.server.errors import ApiError, too_large
 from cutaway.server.scheduling import LARGEST_SHARE, FairLock, Submission
 from cutaway.server.settings import Limits
-from cutaway.server.workers import JobBackend, Result, WorkerPool
-from cutaway.tasks.generation.generate import Generation
-from cutaway.tasks.runner import Runner
-from cutaway.tasks.token_names import Spelling
+from cutaway.server.workers import JobSteps, Result, WorkerPool
 
 HEARTBEAT = 2  # seconds
 SMALL_JOB = 4096  # tokens
@@ -39,29 +33,28 @@ class ServedModel:
     """A model under the name that clients call it by. Its methods are called on the event loop."""
 
     def __init__(self, name: str, model: Model, limits: Limits, lock: FairLock) -> None:
-        stored = model._runner.checkpoint
-        if stored.tokenizer is None:
-            raise CutawayError(f"{name} has no tokenizer, and clients send text. Add a tokenizer.json to it.")
-        # Messages and pictures show the architecture's name, which until now was the model's path.
-        checkpoint = replace(stored, architecture=replace(stored.architecture, name=name))
         self.name = name
         self.limits = limits
-        self.runner = Runner(checkpoint, model._backend)
-        self.spelling = Spelling(self.runner.tokenizer)
-        self.batcher = Batcher(self.runner, lock, int(limits.cache_mb * 1e6))
+        self._job_steps = JobSteps(lock)
+        # Messages and pictures show a model's name, which until now was its path.
+        self.model = model.alias(name, around_step=self._job_steps.turn)
+        self.context = model.architecture.context
+        try:
+            self.tokenizer = self.model.tokenizer
+        except CutawayError:
+            raise CutawayError(
+                f"{name} has no tokenizer, and clients send text. Add a tokenizer.json to it."
+            ) from None
+        self.batcher = Batcher(
+            model.alias(name), lock, int(limits.cache_mb * 1e6)
+        )  # it takes the lock itself
         self.queued = 0
         self.jobs = set[threading.Event]()  # for each running job, the event that cancels it
-        self._paths = _path_pattern(stored)
-        self._job_backend = JobBackend(model._backend, lock)
-        self.model = Model(Runner(checkpoint, cast(Backend, self._job_backend)))
+        self._paths = _path_pattern(model)
         self._job_workers = WorkerPool("job", _JOB_LANES)
         self._text_workers = WorkerPool("text", _TEXT_LANES)
         self._awaited = set[asyncio.Future[Any]]()
         self._abandoned = False
-
-    @cached_property
-    def template(self) -> ChatTemplate:
-        return ChatTemplate(self.runner.tokenizer, self.name)
 
     @contextmanager
     def places(self, count: int = 1) -> Iterator[None]:
@@ -88,7 +81,7 @@ class ServedModel:
         cancelled = threading.Event()
 
         def work() -> Result:
-            self._job_backend.job.cancelled = cancelled
+            self._job_steps.job.cancelled = cancelled
             self.jobs.add(cancelled)
             try:
                 return job(self.model)
@@ -167,11 +160,11 @@ class ServedModel:
         self._text_workers.close()
 
 
-def _path_pattern(checkpoint: Checkpoint) -> re.Pattern[str]:
+def _path_pattern(model: Model) -> re.Pattern[str]:
     """Matches a model's path in a message from its backend, or about one of its files."""
-    folders = [checkpoint.folder, checkpoint.folder.resolve()] if checkpoint.folder else []
+    folders = [model.folder, model.folder.resolve()] if model.folder else []
     patterns = []
-    for path in sorted({checkpoint.architecture.name, *map(str, folders)}, key=len, reverse=True):
+    for path in sorted({model.architecture.name, *map(str, folders)}, key=len, reverse=True):
         # A folder that is called "model" or "." is told from a message's own words by the slash after it.
         following = re.escape(os.sep) if re.fullmatch(r"[a-z]+|\.+", path) else r"\W|$"
         patterns.append(rf"(?<![\w./-]){re.escape(path)}(?={following})")

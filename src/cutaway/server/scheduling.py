@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from cutaway.tasks.generation.generate import Generation
-from cutaway.tasks.generation.scheduler import MAX_SEQUENCES
+from cutaway.results import Generation
+from cutaway.server.settings import MAX_SEQUENCES
 
 # The share of a model's queue, batch and KV cache that one request's many sequences may fill. The rest
 # stays free, so that a newcomer can start at once.

@@ -15,8 +15,6 @@ from pydantic import (
     model_validator,
 )
 
-from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import CutawayError
 from cutaway.io.settings import Setting, settings_of
 from cutaway.server.errors import unsupported
 
@@ -99,9 +97,10 @@ def _field(setting: Setting) -> tuple[Any, Any]:
 
 def _valid_unicode(text: str) -> str:
     try:
-        check_text(text)
-    except CutawayError as error:
-        raise ValueError(error) from None
+        text.encode()
+    except UnicodeEncodeError as error:  # JSON can write half of a surrogate pair
+        facts = f"The text is not valid Unicode at character {error.start:,}."
+        raise ValueError(f"{facts} Convert it to UTF-8.") from None
     return text
 
 

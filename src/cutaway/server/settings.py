@@ -3,11 +3,14 @@
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from cutaway.errors import CutawayError, check_choice, check_count
 
+TooLong = Literal["chunk", "truncate", "error"]
+
 # The limits that no flag changes. docs/serving.md lists them for users.
+MAX_SEQUENCES = 32  # of one model, that run at once
 MAX_CONTEXTS = 64  # how many times a model's context one text may be
 MAX_EXPANSION = 4  # how many times the largest body a request's texts may come to, with their repeats
 MAX_LARGE_BODIES = 16  # how many times the largest body all unanswered requests may come to
@@ -50,11 +53,11 @@ class Limits:
     queue: int = 256  # for each model: sequences and jobs, running or waiting
     cache_mb: float = 1000.0  # for each model
     drain_seconds: float = 25.0
-    too_long: Literal["chunk", "truncate", "error"] = "chunk"  # for a request that does not say
+    too_long: TooLong = "chunk"  # for a request that does not say
     share_cache: bool = False  # whether any request may reuse the cached prefixes of any other
 
     def __post_init__(self) -> None:
-        check_choice("`too_long`", self.too_long, ("chunk", "truncate", "error"))
+        check_choice("`too_long`", self.too_long, get_args(TooLong))
         check_count("`queue`", self.queue)
         for name in ("body_mb", "cache_mb", "drain_seconds"):
             if not 0 < (value := getattr(self, name)) * 1e6 < math.inf:

@@ -1,12 +1,11 @@
 """The threads that do a request's work, other than generation, so that the event loop stays free."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import partial
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import TypeVar
 
-from cutaway.backends.protocol import Backend
 from cutaway.server.scheduling import FairLock, TimeAccount
 
 Result = TypeVar("Result")
@@ -27,23 +26,19 @@ class WorkerPool:
             lane.shutdown(cancel_futures=True)
 
 
-class JobBackend:
-    """Wraps a backend, so that each step of a job waits for the engine's lock.
+class JobSteps:
+    """Makes each step of a job wait for the engine's lock.
 
     A job's thread sets `job.cancelled` to an Event. Once that is set, the job's next step raises.
     """
 
-    def __init__(self, backend: Backend, lock: FairLock) -> None:
+    def __init__(self, lock: FairLock) -> None:
         self.job = threading.local()
-        self._backend = backend
         self._lock, self._account = lock, TimeAccount()
 
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._backend, name)
-        return partial(self._locked, found) if name in ("run", "resume", "profile") else found
-
-    def _locked(self, step: Callable[..., Result], *arguments: Any) -> Result:
+    @contextmanager
+    def turn(self) -> Iterator[None]:
         with self._lock.take(self._account):
             if self.job.cancelled.is_set():
                 raise CancelledError
-            return step(*arguments)
+            yield

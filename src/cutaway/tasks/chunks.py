@@ -11,12 +11,13 @@ from math import ceil
 from typing import Literal, NamedTuple, get_args
 
 from cutaway.backends.protocol import Floats, Span
+from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.long_text import PIECE, Token, stream_ids, stream_tokens
 from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, TooLongError, TruncationWarning, check_choice, warn
 from cutaway.io.limits import MAX_PAIR_CONTEXTS
-from cutaway.tasks.runner import Runner
+from cutaway.tasks.runner import Preprocessor, Runner
 
 TooLong = Literal["chunk", "truncate", "error"]
 
@@ -76,25 +77,25 @@ class _Tokens:
 class Fitter:
     """Fits texts to `limit` tokens and runs them. If only one `row` of each chunk is wanted, name it."""
 
-    def __init__(self, runner: Runner, limit: int, too_long: TooLong, row: int | None = None) -> None:
+    def __init__(self, checkpoint: Checkpoint, limit: int, too_long: TooLong, row: int | None = None) -> None:
         check_choice("`too_long`", too_long, get_args(TooLong))
-        self._runner, self._limit, self._too_long, self._row = runner, limit, too_long, row
+        self._model, self._limit, self._too_long, self._row = Preprocessor(checkpoint), limit, too_long, row
 
     def fit(self, text: str, pair: str | None, overlap: bool = False, prompt_length: int = 0) -> Fitted:
         """With `overlap`, each chunk repeats the end of the one before.
 
         The first `prompt_length` characters of the text are a prompt, which is put before every chunk.
         """
-        runner, limit = self._runner, self._limit
+        model, limit = self._model, self._limit
         if self._too_long == "error":
-            runner.refuse_huge(text, pair, limit=limit, advice=_ADVICE)
-        sides = [_Tokens(runner.tokenizer, one) for one in ([text] if pair is None else [text, pair])]
-        special = len(with_special_tokens(runner.tokenizer, *[[]] * len(sides)).ids)
+            model.refuse_huge(text, pair, limit=limit, advice=_ADVICE)
+        sides = [_Tokens(model.tokenizer, one) for one in ([text] if pair is None else [text, pair])]
+        special = len(with_special_tokens(model.tokenizer, *[[]] * len(sides)).ids)
         count, room = special + sum(map(len, sides)), limit - special
         if count <= limit:
             return Fitted(count, False, iter([self._chunk([Window(0, list(side)) for side in sides])]))
         if self._too_long == "error":
-            raise TooLongError(f"The text has {count:,} tokens, but {runner.name} takes {limit:,}.", _ADVICE)
+            raise TooLongError(f"The text has {count:,} tokens, but {model.name} takes {limit:,}.", _ADVICE)
         prompt = []
         if self._too_long == "chunk" and prompt_length:
             prompt = list(takewhile(lambda token: token.end <= prompt_length, sides[0]))
@@ -136,13 +137,13 @@ class Fitter:
     def _chunk(self, windows: list[Window], prompt: Iterable[Token] = ()) -> Chunk:
         texts = [[token.id for token in window.tokens] for window in windows]
         prefix = [token.id for token in prompt]
-        whole = with_special_tokens(self._runner.tokenizer, prefix + texts[0], *texts[1:])
-        ids = whole.ids or [self._runner.start_token()]
+        whole = with_special_tokens(self._model.tokenizer, prefix + texts[0], *texts[1:])
+        ids = whole.ids or [self._model.start_token()]
         rows = None if self._row is None else [self._row % len(ids)]
-        span = Span(ids, self._runner.segments(whole.type_ids or [0]), rows=rows)
+        span = Span(ids, self._model.segments(whole.type_ids or [0]), rows=rows)
         return Chunk(span, windows[0], whole.starts[0] + len(prefix))
 
-    def run(self, texts: Iterable[Fitted], path: str) -> Iterator[tuple[Fitted, ChunkValues]]:
+    def run(self, runner: Runner, texts: Iterable[Fitted], path: str) -> Iterator[tuple[Fitted, ChunkValues]]:
         """Each text, with the value at `path` for each of its chunks. Read those before the next text."""
         running: deque[tuple[Fitted, Chunk]] = deque()  # chunks of several texts may share a step
 
@@ -152,7 +153,7 @@ class Fitter:
                     running.append((text, chunk))
                     yield chunk.span
 
-        results = ((*running.popleft(), value) for value in self._runner.values(spans(), path))
+        results = ((*running.popleft(), value) for value in runner.values(spans(), path))
         count = truncated = 0
         for text, own in groupby(results, key=lambda result: result[0]):
             yield text, ((chunk, value) for _, chunk, value in own)
@@ -160,7 +161,7 @@ class Fitter:
         if truncated:
             warn(
                 f"{truncated:,} of {count:,} texts were cut to the {self._limit:,} tokens that "
-                f"{self._runner.name} takes, and are flagged as truncated. To read all of each, "
+                f"{self._model.name} takes, and are flagged as truncated. To read all of each, "
                 'pass `too_long="chunk"`.',
                 TruncationWarning,
             )

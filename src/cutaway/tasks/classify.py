@@ -59,7 +59,7 @@ def classify(
     runner: Runner, texts: Sequence[str], pairs: Sequence[str | None], problem: str | None, too_long: TooLong
 ) -> list[Classified] | list[Tagged]:
     runner.require_head("classify", "classify", "tokens")
-    fitter = Fitter(runner, runner.classifier.limit, too_long)
+    fitter = Fitter(runner.checkpoint, runner.classifier.limit, too_long)
     if runner.architecture.head == "classify":
         return _classify_texts(runner, fitter, texts, pairs, problem)
     if problem or any(pair is not None for pair in pairs):
@@ -69,7 +69,7 @@ def classify(
 
 def _tag_tokens(runner: Runner, fitter: Fitter, texts: Sequence[str]) -> list[Tagged]:
     is_space = cache(lambda token: runner.tokenizer.piece(token).isspace())
-    results = fitter.run((fitter.fit(text, None, overlap=True) for text in texts), "head")
+    results = fitter.run(runner, (fitter.fit(text, None, overlap=True) for text in texts), "head")
     labels = runner.architecture.labels
     return [
         Tagged(find_entities(text, chunks, labels, is_space), fitted.token_count, fitted.truncated)
@@ -91,7 +91,7 @@ def _classify_texts(
     results = []
     fit = partial(fitter.fit, prompt_length=len(runner.classifier.prepared("")))
     seconds = (pair and runner.classifier.prepared(pair, is_pair=True) for pair in pairs)
-    runs = fitter.run(map(fit, map(runner.classifier.prepared, texts), seconds, by_best), "head")
+    runs = fitter.run(runner, map(fit, map(runner.classifier.prepared, texts), seconds, by_best), "head")
     for best, (fitted, chunks) in zip(by_best, runs, strict=True):
         logits = (_highest if best else _mean)(chunks)
         scores = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))

@@ -64,7 +64,7 @@ def embed(
     vectors = _empty_vectors(runner, embedder, len(texts))
     counts, truncated = [], []
     row = {("first",): 0, ("last",): -1}.get(embedder.pooling)  # type: ignore[arg-type]
-    fitter = Fitter(runner, embedder.limit, too_long, row)
+    fitter = Fitter(runner.checkpoint, embedder.limit, too_long, row)
     prompt_length = len(embedder.prepared(""))
     inputs = (
         fitter.fit(
@@ -74,7 +74,7 @@ def embed(
         )
         for text, pair in zip(texts, pairs, strict=True)
     )
-    for index, (fitted, chunks) in enumerate(fitter.run(inputs, runner.architecture.hidden_path)):
+    for index, (fitted, chunks) in enumerate(fitter.run(runner, inputs, runner.architecture.hidden_path)):
         vectors[index] = _combined(chunks, embedder)
         counts.append(fitted.token_count)
         truncated.append(fitted.truncated)
@@ -95,7 +95,7 @@ def embed_ids(runner: Runner, sequences: Sequence[TokenIds], embedder: Embedder)
     """Embeds token ids as they are: nothing is added to them, and nothing is cut."""
     vectors, spans = _empty_vectors(runner, embedder, len(sequences)), [runner.span(ids) for ids in sequences]
     counts = [len(span.ids) for span in spans]
-    if max(counts) > embedder.limit:
+    if max(counts, default=0) > embedder.limit:
         facts = f"An input has {max(counts):,} tokens, but {runner.name} takes {embedder.limit:,}."
         raise TooLongError(facts, "Shorten it.")
     for index, states in enumerate(runner.values(spans, runner.architecture.hidden_path)):

@@ -1,30 +1,13 @@
 """Log-probabilities of given tokens, without ever holding the logits of more than one step."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cutaway.backends.protocol import STEP_TOKENS, Floats, Span
-from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner, log_softmax
 
 _ROWS = 4  # rows of logits that are normalised at a time: few enough to stay in the CPU's cache
-
-
-class TokenLogProbs(NamedTuple):
-    """The log-probability of one token, and those of the likeliest tokens at its position."""
-
-    token: int
-    log_prob: float
-    top_tokens: NDArray[np.intp]  # the best first; the token itself may be among them
-    top_log_probs: Floats
-
-
-def token_log_probs(logits: Floats, token: int, top_k: int) -> TokenLogProbs:
-    best, log_probs = likeliest(logits, top_k), log_softmax(logits)
-    return TokenLogProbs(token, float(log_probs[token]), best, log_probs[best])
 
 
 def chosen_log_probs(logits: Floats, targets: Sequence[int]) -> list[float]:

@@ -1,12 +1,12 @@
 """A checkpoint on a backend, with the steps that every task shares."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers.decoders import WordPiece
 
 from cutaway.architecture.recipe import Head
 from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
@@ -18,7 +18,7 @@ from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, TooLongError
 from cutaway.tasks.edits import Edits, prepare
-from cutaway.tasks.token_names import Spelling
+from cutaway.tasks.token_names import token_name
 
 if TYPE_CHECKING:
     from cutaway.checkpoints.sentence import Embedder, TextSettings
@@ -36,12 +36,14 @@ _HEAD_DESCRIPTIONS: dict[Head, str] = {
 }
 
 
-class Runner:
-    def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
+class Preprocessor:
+    """Checks inputs, and turns them into a checkpoint's tokens. It runs nothing, so it needs no backend."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         self.architecture = checkpoint.architecture
         self.name = checkpoint.architecture.name
-        self.backend = backend
+        self._token_names: dict[int, str] = {}
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -80,22 +82,18 @@ class Runner:
         return read_classifier(self.checkpoint)
 
     def token_name(self, token: int) -> str:
-        """How a token is shown to people: its text, or its number after a # if it has none.
+        if token not in self._token_names:
+            self._token_names[token] = token_name(self.checkpoint.tokenizer, token)
+        return self._token_names[token]
 
-        A byte that is only part of a character is written like \\xe7. Special tokens and BERT's word pieces
-        are written as the vocabulary has them, such as [CLS] and ##ing.
-        """
-        if (tokenizer := self.checkpoint.tokenizer) is None:
-            return f"#{token}"
-        if token in tokenizer.special_ids or isinstance(tokenizer.core.decoder, WordPiece):
-            name = tokenizer.core.id_to_token(token)
-        else:
-            name = self._spelling.bytes(token).decode(errors="backslashreplace")
-        return name or f"#{token}"
-
-    @cached_property
-    def _spelling(self) -> Spelling:
-        return Spelling(self.tokenizer)
+    def normalize_masks(self, text: str) -> str:
+        """For a masked model, writes [MASK] and <mask> as its own mask token, with no space before it."""
+        tokenizer = self.checkpoint.tokenizer
+        mask = tokenizer.special("mask_token") if tokenizer and self.architecture.head == "masked" else None
+        if mask is None:
+            return text
+        *before, last = re.split(r"\[MASK\]|<mask>", text)
+        return "".join(part.rstrip() + mask for part in before) + last
 
     def start_token(self) -> int:
         """The token that the model is given in place of an empty text."""
@@ -136,6 +134,18 @@ class Runner:
         own = own if segments is None else whole_numbers(segments, "segment ids")
         return Span(ids, own, edits=prepare(self.architecture, edits, len(ids)))
 
+    def span_to_inspect(
+        self,
+        given: Input,
+        pair: str | None = None,
+        segments: TokenIds | None = None,
+        edits: Edits | None = None,
+    ) -> Span:
+        """As `span`, but a mask may be written in either of the ways that `fill` takes."""
+        given = self.normalize_masks(given) if isinstance(given, str) else given
+        pair = self.normalize_masks(pair) if isinstance(pair, str) else pair
+        return self.span(given, pair, segments, edits)
+
     def refuse_huge(self, *texts: str | None, limit: int | None = None, advice: str = "Shorten it.") -> None:
         """Refuses a very long text as soon as it is known not to fit, without tokenising the rest of it.
 
@@ -152,6 +162,14 @@ class Runner:
     def segments(self, type_ids: list[int]) -> list[int] | None:
         """A tokenizer's segment ids, if the model tells segments apart and transformers would pass them."""
         return type_ids if self.architecture.segments > 1 and self.tokenizer.gives_segments else None
+
+
+class Runner(Preprocessor):
+    """A checkpoint on a backend. Each task is a function of one."""
+
+    def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
+        super().__init__(checkpoint)
+        self.backend = backend
 
     def values(self, spans: Iterable[Span], path: str) -> Iterator[Floats]:
         """The activations at `path` for each sequence, in order. Short sequences are run together."""

@@ -13,8 +13,7 @@ from oracle import log_probs, some_ids, their_logits
 from cutaway.checkpoints.checkpoint import tokenizer_of
 from cutaway.checkpoints.source import resolve
 from cutaway.server.logprobs import in_columns, in_rows, offsets_in_text
-from cutaway.tasks.likelihood import token_log_probs
-from cutaway.tasks.token_names import Spelling
+from cutaway.tasks.generation.log_probs import token_log_probs
 
 GPT, END = "lab/gpt", 50256
 ONCE = "Once upon a time"
@@ -78,9 +77,9 @@ def test_echoed_logprobs_are_transformers_whatever_the_sampling(complete, folder
 
 
 def test_an_impossible_token_has_a_logprob_that_json_can_hold(local):
-    spelling = Spelling(local[GPT]._runner.tokenizer)
+    tokenizer = local[GPT].tokenizer
     impossible = token_log_probs(np.array([0, -np.inf, -np.inf], np.float32), token=1, top_k=3)
-    columns, rows = in_columns(spelling, [1], [impossible], [0]), in_rows(spelling, [impossible])
+    columns, rows = in_columns(tokenizer, [1], [impossible], [0]), in_rows(tokenizer, [impossible])
     assert columns["token_logprobs"] == [rows["content"][0]["logprob"]] == [-9999]
     assert "Infinity" not in json.dumps([columns, rows])
 

@@ -14,7 +14,7 @@ from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
-    from cutaway.tasks.classify import Classified, Tagged
+    from cutaway.results import Classified, Tagged
 
 
 def _labels(row: "Row", result: "Classified") -> str:
@@ -69,7 +69,7 @@ def classify(model: str, texts: Texts, output: Output, running: Running, **how: 
     \b
     Example: cutaway classify dslim/bert-base-NER "Ada Lovelace lived in London."
     """
-    from cutaway.tasks.classify import Classified, Tagged
+    from cutaway.results import Classified, Tagged
 
     output.check(SUFFIXES)
     rows = texts.rows(output.output)

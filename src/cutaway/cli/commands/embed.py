@@ -13,12 +13,13 @@ from cutaway.cli.results import Form
 from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
-    from cutaway.backends.protocol import Floats
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
 class _Vector:
-    embedding: "Floats"
+    embedding: "NDArray[np.float32]"
     token_count: int
     truncated: bool
 

@@ -14,7 +14,7 @@ from cutaway.cli.texts import Texts
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
-    from cutaway.tasks.fill import Filled
+    from cutaway.results import Filled
 
 
 def _fills(row: "Row", filled: "Filled") -> str:
@@ -48,7 +48,7 @@ def fill(
     \b
     Example: cutaway fill bert-base-uncased "The capital of France is [MASK]."
     """
-    from cutaway.tasks.fill import Filled
+    from cutaway.results import Filled
 
     output.check(SUFFIXES)
     rows = texts.rows(output.output)

@@ -15,7 +15,7 @@ from cutaway.tasks.generation.options import Options
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
-    from cutaway.tasks.generation.generate import Completion
+    from cutaway.results import Completion
 
 
 def _continued(row: "Row", done: "Completion") -> str:
@@ -52,7 +52,7 @@ def generate(
         return show_pieces(pieces)
     # Imported here, since the case above is the one whose start-up time matters most.
     from cutaway.cli.job import Task, run_job
-    from cutaway.tasks.generation.generate import Completion
+    from cutaway.results import Completion
 
     rows = texts.rows(output.output, otherwise="")
     loaded = running.load(model)

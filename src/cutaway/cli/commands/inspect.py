@@ -1,12 +1,12 @@
 """The command `inspect`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cutaway.cli import options
+from cutaway.cli.inspect_request import Request
 from cutaway.cli.job import Task, run_job
 from cutaway.cli.options import Running, count, gathered, option, switch
 from cutaway.cli.output import Output
@@ -21,64 +21,6 @@ if TYPE_CHECKING:
     from cutaway.io.row import Row
 
 _SUFFIXES = (".html", ".svg", ".png", ".pdf", ".txt", ".npz")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the flags ask to see."""
-
-    show: tuple[str, ...]
-    lens: bool
-    contributions: bool
-    routing: bool
-    patch: str | None
-    ablate: tuple[str, ...]
-    over: str | None
-    token: str | None
-    against: str | None
-    position: int | None
-    top_k: int | None
-    max_tokens: int | None
-    temperature: float | None
-    seed: int | None
-    layers: str | None
-    max_page_mb: float | None
-
-    @property
-    def views(self) -> list[str]:
-        return self.given("show", "lens", "contributions", "routing", "patch")
-
-    def given(self, *names: str) -> list[str]:
-        """Those of these flags that the user passed."""
-        values = {name: getattr(self, name) for name in names}
-        return [
-            name for name, value in values.items() if value is not None and value is not False and value != ()
-        ]
-
-    def check(self, suffix: str) -> None:
-        """Refuses a flag that would have no effect. `suffix` is that of -o, or empty."""
-        page, views = suffix == ".html", self.views
-        overview = not views and not page and suffix != ".npz"
-        scored = self.contributions or self.patch is not None
-        needs = [
-            (views, not page, "prints or draws one view, but the page holds them all"),
-            (["over"], self.patch is not None, "goes with --patch"),
-            (["token"], scored or self.lens, "goes with --lens, --contributions or --patch"),
-            (["against"], scored, "goes with --contributions or --patch"),
-            (["position"], scored or self.lens or overview, "goes with predictions, not with this view"),
-            (["top_k"], self.lens or overview, "goes with the predictions or --lens"),
-            (["layers", "max_page_mb"], page, "goes with -o page.html"),
-            (["max_tokens"], page or not suffix, "goes with -o page.html, or with no -o"),
-            (["temperature", "seed"], self.max_tokens is not None, "goes with --max-tokens"),
-            (["ablate"], self.patch is None, "cannot go with --patch"),
-        ]
-        for names, holds, rule in needs:
-            if not holds and (stray := self.given(*names)):
-                raise CutawayError(
-                    f"--{stray[0].replace('_', '-')} {rule}. Leave it out, or change the others."
-                )
-        if suffix and len(views) > 1:
-            raise CutawayError(f"A file holds one view, but --{views[0]} and --{views[1]} are two. Pass one.")
 
 
 _request = gathered(

@@ -17,7 +17,7 @@ from cutaway.errors import check_choice
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
-    from cutaway.tasks.score import Score
+    from cutaway.results import Score
 
 # Backgrounds from the 256-colour palette, from pale to red, and the bits at which each next one begins.
 _HEAT, _HEAT_BITS = (231, 230, 229, 222, 215, 209, 203), (1, 3, 6, 9, 13, 17)
@@ -71,7 +71,7 @@ def score(model: str, by: str | None, texts: Texts, output: Output, running: Run
     \b
     Example: cutaway score gpt2 "The old man the boat."
     """
-    from cutaway.tasks.score import Score
+    from cutaway.results import Score
 
     check_choice("by", by or "word", ("word", "token"))
     output.check(SUFFIXES)

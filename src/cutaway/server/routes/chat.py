@@ -7,12 +7,12 @@ from fastapi import APIRouter
 from pydantic import Field, model_validator
 from starlette.responses import Response
 
+from cutaway.results import Generation
 from cutaway.server.errors import ApiError
 from cutaway.server.generation import Choice, GenerationRequest, Reply, TokenCount
 from cutaway.server.logprobs import in_rows
 from cutaway.server.registry import Models, ServedModel
 from cutaway.server.schemas import ANY_VALUE, EMPTY, AnyList, Batch, Body, Harmless, Text, one_of
-from cutaway.tasks.generation.generate import Generation
 
 router = APIRouter()
 
@@ -97,8 +97,8 @@ class ChatRequest(GenerationRequest):
 async def chat(body: ChatRequest, models: Models) -> Response:
     """Give the assistant's next message."""
     served = models.find(body.model)
-    served.runner.require_causal("chat")
-    if not served.runner.tokenizer.settings.get("chat_template"):
+    served.model.require("chat")
+    if not served.tokenizer.chat_template:
         raise ApiError(400, f"{served.name} has no chat template. Use /v1/completions.", param="model")
     if body.top_logprobs and not body.logprobs:
         raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", param="top_logprobs")
@@ -118,10 +118,10 @@ class _Chat(Reply[ChatRequest]):
 
     def prepare(self) -> None:
         body, served = self.body, self.served
-        ids = served.template.encode_prompt(self._messages, served.runner.architecture.context)
+        ids = served.tokenizer.chat_ids(self._messages)
         for key in _TEMPLATE_KEYS:
             having = [index for index, message in enumerate(self._messages) if key in message]
-            if having and not served.template.uses_key(self._messages, key):
+            if having and not served.tokenizer.template_uses(self._messages, key):
                 param = f"messages[{having[0]}].{key}"
                 facts = f"The chat template of {served.name} does not use {key}, so it would be lost."
                 raise ApiError(400, f"{param}: {facts} Leave it out, or put it in the content.", param=param)
@@ -148,4 +148,4 @@ class _Chat(Reply[ChatRequest]):
         return {"delta": {"content": "".join(pieces)}, "logprobs": self._logprobs(generation, tokens)}
 
     def _logprobs(self, generation: Generation, tokens: slice) -> dict[str, Any] | None:
-        return in_rows(self.served.spelling, generation.log_probs[tokens]) if self.body.logprobs else None
+        return in_rows(self.served.tokenizer, generation.log_probs[tokens]) if self.body.logprobs else None

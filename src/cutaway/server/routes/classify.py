@@ -12,7 +12,7 @@ from cutaway.server.errors import reporting_too_long
 from cutaway.server.jobs import Item, bounded, pair_up, run_in_batches
 from cutaway.server.registry import Models
 from cutaway.server.schemas import Harmless, RequestBody, Text, Texts
-from cutaway.tasks.chunks import TooLong
+from cutaway.server.settings import TooLong
 
 router = APIRouter()
 
@@ -31,7 +31,7 @@ class ClassifyRequest(RequestBody):
 async def classify(body: ClassifyRequest, models: Models) -> Response:
     """Each text's label, or its entities. One text may go with many pairs, as a reranker's query does."""
     served = models.find(body.model)
-    served.runner.require_head("classify", "classify", "tokens")
+    served.model.require("classify")
     inputs, too_long = pair_up(served, body.input, body.pair), body.too_long or served.limits.too_long
 
     def run(model: Model, batch: list[Item]) -> list[dict[str, Any]]:

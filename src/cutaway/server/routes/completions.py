@@ -1,6 +1,7 @@
 """The route /v1/completions."""
 
 from collections.abc import Iterator
+from itertools import islice
 from statistics import fmean
 from typing import Annotated, ClassVar
 
@@ -8,8 +9,7 @@ from fastapi import APIRouter
 from pydantic import Field
 from starlette.responses import Response
 
-from cutaway.checkpoints.tokenizers.long_text import stream_ids, stream_tokens
-from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
+from cutaway.errors import TooLongError
 from cutaway.server.errors import ApiError
 from cutaway.server.generation import Choice, GenerationRequest, Reply, Samples, TokenCount
 from cutaway.server.jobs import check_expansion
@@ -64,8 +64,8 @@ class _Completion(Reply[CompletionRequest]):
         self._offsets: list[Offsets] = []  # for each generation, counted from the start of its prompt
 
     def prepare(self) -> None:
-        body, runner = self.body, self.served.runner
-        runner.require_causal("generate")
+        body, model = self.body, self.served.model
+        model.require("generate")
         options = body.options(
             body.max_tokens if "max_tokens" in body.model_fields_set else None, body.max_tokens
         )
@@ -73,33 +73,34 @@ class _Completion(Reply[CompletionRequest]):
         top_logprobs = 0 if body.logprobs is None and self.samples > body.n else body.logprobs
         scored = body.echo and body.logprobs is not None
         for prompt in self._prompts:
-            self.add_prompt(self._ids_of(prompt), options, top_logprobs, scored)
-            text = prompt if isinstance(prompt, str) else runner.tokenizer.decode(prompt)
+            self.add_prompt(self._prompt_of(prompt), options, top_logprobs, scored)
+            text = prompt if isinstance(prompt, str) else model.detokenize(prompt)
             self._texts.append(text)
-            self._offsets += [Offsets(self.served.spelling, len(text)) for _ in range(self.samples)]
+            self._offsets += [Offsets(self.served.tokenizer, len(text)) for _ in range(self.samples)]
             if scored:
                 self._prompt_offsets.append(self._offsets_in(prompt, text))
 
-    def _ids_of(self, prompt: str | list[int]) -> list[int]:
-        if not isinstance(prompt, str):
+    def _prompt_of(self, prompt: str | list[int]) -> str | list[int]:
+        """The library adds the special tokens to a text, so one that is to have none goes as ids."""
+        if not isinstance(prompt, str) or self.body.add_special_tokens:
             return prompt
-        runner = self.served.runner
-        runner.refuse_huge(prompt)
-        ids = list(stream_ids(runner.tokenizer, prompt))
-        return with_special_tokens(runner.tokenizer, ids).ids if self.body.add_special_tokens else ids
+        served = self.served
+        ids = list(islice(served.tokenizer.ids(prompt), 2 * served.context + 1))
+        if len(ids) > 2 * served.context:  # one that is nearer the limit is counted exactly by the library
+            facts = f"The prompt has more than {2 * served.context:,} tokens, but {served.name} holds"
+            raise TooLongError(f"{facts} {served.context:,}.", "Shorten it.")
+        return ids
 
     def _offsets_in(self, prompt: str | list[int], text: str) -> list[int]:
+        tokenizer = self.served.tokenizer
         if isinstance(prompt, str):
-            tokenizer = self.served.runner.tokenizer
-            spans = [(token.start, token.end) for token in stream_tokens(tokenizer, prompt)]
+            spans = list(tokenizer.offsets(prompt))
             if self.body.add_special_tokens:
-                special, _, (before,) = with_special_tokens(tokenizer, [])
-                spans = [(0, 0)] * before + spans + [(0, 0)] * (len(special) - before)
+                spans = [(0, 0)] * len(tokenizer.prefix_ids) + spans + [(0, 0)] * len(tokenizer.suffix_ids)
             return list(offsets_in_text(spans)) or [0]  # an empty prompt becomes the start token
         # Decoding may drop the space before the first word.
-        spelling = self.served.spelling
-        dropped = len(b"".join(map(spelling.bytes, prompt)).decode(errors="replace")) - len(text)
-        return [max(0, at - dropped) for at in Offsets(spelling).of(prompt)]
+        dropped = len(b"".join(map(tokenizer.token_bytes, prompt)).decode(errors="replace")) - len(text)
+        return [max(0, at - dropped) for at in Offsets(tokenizer).of(prompt)]
 
     def choices(self) -> list[Choice]:
         choices: list[Choice] = []
@@ -124,10 +125,10 @@ class _Completion(Reply[CompletionRequest]):
 
     def opening(self, index: int) -> Iterator[Choice]:
         generation, logprobs = self.generations[index], None
-        if generation.scores_prompt:
+        if self.body.echo and self.body.logprobs is not None:
             ids = generation.window[: generation.prompt_length]
             offsets = self._prompt_offsets[index // self.samples]
-            logprobs = in_columns(self.served.spelling, ids, generation.prompt_log_probs, offsets)
+            logprobs = in_columns(self.served.tokenizer, ids, generation.prompt_log_probs, offsets)
         if self.body.echo:
             yield {"text": self._texts[index // self.samples], "logprobs": logprobs}
 
@@ -136,6 +137,6 @@ class _Completion(Reply[CompletionRequest]):
         if self.body.logprobs is not None:
             ids = generation.token_ids[tokens]
             logprobs = in_columns(
-                self.served.spelling, ids, generation.log_probs[tokens], self._offsets[index].of(ids)
+                self.served.tokenizer, ids, generation.log_probs[tokens], self._offsets[index].of(ids)
             )
         return {"text": "".join(generation.pieces[tokens]), "logprobs": logprobs}

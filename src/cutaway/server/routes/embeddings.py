@@ -8,17 +8,14 @@ from fastapi import APIRouter
 from pydantic import Field
 from starlette.responses import Response
 
-from cutaway.backends.step import check_ids
-from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
-from cutaway.errors import CutawayError, TooLongError
+from cutaway.errors import TooLongError
 from cutaway.model import Model
+from cutaway.results import Embeddings
 from cutaway.server.errors import ApiError, reporting_too_long
 from cutaway.server.jobs import Item, bounded, run_in_batches
 from cutaway.server.registry import Models
 from cutaway.server.schemas import Harmless, Inputs, RequestBody, Text, as_batch
-from cutaway.tasks.chunks import TooLong
-from cutaway.tasks.embed import Embeddings, embed_ids, of_unit_length
-from cutaway.tasks.runner import Runner
+from cutaway.server.settings import TooLong
 
 router = APIRouter()
 
@@ -50,14 +47,12 @@ async def embeddings(body: EmbeddingRequest, models: Models) -> Response:
     def prepare(given: Any, pair: str | None) -> Item:
         if as_text:
             return bounded(served, given, pair, too_long)
-        _check_token_ids(served.runner, given, vouched_for=not body.add_special_tokens)
+        _check_token_ids(served.model, given, vouched_for=not body.add_special_tokens)
         return Item(given, pair, len(given))
 
     def run(model: Model, batch: list[Item]) -> list[dict[str, Any]]:
-        given, runner = [item.input for item in batch], model._runner
-        found = (
-            model.embed(given, too_long=too_long) if as_text else embed_ids(runner, given, runner.embedder)
-        )
+        given = [item.input for item in batch]
+        found = model.embed(given, too_long=too_long) if as_text else model.embed_ids(given)
         counts.extend(found.token_counts)
         return _results(found, body)
 
@@ -68,33 +63,32 @@ async def embeddings(body: EmbeddingRequest, models: Models) -> Response:
         return await run_in_batches(served, [(one, None) for one in inputs], prepare, run, usage)
 
 
-def _check_token_ids(runner: Runner, ids: list[int], vouched_for: bool) -> None:
+def _check_token_ids(model: Model, ids: list[int], vouched_for: bool) -> None:
     """Refuses ids that may come from another tokenizer, since their vector would be nonsense."""
-    try:
-        check_ids(ids, runner.architecture.vocab, "token", runner.name)
-    except CutawayError as error:
-        raise ApiError(400, f"{error} Send text. {_LANGCHAIN}", param="input") from None
-    if len(ids) > (limit := runner.embedder.limit):
-        facts = f"An input has {len(ids):,} tokens, but {runner.name} takes {limit:,}."
+    name, vocab = model.architecture.name, model.architecture.vocab
+    if (highest := max(ids)) >= vocab:
+        facts = f"The token id {highest:,} is out of range: {name} takes 0 to {vocab - 1:,}."
+        raise ApiError(400, f"{facts} Send text. {_LANGCHAIN}", param="input")
+    if len(ids) > (limit := model.embed_limit):
+        facts = f"An input has {len(ids):,} tokens, but {name} takes {limit:,}."
         raise TooLongError(facts, "Shorten it.")
-    if not vouched_for and (doubt := _reason_to_doubt(runner, ids)):
+    if not vouched_for and (doubt := _reason_to_doubt(model, ids)):
         advice = "If the ids are the model's own, and complete, set add_special_tokens to false."
         raise ApiError(400, f"{doubt} Send text. {_LANGCHAIN} {advice}", param="input")
 
 
-def _reason_to_doubt(runner: Runner, ids: list[int]) -> str | None:
+def _reason_to_doubt(model: Model, ids: list[int]) -> str | None:
     """Why the ids cannot be known to come from the model's own tokenizer, or None if they can."""
-    tokenizer, name = runner.tokenizer, runner.name
-    empty = with_special_tokens(tokenizer, [])
-    before, after = empty.ids[: empty.starts[0]], empty.ids[empty.starts[0] :]
-    if not empty.ids:
+    tokenizer, name = model.tokenizer, model.architecture.name
+    before, after = tokenizer.prefix_ids, tokenizer.suffix_ids
+    if not before and not after:
         return f"{name} adds no special tokens to a text, so nothing shows that these ids are its own."
     inner = ids[len(before) : len(ids) - len(after)]
     if before + inner + after != ids:
         form = ", ".join(map(str, [*before, "…", *after]))
         return f"The token ids lack the special tokens of {name}, whose ids have the form [{form}]."
     # One end can match by chance: Llama's start token has the id of OpenAI's quotation mark.
-    if not (before and after) and tokenizer.encode(tokenizer.decode(inner), special=False).ids != inner:
+    if not (before and after) and list(tokenizer.ids(model.detokenize(inner))) != inner:
         return f"The token ids are not those that {name} gives for the text that they spell."
     return None
 
@@ -103,7 +97,8 @@ def _results(found: Embeddings, body: EmbeddingRequest) -> list[dict[str, Any]]:
     if body.dimensions and body.dimensions > (width := found.shape[1]):
         message = f"dimensions is {body.dimensions:,}, but {body.model} gives {width:,}. Lower it."
         raise ApiError(400, message, param="dimensions")
-    vectors = of_unit_length(found[:, : body.dimensions]).astype("<f4")
+    kept = found[:, : body.dimensions]
+    vectors = (kept / np.maximum(np.linalg.norm(kept, axis=1, keepdims=True), 1e-12)).astype("<f4")
     if not np.isfinite(vectors).all():  # base64 would hide it
         raise ApiError(500, f"The vectors of {body.model} are not numbers. Its weights are probably damaged.")
     packed = body.encoding_format == "base64"

@@ -37,7 +37,7 @@ class FillRequest(RequestBody):
 async def fill(body: FillRequest, models: Models) -> Response:
     """The likeliest ways to fill each text's masks."""
     served, candidates = models.find(body.model), body.candidates or []
-    served.runner.require_head("fill masks", "masked")
+    served.model.require("fill")
     count = body.top_k or len(candidates) or 5
     inputs = pair_up(served, body.input, body.pair, copies=count)
 
@@ -69,9 +69,8 @@ async def fill(body: FillRequest, models: Models) -> Response:
 
 def _length_and_masks(served: ServedModel, *texts: str) -> tuple[int, int]:
     """About how many tokens a text and its pair have, and how many masks."""
-    runner, context = served.runner, served.runner.architecture.context
-    mask = runner.tokenizer.decode([runner.mask_id])
-    texts = tuple(text.replace("[MASK]", mask).replace("<mask>", mask) for text in texts)
+    context, mask = served.context, served.tokenizer.normalize_masks("[MASK]")
+    texts = tuple(map(served.tokenizer.normalize_masks, texts))
     # The margin leaves a text that is near the limit to the library, which counts it exactly.
     length = sum(count_tokens(served, text, 2 * context) for text in texts)
     if length > 2 * context:

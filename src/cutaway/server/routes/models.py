@@ -21,7 +21,7 @@ async def get_model(name: str, models: Models) -> Json:
 
 
 def _card(served: ServedModel, models: Registry) -> dict[str, Any]:
-    architecture = served.runner.architecture
+    architecture = served.model.architecture
     return {
         "id": served.name,
         "object": "model",

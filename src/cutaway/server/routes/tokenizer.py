@@ -4,8 +4,6 @@ from itertools import islice
 
 from fastapi import APIRouter
 
-from cutaway.checkpoints.tokenizers.long_text import stream_ids
-from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.server.errors import reporting_too_long
 from cutaway.server.jobs import over_the_limit, token_limit
 from cutaway.server.registry import Models
@@ -29,23 +27,23 @@ class DetokenizeRequest(RequestBody):
 @router.get("/tokenizer_info")
 async def tokenizer_info(models: Models, model: str | None = None) -> Json:
     """The special tokens and the chat template."""
-    tokenizer = models.find(model).runner.tokenizer
-    named = {role: tokenizer.special(role) for role in ("eos_token", "bos_token", "pad_token")}
-    return Json(named | {"chat_template": tokenizer.settings.get("chat_template")})
+    tokenizer = models.find(model).tokenizer
+    named = {role: tokenizer.special_tokens.get(role) for role in ("eos_token", "bos_token", "pad_token")}
+    return Json(named | {"chat_template": tokenizer.chat_template})
 
 
 @router.post("/tokenize")
 async def tokenize(body: TokenizeRequest, models: Models) -> Json:
     """A text's token ids."""
     served = models.find(body.model)
-    tokenizer, limit = served.runner.tokenizer, token_limit(served)
+    tokenizer, limit = served.tokenizer, token_limit(served)
 
     def work() -> Json:
-        ids = list(islice(stream_ids(tokenizer, body.prompt), limit + 1))
+        ids = list(islice(tokenizer.ids(body.prompt), limit + 1))
         if len(ids) > limit:
             raise over_the_limit(served)
         if body.add_special_tokens:
-            ids = with_special_tokens(tokenizer, ids).ids
+            ids = tokenizer.prefix_ids + ids + tokenizer.suffix_ids
         return Json({"tokens": ids, "count": len(ids)})
 
     with served.places(), reporting_too_long("prompt", "Split it."):

@@ -11,16 +11,16 @@ from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import TooLongError
 from cutaway.io.settings import checked
 from cutaway.tasks.edits import prepare
+from cutaway.tasks.generation.log_probs import TokenLogProbs, token_log_probs
 from cutaway.tasks.generation.options import NEW_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner
 from cutaway.tasks.generation.sampling import Sampler
 from cutaway.tasks.generation.streaming import TextStream
-from cutaway.tasks.likelihood import TokenLogProbs, token_log_probs
 from cutaway.tasks.runner import Input, Runner
 
 FinishReason = Literal["stop", "length"]
 
-_CALLER = Owner()  # in the library, every generation has the same owner
+_CALLER = Owner(identity=None)  # the owner of every generation for which none is named
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,23 @@ class Completion:
 
 
 class Generation:
-    """One sequence that is being generated. A Scheduler runs it.
+    """One sequence that is being generated. `Scheduler.prepare` makes it, and the Scheduler runs it.
 
     Another thread may read its results meanwhile: the lists of results only grow, and `finish_reason` is
     set after the last of them.
+
+    Attributes:
+        token_ids: The tokens that have been chosen so far.
+        pieces: For each of those, the text that became final with it. It is empty while the text is only
+            part of a character, or may be the start of a stop string.
+        log_probs: A TokenLogProbs for each of them, if `top_logprobs` was given.
+        prompt_log_probs: With `score_prompt`, one for each token of the prompt but the first.
+        finish_reason: None until it ends, and then "stop" or "length", as in a Completion.
+        failure: The error that ended it, or None. The rest of the batch goes on.
+        window: The ids that the model sees: the prompt's, and then the new ones.
+        prompt_length: How many tokens the prompt has.
+        max_tokens: The most new tokens that it may get.
+        reused_tokens: How many tokens of the prompt came from another generation's KV cache.
     """
 
     def __init__(
@@ -77,15 +90,15 @@ class Generation:
             )
         ids = list(runner.span(prompt).ids) or [runner.start_token()]
         self.max_tokens = _max_tokens(runner, len(ids), options, default_tokens)
-        self.window = ids[-self.context :]  # the tokens that the model sees
+        self.window = ids[-self.context :]
         self.prompt_length = len(self.window)
         self.edits = prepare(runner.architecture, options["edits"], self.prompt_length, options["truncate"])
         self.cache: Cache | None = None  # it holds the beginning of the window
-        self.reused_tokens = 0  # of the prompt, which came from another sequence's cache
+        self.reused_tokens = 0
         self.token_ids: list[int] = []
-        self.pieces: list[str] = []  # for each new token, the text that became final with it, if any
+        self.pieces: list[str] = []
         self.log_probs: list[TokenLogProbs] = []
-        self.prompt_log_probs: list[TokenLogProbs] = []  # from its second token on
+        self.prompt_log_probs: list[TokenLogProbs] = []
         self.scores_prompt = score_prompt
         self.finish_reason: FinishReason | None = None if self.max_tokens or score_prompt else "length"
         self.failure: Exception | None = None
@@ -101,6 +114,7 @@ class Generation:
 
     @property
     def done(self) -> bool:
+        """Whether it has finished or failed."""
         return bool(self.finish_reason or self.failure)
 
     @property
@@ -162,6 +176,7 @@ class Generation:
             self.cache.truncate(0)
 
     def completion(self) -> Completion:
+        """Its result, once it is done. If it failed, this raises its `failure`."""
         if self.failure:
             raise self.failure
         return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")

@@ -1,12 +1,12 @@
 """Common prefixes, and who may reuse the KV cache of one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import eq
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Owner:
     """Whoever asked for some generations. In the server, each request is an owner.
 
@@ -15,9 +15,10 @@ class Owner:
     """
 
     cache_key: str | None = None
+    identity: Hashable = field(default_factory=object)
 
     def trusts(self, other: "Owner") -> bool:
-        return other is self or (self.cache_key is not None and other.cache_key == self.cache_key)
+        return other == self or (self.cache_key is not None and other.cache_key == self.cache_key)
 
 
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:

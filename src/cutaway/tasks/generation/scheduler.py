@@ -2,16 +2,17 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple, Unpack
 
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Span
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, check_count
 from cutaway.tasks.generation.generate import Completion, Generation
+from cutaway.tasks.generation.options import REPLY_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner, shared_length
-from cutaway.tasks.runner import Runner
+from cutaway.tasks.runner import Input, Runner
 
-MAX_SEQUENCES = 32  # that run at once
+_MAX_SEQUENCES = 32  # that run at once
 _MIN_PREFIX = 16  # tokens; a shorter prefix is quicker to compute than to copy or to wait for
 _MIN_REPLY = 4  # tokens; a shorter reply, such as "Yes.", can be guessed by someone who never saw it
 
@@ -37,18 +38,73 @@ class _CachedPrefix(NamedTuple):
 
 
 class Scheduler:
-    """Runs generations together. One may join between any two steps, and long prompts go in by chunks."""
+    """Continuous batching, for a server of your own. `Model.scheduler` makes one.
+
+    It runs many generations together, and one may join or leave between any two steps. Long prompts are read
+    in chunks, so they do not hold up the others. Any thread may call `prepare`, but only one at a time may
+    call the other methods.
+
+    Attributes:
+        running: The generations that have been added, and have not ended or been removed.
+        room: How many tokens the KV cache holds.
+    """
 
     def __init__(
         self, runner: Runner, cache_bytes: int = 1 << 30, step_tokens: int = STEP_TOKENS, keep: int = 1
     ) -> None:
         """The caches of the last `keep` generations to end stay for reuse, while `cache_bytes` has room."""
         self.running: list[Generation] = []
-        self.token_bytes = runner.architecture.cache_bytes(1)
-        self.room = cache_bytes // max(1, self.token_bytes)  # in tokens
+        self._token_bytes = runner.architecture.cache_bytes(1)
+        self.room = cache_bytes // max(1, self._token_bytes)
+        self._runner = runner
         self._backend = runner.backend
         self._step_tokens = step_tokens
         self._kept = deque[_CachedPrefix](maxlen=keep)  # the oldest first
+
+    def prepare(
+        self,
+        prompt: Input = "",
+        *,
+        owner: Hashable = None,
+        cache_key: str | None = None,
+        sample: int = 0,
+        top_logprobs: int | None = None,
+        score_prompt: bool = False,
+        **options: Unpack[Options],
+    ) -> Generation:
+        """Checks a prompt and its options, and returns a Generation to `add`.
+
+        The options are those of `Model.generate`, but `max_tokens` is by default 1,024, or as many as fit.
+
+        Args:
+            owner: Who it is for, such as a user's or a request's id. Owners get equal shares of a step for
+                their prompts. One reuses another's cached tokens only by repeating the whole of its prompt
+                and reply, so nobody can find out what others sent.
+            cache_key: Owners that give the same key may reuse any of each other's cached prefixes.
+            sample: Which of a prompt's samples this is. With one `seed`, each has its own random numbers.
+            top_logprobs: Keeps each new token's log-probability, with those of this many likeliest tokens.
+            score_prompt: Keeps the log-probabilities of the prompt's tokens too.
+        """
+        check_count("`sample`", sample, 0)
+        if top_logprobs is not None:
+            check_count("`top_logprobs`", top_logprobs, 0)
+        if not isinstance(owner, Hashable):
+            raise CutawayError(f"`owner` must be hashable, as a text is, but is a {type(owner).__name__}.")
+        return Generation(
+            self._runner,
+            prompt,
+            options,
+            REPLY_TOKENS,
+            sample=sample,
+            top_logprobs=top_logprobs,
+            score_prompt=score_prompt,
+            owner=Owner(cache_key, owner),
+        )
+
+    @property
+    def reserved_bytes(self) -> int:
+        """How much KV cache is in use, promised to a running generation, or kept for reuse."""
+        return self.reserved * self._token_bytes
 
     @property
     def reserved(self) -> int:
@@ -56,19 +112,22 @@ class Scheduler:
         return sum(one.max_length for one in self.running) + sum(kept.reserved for kept in self._kept)
 
     def has_room(self, generation: Generation) -> bool:
-        """Whether it may join now. A generation that would run alone may take any amount of cache."""
+        """Whether it fits in the batch of 32 and in the cache now. One that would run alone always does."""
         tokens = sum(other.max_length for other in (*self.running, generation))
-        return not self.running or (len(self.running) < MAX_SEQUENCES and tokens <= self.room)
+        return not self.running or (len(self.running) < _MAX_SEQUENCES and tokens <= self.room)
 
     def add(self, generation: Generation) -> None:
-        if generation.done:
+        """Puts a generation in the batch, from the next step on. It does not check `has_room`."""
+        if generation.done or generation in self.running:
             return
         self.running.append(generation)
         while self._kept and self.reserved > self.room:
             self._kept.popleft()
 
     def remove(self, generation: Generation) -> None:
-        """Take a generation out, and keep its cache for reuse. One that has not ended may be added again."""
+        """Takes a generation out, to cancel or pause it. One that has not ended may be added again."""
+        if generation not in self.running:
+            return
         self.running.remove(generation)
         cache, generation.cache = generation.cache, None
         tokens, owner = generation.shareable[: cache.length if cache else 0], generation.owner
@@ -82,6 +141,9 @@ class Scheduler:
         self._kept.append(_CachedPrefix(tokens, cache, owner, generation.max_length, _transcript(generation)))
 
     def step(self) -> None:
+        """Runs the model once for the batch, and removes the generations that end."""
+        if not self.running:
+            return
         spans = self._next_spans()
         for generation, values in zip(spans, self._backend.run([*spans.values()], ["head"]), strict=True):
             try:
@@ -164,8 +226,7 @@ def complete(runner: Runner, generations: Iterable[Generation]) -> Iterator[Comp
     scheduler, unreported = Scheduler(runner), deque[Generation]()
 
     def advance() -> Iterator[Completion]:
-        if scheduler.running:
-            scheduler.step()
+        scheduler.step()
         while unreported and unreported[0].done:
             yield unreported.popleft().completion()
 

@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import cast
 
-from cutaway.backends.protocol import Backend
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
@@ -14,7 +12,6 @@ from cutaway.errors import CutawayError, warn
 from cutaway.io.limits import MAX_TRAINING_ROW
 from cutaway.io.row import Row
 from cutaway.tasks.chunks import Fitter
-from cutaway.tasks.runner import Runner
 from cutaway.training.data.conversations import Conversation, conversations
 from cutaway.training.data.corpus import NEW_CHUNK, Document
 from cutaway.training.data.examples import chunk_pooling
@@ -80,8 +77,7 @@ class Encoder:
         """A long row is cut or split into chunks just as `classify` will do it."""
         model = self._model.architecture
         label_ids = LabelIds(model.labels)
-        runner = Runner(self._model, cast(Backend, None))  # fitting a text runs nothing
-        fitter = Fitter(runner, self._limit, "truncate" if self._truncate else "chunk")
+        fitter = Fitter(self._model, self._limit, "truncate" if self._truncate else "chunk")
         for row, cell in labelled_rows(path, self._reading):
             if not row.text or (label := label_ids.get(cell) if cell else None) is None:
                 reason = "no text" if not row.text else f"{cell!r:.20} for a label" if cell else "no label"

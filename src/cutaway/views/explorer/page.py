@@ -64,7 +64,7 @@ def explore(
     if options.get("max_tokens") is None and (idle := sorted(options.keys() - {"edits", "max_tokens"})):
         raise CutawayError(f"{idle[0]} is for generating. Pass max_tokens too, or leave it out.")
     model, budget, edits = runner.architecture, max_page_mb * 1e6, options.get("edits")
-    span = runner.span(text, pair, segments, edits)
+    span = runner.span_to_inspect(text, pair, segments, edits)
     generated: Sequence[int] = ()
     if options.get("max_tokens"):
         if any(span.segments or ()):

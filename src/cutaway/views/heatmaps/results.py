@@ -120,18 +120,18 @@ def _routing(result: Routing) -> Grid:
 def _predictions(result: Predictions) -> Grid:
     edited, several = result.rows[0].after is not None, len({row.position for row in result.rows}) > 1
     tokens, first = numbered(result.tokens), result.rows[0].position
-    title = "Labels" if result.labelled else "Predictions"
+    title = "Labels" if result._labelled else "Predictions"
     if first is not None:
         title += " by position" if several else f" at position {first}, {visible(result.tokens[first])}"
     if edited:
-        title += f", before and after {result.change}"
+        title += f", before and after {result._change}"
     labels = [f"{tokens[row.position or 0]} → " * several + visible(row.token) for row in result.rows]
     values = np.array([[row.before, row.after] for row in result.rows], np.float32)
     values = np.column_stack([values, values[:, 1] - values[:, 0]]) if edited else values[:, :1]
-    style = ".1%" if result.probabilities else ".3f"
+    style = ".1%" if result._probabilities else ".3f"
     texts = [
         [format(value, f"{'+' * (column == 2)}z{style}") for column, value in enumerate(row)]
         for row in values
     ]
-    names = ["before", "after", "change"] if edited else ["probability" if result.probabilities else "value"]
+    names = ["before", "after", "change"] if edited else ["probability" if result._probabilities else "value"]
     return Grid(title, values[None], Side("", labels), Side("", names), texts=texts, tabular=True)

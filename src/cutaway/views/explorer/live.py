@@ -1,0 +1,46 @@
+"""The explorer's live form, in which the viewer asks a server for each recording.
+
+A recording's form is private to the viewer, and may change in any release. So this is not part of Model.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Protocol
+
+from cutaway.errors import CutawayError, TooLongError
+from cutaway.tasks.runner import Runner
+from cutaway.views.explorer.budget import plan
+from cutaway.views.explorer.bundle import document
+from cutaway.views.explorer.recording import record
+
+
+class Loaded(Protocol):
+    """A `cutaway.Model`, which imports the explorer, and so cannot be imported here."""
+
+    _runner: Runner
+
+
+@cache
+def live_page() -> str:
+    """Returns the viewer's HTML, with no recording in it."""
+    return document(None)
+
+
+def live_recording(
+    model: Loaded, prompt: str, off: Sequence[str], layer: int, max_tokens: int, max_bytes: float
+) -> dict[str, Any]:
+    """Runs a prompt with the boxes or heads in `off` set to zero. `layer` is sent whole, if not all fit."""
+    runner = model._runner
+    for name in off:  # one box each, so that a request cannot ask for edits without end
+        runner.architecture.graph.box(name.partition("[")[0])
+    most = min(max_tokens, runner.architecture.context)
+    runner.refuse_huge(prompt, limit=most)
+    span = runner.span_to_inspect(prompt, edits=dict.fromkeys(off, 0))
+    if (count := len(span.ids)) > most:
+        raise TooLongError(f"The prompt has {count:,} tokens, but the live page takes {most}.", "Shorten it.")
+    try:
+        kept = plan(runner.architecture, count, max_bytes, first=layer)
+    except CutawayError:
+        facts = f"For {count} tokens, one layer of {runner.name} is too large to send."
+        raise TooLongError(facts, "Shorten it.") from None
+    return record(runner, span, kept, off) | {"name": runner.name}
