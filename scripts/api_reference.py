@@ -7,9 +7,10 @@ from dataclasses import is_dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import cutaway
+from cutaway.io.settings import Setting, settings_of
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/api.md"
 
@@ -55,6 +56,8 @@ RESULTS = {
     "training.run.result": ["Run"],
     "training.reports.comparison": ["Comparison"],
 }
+# Where several functions take the same options, these have the table.
+OPTION_TABLES = {"cutaway.draw": cutaway.draw, "Model.generate": cutaway.Model.generate}
 # Members that are for Cutaway's own use, though their names have no underscore.
 INTERNAL = {
     "Architecture.graph",
@@ -109,6 +112,37 @@ def prose(name: str, thing: object) -> str:
     return re.sub(r"(`[^`]*`)|([*<])", lambda found: found[1] or f"\\{found[2]}", text)
 
 
+def options_of(thing: object) -> type | None:
+    """The TypedDict that declares a function's `**options`, if it has any."""
+    parameters = inspect.signature(thing).parameters.values() if inspect.isfunction(thing) else ()
+    return next((get_args(one.annotation)[0] for one in parameters if one.kind == one.VAR_KEYWORD), None)
+
+
+def options(name: str, thing: object) -> Iterator[str]:
+    """The table of a function's options, or the name of the function that has that table."""
+    if group := options_of(thing):
+        home = next(
+            (other for other, function in OPTION_TABLES.items() if options_of(function) is group), name
+        )
+        if home == name:
+            rows = map(option_row, settings_of(group).values())
+            yield "\n".join(["| Option | Default | Values | Meaning |", "|---|---|---|---|", *rows])
+        else:
+            yield f"Its `options` are listed under `{home}`."
+
+
+def option_row(setting: Setting) -> str:
+    values = ", ".join(f"`{choice!r}`" for choice in setting.choices)
+    if setting.kind in (int, float):
+        least = "above 0" if setting.minimum is None else f"from {setting.minimum:g}"
+        most = "" if setting.maximum is None else f" to {setting.maximum:g}"
+        values = f"A {'whole ' * (setting.kind is int)}number {least}{most}"
+    elif setting.kind in (bool, str):
+        values = "Text" if setting.kind is str else "`True`, `False`"
+    default = "" if setting.default is None else f"`{setting.default!r}`"
+    return f"| `{setting.name}` | {default} | {values} | {setting.help} |"
+
+
 def members(kind: type) -> Iterator[tuple[str, str, object]]:
     """Each public method and property that Cutaway gives a class: its name, its arguments and itself."""
     own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("cutaway.")]
@@ -127,10 +161,12 @@ def entry(section: str, name: str, thing: Any) -> Iterator[str]:
     if inspect.isfunction(thing) or is_node or (section == "Classes" and is_dataclass(thing)):
         yield f"`{name.rpartition('.')[2]}{signature(thing)}`"
     yield prose(name, thing)
+    yield from options(name, thing)
     if inspect.isclass(thing) and not is_node:  # a node's other methods are for the backends
         for member, arguments, value in members(thing):
             yield f"**`{thing.__name__}.{member}{arguments}`**"
             yield prose(f"{name}.{member}", value)
+            yield from options(f"{thing.__name__}.{member}", value)
 
 
 def page() -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from cutaway.backends.guarded import GuardedBackend, StepGuard
 from cutaway.backends.memory import check_creation, check_download
+from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_PRECISION
 from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.settings import check_settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint, open_checkpoint, tokenizer_of
@@ -18,11 +19,11 @@ from cutaway.checkpoints.source import ModelName, Source, resolve
 from cutaway.checkpoints.tokenizers.special_tokens import encode_input
 from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_choice, check_count
-from cutaway.tasks.chunks import TooLong
 from cutaway.tasks.edits import Edits
 from cutaway.tasks.generation.generate import Completion, Generation
 from cutaway.tasks.generation.options import Options
 from cutaway.tasks.generation.scheduler import Scheduler, complete, stream
+from cutaway.tasks.options import TOO_LONG, TooLong
 from cutaway.tasks.runner import Input, Runner, TokenIds, whole_numbers
 
 # Each method imports its own task, since all of them together would slow every start.
@@ -66,10 +67,10 @@ class _ClassifyOptions(TypedDict, total=False):
 
 def load(
     model: ModelName,
-    precision: str = "exact",
+    precision: str = DEFAULT_PRECISION,
     *,
     backend: str | None = None,
-    device: str = "cpu",
+    device: str = DEFAULT_DEVICE,
     threads: int | None = None,
 ) -> "Model":
     """Open a preset, Hugging Face id, folder or .toml file, downloading it on first use.
@@ -90,9 +91,9 @@ def create(
     *,
     tokenizer: ModelName | None = None,
     seed: int = 0,
-    precision: str = "exact",
+    precision: str = DEFAULT_PRECISION,
     backend: str | None = None,
-    device: str = "cpu",
+    device: str = DEFAULT_DEVICE,
     threads: int | None = None,
 ) -> "Model":
     """A model from a description alone, with the given weights (such as a state_dict) or random ones.
@@ -467,7 +468,7 @@ class Model:
         *,
         pooling: str | None = None,
         normalize: bool | None = None,
-        too_long: TooLong = "chunk",
+        too_long: TooLong = TOO_LONG.default,
     ) -> "Embeddings":
         """A vector for each text, as an array of texts × width. One text gives one vector.
 
@@ -512,7 +513,7 @@ class Model:
         pair: Texts | None = None,
         *,
         problem: str | None = None,
-        too_long: TooLong = "chunk",
+        too_long: TooLong = TOO_LONG.default,
     ) -> "Labelled | list[Labelled]":
         """A Classified for each text, or from a token classifier a Tagged. A list in gives a list out.
 

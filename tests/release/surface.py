@@ -18,6 +18,7 @@ from cutaway.architecture.presets import PRESETS
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.cli.main import app
+from cutaway.io.settings import settings_of
 
 _MODELS = {
     "gpt": (f"{MOE}:context=99,vocab=49152", "smollm2-135m-instruct"),
@@ -44,7 +45,8 @@ def arguments(function):
     found = []
     for place, one in enumerate(inspect.signature(function).parameters.values()):
         if one.kind == one.VAR_KEYWORD:
-            found += one.annotation.__args__[0].__annotations__
+            settings = settings_of(one.annotation.__args__[0])
+            found += [*settings, *(f"{name}={setting.default!r}" for name, setting in settings.items())]
         elif one.name != "self":
             default = "" if one.default is one.empty or is_dataclass(one.default) else f"={one.default!r}"
             lead = {one.KEYWORD_ONLY: "", one.VAR_POSITIONAL: "*"}.get(one.kind, f"{place}:")

@@ -9,9 +9,12 @@ from cutaway.analysis.results import view
 from cutaway.architecture import counting
 from cutaway.architecture.architecture import Architecture
 from cutaway.backends.native.matrices import cache_capacity, int8_bytes
+from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_PRECISION
+from cutaway.backends.options import Options as BackendOptions
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of, stated_type
-from cutaway.errors import CutawayError, check_choice, check_count
+from cutaway.errors import CutawayError, check_count
 from cutaway.io.saving import File, save_as, web_page
+from cutaway.io.settings import settings_of
 
 SUFFIXES = (".txt", ".md", ".html", ".jsonl")
 TIMED_RUNS = 3
@@ -154,7 +157,7 @@ def cost(
     precision: str | None = None,
     measure: bool = False,
     backend: str | None = None,
-    device: str = "cpu",
+    device: str = DEFAULT_DEVICE,
     threads: int | None = None,
 ) -> Cost | Costs:
     """Counts a model's parameters, memory and FLOPs, for `batch` sequences of `tokens` tokens each.
@@ -166,7 +169,7 @@ def cost(
     `precision` is by default that of a loaded model, and "exact" for any other.
     """
     check_count("batch", batch)
-    check_choice("precision", precision or "exact", ("exact", "int8"))
+    settings_of(BackendOptions)["precision"].checked(precision or DEFAULT_PRECISION)
     if measure and batch != 1:
         raise CutawayError(f"Boxes are timed on one sequence, not {batch:,}. Leave out the batch size.")
     several = isinstance(model, list | tuple) or bool(others)
@@ -176,7 +179,8 @@ def cost(
         raise CutawayError("There is no model to cost. Name at least one.")
     lengths = [checked_length(source.architecture, tokens) for source in sources]
     precisions = [
-        precision or (name._backend.precision if isinstance(name, Loaded) else "exact") for name in names
+        precision or (name._backend.precision if isinstance(name, Loaded) else DEFAULT_PRECISION)
+        for name in names
     ]
     timings: list[Timing | None] = [None] * len(sources)
     if measure:  # only this needs NumPy and a backend

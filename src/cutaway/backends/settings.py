@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from cutaway.backends.options import Options
 from cutaway.backends.protocol import Backend
 from cutaway.backends.threads import available_threads
 from cutaway.checkpoints.checkpoint import Checkpoint
-from cutaway.errors import CutawayError, check_choice, check_count, needs_extra
+from cutaway.errors import CutawayError, needs_extra
+from cutaway.io.settings import checked
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,7 @@ def check_settings(precision: str, backend: str | None, device: str, threads: in
     """Checks the settings and fills in their defaults. Call it first, so a mistake costs no download."""
     device = str(device)
     backend = backend or ("native" if device == "cpu" else "torch")
-    check_choice("precision", precision, ("exact", "int8"))
-    check_choice("backend", backend, ("native", "torch"))
-    if threads is not None:
-        check_count("threads", threads)
+    checked(Options, {"precision": precision, "backend": backend, "threads": threads})
     if backend == "native" and device != "cpu":
         raise CutawayError(f"The native engine runs on the CPU alone. For {device}, use the torch backend.")
     if backend == "torch":

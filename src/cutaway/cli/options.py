@@ -11,10 +11,12 @@ from typing import Any
 import click
 
 import cutaway
+from cutaway.backends.options import Options as BackendOptions
 from cutaway.cli import suggestions
 from cutaway.cli.output import Output
 from cutaway.cli.texts import Texts
 from cutaway.io.settings import Setting, settings_of
+from cutaway.tasks.options import TOO_LONG
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -118,26 +120,14 @@ class Running:
         return cutaway.load(model, **vars(self))
 
 
-running = gathered(
-    "running",
-    Running,
-    option("--precision", default="exact", metavar="exact|int8", help="int8 is smaller and faster."),
-    option("--backend", metavar="native|torch", help="The native engine, unless a device is named."),
-    option("--device", default="cpu", metavar="NAME", help="A PyTorch device, such as cuda."),
-    count("--threads", help="By default, as many as this process may use."),
-)
+running = gathered("running", Running, flags(BackendOptions))
 model_named = partial(click.argument, shell_complete=suggestions.models)
 model = model_named("model")
 models = model_named("models", metavar="MODEL...", nargs=-1, required=True)
 as_json = switch("--json", "as_json", help="Print one JSON object a line.")
 encoding = option("--encoding", metavar="NAME", help="The input's encoding. By default, it is detected.")
 bos = option("--bos/--no-bos", default=True, help="Start a causal model from its start token.")
-too_long = option(
-    "--too-long",
-    default="chunk",
-    metavar="chunk|truncate|error",
-    help="For a text longer than the model takes.",
-)
+too_long = flag(TOO_LONG)
 
 
 def output(kinds: str) -> Decorator:

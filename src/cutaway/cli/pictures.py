@@ -2,15 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
 from cutaway.cli import options
-from cutaway.cli.options import count, option, switch, together
+from cutaway.cli.options import option, together
 from cutaway.cli.terminal import show
 from cutaway.errors import CutawayError
 from cutaway.io.saving import destination
+from cutaway.views.diagrams.options import Format, Options
 
 if TYPE_CHECKING:
     from cutaway.results import Picture
@@ -23,33 +24,12 @@ def _single_path(context: click.Context, flag: click.Parameter, paths: tuple[str
     return paths[0] if paths else None
 
 
+_ONE_PATH = {"multiple": True, "callback": _single_path}
+
 picture_options = together(
     options.output(".txt, .mmd, .md, .svg, .png or .pdf"),
-    option(
-        "--format", metavar="text|ascii|mermaid|svg|png|pdf", help="By default, that of -o, or else text."
-    ),
-    option("--detail", default="block", metavar="overview|block|tensor", help="How far groups are opened."),
-    option(
-        "--open",
-        multiple=True,
-        callback=_single_path,
-        metavar="PATH",
-        help="Show a box's inside in a panel, as in blocks.0.attn.",
-    ),
-    option(
-        "--only",
-        multiple=True,
-        callback=_single_path,
-        metavar="PATH",
-        help="Draw one group alone, as in blocks.0.",
-    ),
-    option("--direction", default="down", metavar="down|right", help="Which way the values flow."),
-    option("--theme", default="light", metavar="light|dark", help="The colours of all but text."),
-    count("--batch", help="Write shapes with this batch size."),
-    count("--tokens", help="Write shapes, and count costs, at this length."),
-    switch("--unfold", help="Draw every copy of a repeated block."),
-    option("--title", metavar="TEXT", help="By default, the model's name."),
-    switch("--bare", help="Leave out the header, the legend and any costs, as for a slide."),
+    option("--format", metavar="|".join(get_args(Format)), help="By default, that of -o, or else text."),
+    options.flags(Options, open=_ONE_PATH, only=_ONE_PATH),
 )
 
 

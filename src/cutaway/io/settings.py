@@ -28,6 +28,8 @@ Group = TypeVar("Group", bound=Mapping[str, Any])
 class Setting:
     """What is declared about a setting, apart from its name and type, which `settings_of` fills in.
 
+    A setting that belongs to no group gives its own `name` and `kind`.
+
     Attributes:
         help: What it does, for a user. Write another setting's name in backticks.
         default: Its value when it is left out. If that is None, say in the help what None means.

@@ -13,7 +13,8 @@ from cutaway.server.errors import ApiError, too_large
 from cutaway.server.registry import SMALL_JOB, ServedModel
 from cutaway.server.responses import to_json
 from cutaway.server.schemas import as_batch
-from cutaway.server.settings import MAX_CONTEXTS, MAX_EXPANSION, TooLong
+from cutaway.server.settings import MAX_CONTEXTS, MAX_EXPANSION
+from cutaway.tasks.options import TooLong
 
 
 class Item(NamedTuple):

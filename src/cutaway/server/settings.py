@@ -3,11 +3,9 @@
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Literal, get_args
 
-from cutaway.errors import CutawayError, check_choice, check_count
-
-TooLong = Literal["chunk", "truncate", "error"]
+from cutaway.errors import CutawayError, check_count
+from cutaway.tasks.options import TOO_LONG, TooLong
 
 # The limits that no flag changes. docs/serving.md lists them for users.
 MAX_SEQUENCES = 32  # of one model, that run at once
@@ -53,11 +51,11 @@ class Limits:
     queue: int = 256  # for each model: sequences and jobs, running or waiting
     cache_mb: float = 1000.0  # for each model
     drain_seconds: float = 25.0
-    too_long: TooLong = "chunk"  # for a request that does not say
+    too_long: TooLong = TOO_LONG.default  # for a request that does not say
     share_cache: bool = False  # whether any request may reuse the cached prefixes of any other
 
     def __post_init__(self) -> None:
-        check_choice("`too_long`", self.too_long, get_args(TooLong))
+        TOO_LONG.checked(self.too_long)
         check_count("`queue`", self.queue)
         for name in ("body_mb", "cache_mb", "drain_seconds"):
             if not 0 < (value := getattr(self, name)) * 1e6 < math.inf:

@@ -8,18 +8,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice, takewhile
 from math import ceil
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 from cutaway.backends.protocol import Floats, Span
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.long_text import PIECE, Token, stream_ids, stream_tokens
 from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
-from cutaway.errors import CutawayError, TooLongError, TruncationWarning, check_choice, warn
+from cutaway.errors import CutawayError, TooLongError, TruncationWarning, warn
 from cutaway.io.limits import MAX_PAIR_CONTEXTS
+from cutaway.tasks.options import TOO_LONG, TooLong
 from cutaway.tasks.runner import Preprocessor, Runner
-
-TooLong = Literal["chunk", "truncate", "error"]
 
 _ADVICE = 'Shorten it, or pass `too_long="chunk"` to read it in parts or `too_long="truncate"` to cut it.'
 
@@ -78,7 +77,7 @@ class Fitter:
     """Fits texts to `limit` tokens and runs them. If only one `row` of each chunk is wanted, name it."""
 
     def __init__(self, checkpoint: Checkpoint, limit: int, too_long: TooLong, row: int | None = None) -> None:
-        check_choice("`too_long`", too_long, get_args(TooLong))
+        TOO_LONG.checked(too_long)
         self._model, self._limit, self._too_long, self._row = Preprocessor(checkpoint), limit, too_long, row
 
     def fit(self, text: str, pair: str | None, overlap: bool = False, prompt_length: int = 0) -> Fitted:

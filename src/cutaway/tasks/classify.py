@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from cutaway.architecture.architecture import Architecture
 from cutaway.backends.protocol import Floats
 from cutaway.errors import CutawayError, check_choice
-from cutaway.tasks.chunks import ChunkValues, Fitter, TooLong
+from cutaway.tasks.chunks import ChunkValues, Fitter
 from cutaway.tasks.entities import Entity, find_entities
+from cutaway.tasks.options import TooLong
 from cutaway.tasks.runner import Runner, log_softmax
 
 PROBLEMS = ("single-label", "multi-label", "regression")

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.sentence import POOLINGS, Embedder
 from cutaway.errors import CutawayError, TooLongError, check_choice
-from cutaway.tasks.chunks import ChunkValues, Fitter, TooLong
+from cutaway.tasks.chunks import ChunkValues, Fitter
+from cutaway.tasks.options import TooLong
 from cutaway.tasks.runner import Runner, TokenIds
 
 _POOL: dict[str, Callable[[Floats], Any]] = {

@@ -12,7 +12,7 @@ from cutaway.server.errors import reporting_too_long
 from cutaway.server.jobs import Item, bounded, pair_up, run_in_batches
 from cutaway.server.registry import Models
 from cutaway.server.schemas import Harmless, RequestBody, Text, Texts
-from cutaway.server.settings import TooLong
+from cutaway.tasks.options import TooLong
 
 router = APIRouter()
 

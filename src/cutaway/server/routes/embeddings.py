@@ -15,7 +15,7 @@ from cutaway.server.errors import ApiError, reporting_too_long
 from cutaway.server.jobs import Item, bounded, run_in_batches
 from cutaway.server.registry import Models
 from cutaway.server.schemas import Harmless, Inputs, RequestBody, Text, as_batch
-from cutaway.server.settings import TooLong
+from cutaway.tasks.options import TooLong
 
 router = APIRouter()
 

@@ -6,9 +6,9 @@ from typing import Literal, cast, get_args
 
 from cutaway.architecture.leaves.figures import Figure
 from cutaway.architecture.node import Role
+from cutaway.views.diagrams.options import Direction
 from cutaway.views.tables.table import Table
 
-Direction = Literal["down", "right"]
 # The roles that have a colour of their own.
 Hue = Literal[
     "embedding", "norm", "attention", "query", "key", "value", "feed-forward", "routing", "head", "plain"

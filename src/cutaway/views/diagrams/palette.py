@@ -2,11 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from cutaway.views.diagrams.diagram import Change, Frame, Hue, Link, Tile
-
-Theme = Literal["light", "dark"]
+from cutaway.views.diagrams.options import Theme
 
 WASH = 0.05
 

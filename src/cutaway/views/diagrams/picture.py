@@ -3,7 +3,7 @@
 from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 from cutaway.errors import CutawayError, check_choice
 from cutaway.io.saving import File, destination, write
@@ -13,9 +13,8 @@ from cutaway.views.diagrams.formats.markup import element
 from cutaway.views.diagrams.formats.mermaid import to_mermaid
 from cutaway.views.diagrams.formats.svg import to_svg
 from cutaway.views.diagrams.formats.text import to_text
-from cutaway.views.diagrams.palette import Theme
+from cutaway.views.diagrams.options import Format, Theme
 
-Format = Literal["text", "ascii", "mermaid", "svg", "png", "pdf"]
 BINARY = ("png", "pdf")
 
 _EXTENSIONS = {

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
 
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
@@ -25,8 +24,7 @@ from cutaway.errors import CutawayError
 from cutaway.io.units import unbroken
 from cutaway.views.descriptions import describe, describe_output, settings, weights_note
 from cutaway.views.diagrams.diagram import Fork, Frame, Line, Panel, Series, Tile, hue_of, parts, tiles
-
-Detail = Literal["overview", "block", "tensor"]
+from cutaway.views.diagrams.options import Detail
 
 MAX_TILES = 600
 

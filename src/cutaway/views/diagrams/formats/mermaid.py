@@ -19,7 +19,8 @@ from cutaway.views.diagrams.diagram import (
     tiles,
 )
 from cutaway.views.diagrams.formats.figures import figure_lines
-from cutaway.views.diagrams.palette import PALETTES, Paint, Palette, Theme
+from cutaway.views.diagrams.options import Theme
+from cutaway.views.diagrams.palette import PALETTES, Paint, Palette
 from cutaway.views.text_layout import ems, printable, wrap
 
 # Mermaid refuses more than this, and a diagram cannot raise the limits. Recent releases take 500 edges.

@@ -9,7 +9,8 @@ from cutaway.views.diagrams.formats.markup import SMALL, TITLE, element, moved, 
 from cutaway.views.diagrams.formats.svg_panel import DASHES, Pixels, badge, junction, paint_panel
 from cutaway.views.diagrams.geometry import Layout, Rect
 from cutaway.views.diagrams.layout import lay_out
-from cutaway.views.diagrams.palette import PALETTES, Palette, Theme
+from cutaway.views.diagrams.options import Theme
+from cutaway.views.diagrams.palette import PALETTES, Palette
 from cutaway.views.tables.table import Table
 
 _MARGIN, _BETWEEN, _INSET = 28, 48, 18

@@ -3,11 +3,12 @@
 from functools import partial
 from itertools import pairwise
 
-from cutaway.views.diagrams.diagram import MARKS, Direction, Frame, Line, Link, Panel, Tile
+from cutaway.views.diagrams.diagram import MARKS, Frame, Line, Link, Panel, Tile
 from cutaway.views.diagrams.formats import markup
 from cutaway.views.diagrams.formats.figures import sketch
 from cutaway.views.diagrams.formats.markup import MONO, SMALL, TITLE, element, moved, rectangle, text, words
 from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
+from cutaway.views.diagrams.options import Direction
 from cutaway.views.diagrams.palette import WASH, Paint, Palette
 from cutaway.views.text_layout import wrap
 

@@ -6,11 +6,12 @@ from itertools import zip_longest
 from rich.cells import cell_len
 
 from cutaway.io.units import unbroken
-from cutaway.views.diagrams.diagram import MARKS, Diagram, Direction, Frame, Line, Link, Panel, Tile, heading
+from cutaway.views.diagrams.diagram import MARKS, Diagram, Frame, Line, Link, Panel, Tile, heading
 from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
 from cutaway.views.diagrams.formats.figures import figure_lines
 from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
 from cutaway.views.diagrams.layout import lay_out
+from cutaway.views.diagrams.options import Direction
 from cutaway.views.tables.table import COLUMNS, Table
 from cutaway.views.text_layout import flush_left, printable, wrap
 
