@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 from command import COMMAND, cutaway, json_lines
 from oracle import edit_json, their_logits, tiny
+from transformers import AutoTokenizer
+from vocabularies import SIZE, vocabulary_files, write_files
 
 from cutaway import create
 
@@ -265,6 +267,19 @@ def test_offline_a_cache_that_may_lack_the_pooling_is_not_guessed_at(hub, tmp_pa
     fill_cache(hub, *hub.files, commit="b" * 40)  # which also shows that a newer download is noticed
     message = cutaway("embed", "someone/model", "London", status=2, environment=offline).stderr
     assert "whether someone/model has pooling settings" in message and "b" * 40 in message
+    absent = tmp_path / "models--someone--model" / ".no_exist" / ("b" * 40)  # as a failed download leaves
+    absent.mkdir(parents=True)
+    (absent / "modules.json").touch()
+    assert not cutaway("embed", "someone/model", "London", "--json", environment=offline).stderr
+
+
+def test_a_repository_with_only_a_sentencepiece_model_is_downloaded_whole(hub, tmp_path):
+    tiny(folder := tmp_path / "published", "llama", vocab_size=SIZE)
+    settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    write_files(folder, vocabulary_files("llama") | {"tokenizer_config.json": settings})
+    hub.files = files_in(folder)
+    theirs = AutoTokenizer.from_pretrained(folder)("Room 365 is in 東京").input_ids
+    assert in_python(hub, "model.tokenize('Room 365 is in 東京')") == theirs
 
 
 def test_requests_are_made_again_while_the_hub_is_busy(hub):

@@ -34,6 +34,12 @@ class Snapshot:
         """The files that match a pattern, are known to be on the Hub, and are not in the cache."""
         return [name for name in self._listed(patterns) if not (self.folder / name).exists()]
 
+    def is_known_to_lack(self, name: str) -> bool:
+        """Whether the Hub has told any program that the commit has no such file. The cache remembers that."""
+        from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+        return try_to_load_from_cache(self.repository, name, revision=self.commit) is _CACHED_NO_EXIST
+
     def _listed(self, patterns: Collection[str]) -> list[str]:
         """Of weights that the Hub has both as a pickle and as safetensors, only the safetensors count."""
         listed = self.files or ()

@@ -137,6 +137,8 @@ def _check_no_modules_can_be_missing(checkpoint: Checkpoint) -> None:
     snapshot, name = checkpoint.snapshot, checkpoint.architecture.name
     if snapshot is None or snapshot.files is not None or checkpoint.has_file(files.MODULES):
         return
+    if snapshot.is_known_to_lack(files.MODULES):
+        return
     doubt = f"The cache does not say whether {name} has pooling settings, and huggingface.co cannot be asked."
     if checkpoint.architecture.head == "none":  # which is how sentence-transformers saves a model
         raise CutawayError(

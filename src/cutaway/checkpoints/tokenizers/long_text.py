@@ -11,22 +11,17 @@ The check means that no rule is needed for where each kind of tokenizer may be c
 special tokens: special_tokens.py does that.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
-from cutaway.io.machine import check_memory
-
-if TYPE_CHECKING:
-    from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 
 PIECE = 16_384  # characters that are read at a time; a text no longer than this is tokenised whole
 
@@ -35,7 +30,6 @@ _CONTEXT_TOKENS = 16  # the buffer keeps this many of the tokens that were hande
 _CUTS_TRIED = 128
 _MAX_BUFFER = 1 << 18  # characters
 _MAX_LOOKAHEAD = 1 << 24  # characters
-_BYTES_PER_CHARACTER = 600  # what the library takes for emoji; for English prose it takes a third of that
 
 _Table = NDArray[np.int64]  # one row for each token, whose columns are the fields of Token
 _ID, _START, _END = range(3)
@@ -46,12 +40,6 @@ class Token(NamedTuple):
     start: int  # where it lies in the whole text, in characters
     end: int
     starts_word: bool  # whether the pre-tokenizer split the text just before it
-
-
-def check_room_to_tokenise(characters: int) -> None:
-    """Refuses to tokenise a text in one piece if the machine lacks the memory for it."""
-    needed = _BYTES_PER_CHARACTER * characters
-    check_memory(needed, f"Tokenising {characters:,} characters", "Split the text.")
 
 
 def has_over(tokenizer: Tokenizer, text: str, count: int) -> bool:
@@ -122,11 +110,11 @@ class _Buffer:
     text: str
     positions: NDArray[np.int64]  # of each character in the whole text, and then of the next to be read
 
-    def extended(self, text: str) -> _Buffer:
+    def extended(self, text: str) -> "_Buffer":
         added = self.positions[-1] + np.arange(1, len(text) + 1)
         return _Buffer(self.text + text, np.concatenate([self.positions, added]))
 
-    def without(self, start: int, end: int) -> _Buffer:
+    def without(self, start: int, end: int) -> "_Buffer":
         return _Buffer(self.text[:start] + self.text[end:], np.delete(self.positions, slice(start, end)))
 
     def tokenise(self, tokenizer: Tokenizer, ahead: str = "") -> _Table:

@@ -11,14 +11,15 @@ import tokenizers
 from tokenizers import Encoding, decoders, pre_tokenizers
 
 from cutaway.checkpoints.folder import VOCABULARIES
-from cutaway.checkpoints.tokenizers.long_text import check_room_to_tokenise
 from cutaway.checkpoints.tokenizers.overrides import splits_as_qwen2
 from cutaway.checkpoints.tokenizers.reading import build_tokenizer
 from cutaway.checkpoints.tokenizers.settings import FORMAT_KEY, ROLES, Settings
 from cutaway.errors import CutawayError, check_choice
 from cutaway.io.files import replacing
+from cutaway.io.machine import check_memory
 
 _LONG = 32_768  # characters
+_BYTES_PER_CHARACTER = 600  # what the library takes for emoji; for English prose it takes a third of that
 
 
 class Tokenizer:
@@ -51,7 +52,9 @@ class Tokenizer:
             check_text(part)
         with _blaming("The tokenizer cannot encode this text"):
             if (length := len(text) + len(pair or "")) > _LONG:
-                check_room_to_tokenise(length)
+                check_memory(
+                    _BYTES_PER_CHARACTER * length, f"Tokenising {length:,} characters", "Split the text."
+                )
                 # Only the batch form lets other threads run meanwhile.
                 whole = text if pair is None else (text, pair)
                 return self.core.encode_batch([whole], add_special_tokens=special)[0]
