@@ -197,7 +197,9 @@ def _parse(value: object, annotation: Any) -> object:
     if optional and word == "none":
         return None
     if get_origin(kind) is tuple:
-        return tuple(value.split("|"))
+        # A shell needs quotes around a|b, and they are still there when the same words are used in Python.
+        is_quoted = value.startswith("'") and value.endswith("'") and value.count("'") == 2
+        return tuple((value[1:-1] if is_quoted else value).split("|"))
     if kind is bool:
         return {"true": True, "false": False}.get(word, value)
     if kind in (int, float):

@@ -21,6 +21,13 @@ CELLS = {
     "": lambda n: n,
     "serial": lambda n: 500 + n,
     "notes": lambda n: "",
+    "premise": lambda n: f"if {n}",
+    "hypothesis": lambda n: f"then {n}",
+    "label_text": lambda n: ("bad", "good")[n % 2],
+    "link": lambda n: f"https://example.org/{n * n}",
+    "posted": lambda n: f"2024-05-{n + 1:02} 10:30",
+    "language": lambda n: ("en", "fr", "de")[n % 3],
+    "source": lambda n: f"ce texte {n}",
 }
 
 
@@ -35,7 +42,10 @@ def table_of(path, header):
         (BERT, "id,text,positive", {}, "positive", 'objective="masked"'),
         (BERT, "text,intent_id", {}, "intent_id", "label_column"),
         (GPT, "text,label", {}, "label", 'label_column="label"'),
-        (BERT, "title,text,label", {}, "title", 'pair_column="title"'),
+        (BERT, "title,text,label", {}, "title", 'column="title"` and `pair_column="text"'),
+        (BERT, "text,title,label", {}, "title", 'column="text"` and `pair_column="title"'),
+        (BERT, "text,language", {}, "language", "label_column"),
+        (GPT, "source,text", {}, "source", 'objective="causal"'),
         (BERT, "title,text,intent", {"label_column": "intent"}, "title", "pair_column"),
     ],
 )
@@ -44,9 +54,26 @@ def test_a_column_that_would_be_ignored_is_refused(tmp_path, model, header, opti
         train(model, table_of(tmp_path / "t.csv", header), tmp_path / "run", **JOB, **options)
 
 
-def test_a_pair_of_texts_is_not_trained_on_by_half(tmp_path):
-    with pytest.raises(CutawayError, match="'question', 'sentence'"):
-        train(BERT, table_of(tmp_path / "t.csv", "question,sentence,label"), tmp_path / "run", **JOB)
+@pytest.mark.parametrize(
+    ("header", "options", "advice"),
+    [
+        ("question,sentence,label", {}, '`column="question"` and `pair_column="sentence"`'),
+        ("question,sentence,label", {"pair_column": "sentence"}, "Name one with `column`"),
+        ("premise,hypothesis,label", {}, "`column`.*`pair_column` too"),
+    ],
+)
+def test_a_pair_of_texts_is_not_trained_on_by_half(tmp_path, header, options, advice):
+    with pytest.raises(CutawayError, match=advice):
+        train(BERT, table_of(tmp_path / "t.csv", header), tmp_path / "run", **JOB, **options)
+
+
+@pytest.mark.parametrize("model", [GPT, BERT])
+def test_a_corpus_may_say_where_its_texts_came_from(tmp_path, capsys, model):
+    notes = {"url": "example.org", "timestamp": 1556195000, "meta": {"set": "web"}}
+    notes |= {"source": "web", "language": "en"} if model == GPT else {}
+    file = json_lines_file(tmp_path / "t.jsonl", [{"text": f"text {n}"} | notes for n in range(30)])
+    train(model, file, tmp_path / "run", **JOB)
+    assert "text from 'text'; not read: 'url', 'timestamp', 'meta'" in capsys.readouterr().err
 
 
 def test_a_column_is_noticed_in_any_file_and_on_any_line(tmp_path):
@@ -62,6 +89,8 @@ def test_a_column_is_noticed_in_any_file_and_on_any_line(tmp_path):
         ("text,intent", {"objective": "masked"}, "text from 'text'; not read: 'intent'"),
         ("text,positive", {"column": "positive"}, "text from 'positive'; not read: 'text'"),
         ("text,intent,price", {"label_column": "intent"}, "label from 'intent'; not read: 'price'"),
+        ("text,label,label_text", {}, "label from 'label'; not read: 'label_text'"),
+        ("text,label,link,posted,language", {}, "label from 'label'; not read: 'link', 'posted', 'language'"),
         ("id,ticketId,,serial,text,notes,label", {}, "text from 'text'; label from 'label'; not read: 'id'"),
         (
             "question,sentence,label",

@@ -147,6 +147,13 @@ def test_any_other_key_is_ignored_only_if_the_objective_is_named(base, tmp_path,
     assert key in capsys.readouterr().err.partition("not read:")[2].splitlines()[0]
 
 
+def test_notes_about_a_conversation_and_copies_of_its_prompt_need_no_answer(base, tmp_path):
+    notes = {"prompt": "Hi", "source": "forum", "category": "Chat", "metadata": {"votes": 3}}
+    messages = [HI | {"id": "m1", "timestamp": 17}, BONJOUR]
+    file = json_lines_file(tmp_path / "t.jsonl", [{"messages": messages} | notes])
+    assert_trains_as(base, file, [HI, BONJOUR])
+
+
 def test_a_reply_under_an_unknown_role_is_not_passed_over(tmp_path):
     file = json_lines_file(
         tmp_path / "t.jsonl", [{"messages": [HI, said("agent", "Salut"), HI, BONJOUR]}] * 2

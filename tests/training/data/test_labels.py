@@ -46,6 +46,9 @@ def each(*labels):
         (each("0", "1") | {"-1": 1}, "the label -1"),
         (each("0", "1", "-100"), "the label -100"),
         (each("yes", "no", "-1"), "the label -1"),
+        (each("0", "1", "2") | {"-2": 2}, "the label -2"),
+        (each("1", "2", "3") | {"99": 2}, "the label 99"),
+        (each("0", "1") | {"None": 3}, "the label None"),
     ],
 )
 def test_labels_that_may_not_be_classes_are_refused(tmp_path, counts, message):
@@ -64,6 +67,8 @@ def test_a_json_list_of_tags_is_refused(tmp_path):
     [
         (each("-1", "0", "1"), "", ["-1", "0", "1"]),
         (each("-1", "1"), "", ["-1", "1"]),
+        (each("-5", "0", "5"), "", ["-5", "0", "5"]),
+        (each("97", "98", "99"), "", ["97", "98", "99"]),
         (each("-2", "-1", "0", "1", "2"), "", ["-2", "-1", "0", "1", "2"]),
         (each("1", "1.0", "2.0"), "", ["1", "2"]),
         (each("+", "-"), "", ["+", "-"]),
@@ -94,6 +99,7 @@ def test_classes_keep_all_of_their_rows(tmp_path, counts, changes, expected):
         (each("bad", "good", "NA"), ",classifier.labels=bad|good", ["bad", "good"]),
         (each("0", "1", "2", "3", "-1"), ",classifier.labels=0|1|2|3", ["0", "1", "2", "3"]),
         (each("0", "1", "-1"), ",classifier.labels=no|yes", ["no", "yes"]),
+        (each("0", "1", "None"), ",classifier.labels='0|1'", ["0", "1"]),  # as the refusal spells it
     ],
 )
 def test_rows_with_no_label_are_counted_and_left_out(tmp_path, counts, changes, expected):

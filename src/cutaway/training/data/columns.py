@@ -1,22 +1,19 @@
 """Which columns of the files a run reads, and a refusal to leave out others unless the user chose to."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
-from itertools import pairwise
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cutaway.errors import CutawayError
 from cutaway.io.reader import read_rows
-from cutaway.io.row import folded, quoted_names
+from cutaway.io.row import Row, quoted_names
 from cutaway.training.data.conversations import conversations, is_empty
+from cutaway.training.data.metadata import has_words, is_metadata
 from cutaway.training.data.tables import is_table, label_place, resembles_table
 from cutaway.training.settings import UNITS, Objective, Reading
 
-_ID_NAME = re.compile(r"|#|id|ids|idx|index|uu?id|guid|key|no\.?|nr\.?|row|unnamed: \d+")
-_ID_SUFFIX = re.compile(r"(?i:[ _.-](id|uuid))$|[a-z](Id|ID)$")
 _SAMPLE = 1000  # values of a column that are looked at to tell what kind it is
 
 
@@ -46,11 +43,37 @@ class _Unread:
     """The first values of each column that is not read, leaving out empty ones."""
 
     values: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    labels: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # those of the same rows
 
-    def add(self, cells: Iterable[tuple[str, Any]]) -> None:
+    def add(self, cells: Iterable[tuple[str, Any]], label: str) -> None:
         for name, value in cells:
             if not is_empty(value) and len(self.values[name]) < _SAMPLE:
                 self.values[name].append(str(value)[:100])
+                self.labels[name].append(label)
+
+    def doubtful(self, objective: Objective, reading: Reading) -> list[str]:
+        """The columns that the user may have meant to train on."""
+        return [
+            name
+            for name, values in self.values.items()
+            if not is_metadata(name, values, objective)
+            and not self._restates_the_label(name)
+            # Once the label is named, a column of numbers cannot be what the user meant.
+            and (has_words(values) or not reading["label_column"])
+        ]
+
+    def _restates_the_label(self, name: str) -> bool:
+        """Whether it has one value of its own for each label, as a column of the labels' names does."""
+        values, labels = self.values[name], self.labels[name]
+        pairs = set(zip(values, labels, strict=True))
+        return 1 < len(pairs) == len(set(values)) == len(set(labels)) <= len(values) / 2
+
+
+class _RowColumns(NamedTuple):
+    read: Columns
+    others: list[tuple[str, Any]]  # the cells that are not read
+    label: str = ""
+    names: Sequence[str] = ()  # of all of a table's columns, in order
 
 
 def choose_columns(paths: Sequence[Path], objective: Objective, reading: Reading, told: bool) -> Columns:
@@ -64,66 +87,62 @@ def choose_columns(paths: Sequence[Path], objective: Objective, reading: Reading
                 "with `column`, give it the extension .csv, .tsv or .jsonl, or pass "
                 f'`objective="{objective}"` to go ahead.'
             )
-        read, unread = Columns(), _Unread()
-        for own, cells in _rows(path, objective, reading):
-            read = read if own == read else read | own
-            unread.add(cells)
-        # Once the label is named, a column of numbers or dates cannot be what the user meant.
-        doubtful = [
-            name
-            for name, values in unread.values.items()
-            if not _is_id(name, values) and not (reading["label_column"] and not _has_words(values))
-        ]
-        if doubtful and not told:
-            raise _refusal(path, objective, read, doubtful)
+        read, unread, names = Columns(), _Unread(), list[str]()
+        for row in _rows(path, objective, reading):
+            read = read if row.read == read else read | row.read
+            unread.add(row.others, row.label)
+            names = names or list(row.names)
+        if not told and (doubtful := unread.doubtful(objective, reading)):
+            raise _refusal(path, objective, read, doubtful, names)
         found |= read | Columns(unread=tuple(unread.values))
     return found
 
 
-def _rows(
-    path: Path, objective: Objective, reading: Reading
-) -> Iterator[tuple[Columns, list[tuple[str, Any]]]]:
-    """For each row, the columns that are read, and the other cells."""
+def _rows(path: Path, objective: Objective, reading: Reading) -> Iterator[_RowColumns]:
     if objective == "chat":
         for one in conversations(path, reading):
-            yield Columns(conversation=tuple(one.read_keys)), one.other_cells
+            yield _RowColumns(Columns(conversation=tuple(one.read_keys)), one.other_cells)
     elif objective == "classify" or is_table(path, reading):
-        label: tuple[str, ...] = ()
-        for row in read_rows(
-            path, reading["column"], reading["pair_column"], reading["encoding"], table=True
-        ):
-            if objective == "classify" and not label:
-                label = (row.cells[label_place(path, row, reading["label_column"])][0],)
-            names = row.columns or ("text",)  # a JSON string alone on its line has no key
-            others = [cell for cell in row.cells if cell[0] not in names + label]
-            yield Columns(names[:1], names[1:], label), others
+        place = None
+        for row in _table_rows(path, objective, reading):
+            texts = row.columns or ("text",)  # a JSON string alone on its line has no key
+            read, label = Columns(texts[:1], texts[1:]), ""
+            if objective == "classify":
+                place = label_place(path, row, reading["label_column"]) if place is None else place
+                name, label = row.cells[place]
+                read = replace(read, label=(name,))
+            others = [cell for cell in row.cells if cell[0] not in texts + read.label]
+            yield _RowColumns(read, others, label, [name for name, _ in row.cells])
             if not others:  # every row has the same columns
                 return
 
 
-def _is_id(name: str, values: list[str]) -> bool:
-    """A name such as intent_id may belong to a label, which is told apart by repeating its values."""
-    mostly_distinct = len(set(values)) > len(values) / 2
-    numbers = [int(value) for value in values if value.strip().isdecimal()]
-    counts_up = len(numbers) == len(values) > 10 and all(new == old + 1 for old, new in pairwise(numbers))
-    if folded(name) in ("id", "idx", "index") or counts_up:
-        return True
-    return mostly_distinct and bool(_ID_NAME.fullmatch(folded(name)) or _ID_SUFFIX.search(name))
+def _table_rows(path: Path, objective: Objective, reading: Reading) -> Iterator[Row]:
+    """The reader asks for one column when the text is unclear, but a table such as NLI's has two."""
+    column, pair_column = reading["column"], reading["pair_column"]
+    try:
+        yield from read_rows(path, column, pair_column, reading["encoding"], table=True)
+    except CutawayError as error:
+        if objective == "causal" or column or pair_column or "`column`" not in str(error):
+            raise
+        raise CutawayError(f"{error} To classify pairs of texts, pass `pair_column` too.") from None
 
 
-def _has_words(values: list[str]) -> bool:
-    """Whether there is any letter, other than the T and Z of a timestamp."""
-    return any(re.search(r"[^\W\d_TZ]", value) for value in values)
-
-
-def _refusal(path: Path, objective: Objective, read: Columns, unread: list[str]) -> CutawayError:
+def _refusal(
+    path: Path, objective: Objective, read: Columns, unread: list[str], names: list[str]
+) -> CutawayError:
+    """`names` has the file's columns in order, which is the likeliest order for a pair of texts."""
     other = unread[0] if len(unread) == 1 else "NAME"
     if objective == "chat":
         choices = 'Pass `objective="chat"` to go ahead, or `column` to train on one column as plain text.'
     elif objective == "classify":
-        pair = "" if read.pair else f'`pair_column="{other}"` to classify pairs of texts, or '
+        first, second = read.text[0], other
+        if other in names and names.index(other) < names.index(first):
+            first, second = second, first
+        pair = f'`column="{first}"` and `pair_column="{second}"` to classify pairs of texts, or '
         choices = (
-            f'Pass {pair}`objective="classify"` to go ahead without {"it" if len(unread) == 1 else "them"}.'
+            f'Pass {"" if read.pair else pair}`objective="classify"` to go ahead without '
+            f"{'it' if len(unread) == 1 else 'them'}."
         )
     else:
         choices = (

@@ -40,7 +40,7 @@ class Conversation:
     messages: list[Message]  # each has a role and content, and any other keys that the file gave it
     targets: list[int]  # the indices of the replies to learn
     read_keys: list[str]  # the keys of the row that it was made from
-    other_cells: list[tuple[str, Any]]  # the row's remaining keys, with their values
+    other_cells: list[tuple[str, Any]]  # the row's remaining keys and values, except copies of a message
 
 
 class _Fields:
@@ -118,7 +118,10 @@ def _conversation(line: int, row: _Fields, column: str | None) -> Conversation:
             raise CutawayError(f'the row has "{row.taken[-1]}" and a different system message. Keep one.')
     # A greeting that opens a conversation answers nothing, so the model is only shown it.
     targets = [turn for turn, (_, is_target) in enumerate(read) if is_target and turn]
-    return Conversation(line, [message for message, _ in read], targets, row.taken, list(row.rest.items()))
+    messages = [message for message, _ in read]
+    said = [message["content"] for message in messages]  # some data sets repeat the prompt beside the list
+    others = [(key, value) for key, value in row.rest.items() if value not in said]
+    return Conversation(line, messages, targets, row.taken, others)
 
 
 def _turns(row: _Fields, column: str | None) -> list[Any]:

@@ -26,7 +26,9 @@ _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)", re.DOTALL)
 _MISSING = re.compile(
     r"n/?a|<na>|nan|null|-?inf(inity)?|\\n|[-–—?]", re.IGNORECASE
 )  # as R, pandas, SQL and people write it
-_PLACEHOLDERS = ("-1", "-9", "-99", "-100", "-999")  # numbers that data sets use for "no label"
+# Data sets write these for "no label" too, but they may also be classes. The words count only among numbers.
+_NUMBER_FOR_MISSING = re.compile(r"-\d+|99+")
+_WORD_FOR_MISSING = re.compile(r"none|unknown|unlabell?ed|missing", re.IGNORECASE)
 _RELEVANCE = {
     **dict.fromkeys(("0", "false", "no", "irrelevant", "not relevant"), 0),
     **dict.fromkeys(("1", "true", "yes", "relevant"), 1),
@@ -116,16 +118,30 @@ def _missing_values(counts: Counter[str], expected: Expected) -> list[str]:
     for word in () if expected.named or coded else words:
         if not _is_rare(counts[word], statistics.median(map(counts.__getitem__, classes)), counts.total()):
             raise _missing_or_class(word, counts, classes)
-    negative = [one for one in classes if one.startswith("-") and _WHOLE.fullmatch(one)]
-    if len(negative) != 1 or negative[0] not in _PLACEHOLDERS or negative[0] in own or len(classes) < 3:
+    # A column of amounts is refused later, with a message that suits it.
+    placeholder = None if _measurement(classes) else _placeholder(classes)
+    if placeholder is None or placeholder.casefold() in own:
         return words
-    (number,), others = negative, [one for one in classes if one not in negative]
+    others = [one for one in classes if one != placeholder]
     if expected.named:
-        return words + (negative if len(others) == max(2, len(expected.labels)) else [])
-    is_signed = number == "-1" and set(others) == {"0", "1"}
-    if not is_signed or counts[number] < min(map(counts.__getitem__, others)) / 4:
-        raise _missing_or_class(number, counts, others)
+        return [*words, placeholder] if len(others) == max(2, len(expected.labels)) else words
+    is_signed = placeholder.startswith("-") and set(others) == {"0", placeholder[1:]}
+    if not is_signed or counts[placeholder] < min(map(counts.__getitem__, others)) / 4:
+        raise _missing_or_class(placeholder, counts, others)
     return words
+
+
+def _placeholder(classes: list[str]) -> str | None:
+    """The one value that stands apart from two or more others, as -1, 999 or None does beside 0 and 1."""
+    numbers = [one for one in classes if _WHOLE.fullmatch(one)]
+    apart = [
+        one for one in numbers if _NUMBER_FOR_MISSING.fullmatch(one) and str(int(one) - 1) not in numbers
+    ]
+    if sum(one.startswith("-") for one in numbers) > 1:  # a signed scale
+        apart = []
+    if len(numbers) == len(classes) - 1:
+        apart += filter(_WORD_FOR_MISSING.fullmatch, classes)
+    return apart[0] if apart and len(classes) > 2 else None
 
 
 def _missing_or_class(value: str, counts: Counter[str], classes: Collection[str]) -> CutawayError:

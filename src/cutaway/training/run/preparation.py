@@ -20,6 +20,7 @@ from cutaway.training.data.conversations import has_conversations
 from cutaway.training.data.corpus import CORPUS, Corpus, Document, append_documents, move_to_end
 from cutaway.training.data.examples import Split, chunk_pooling, make_split
 from cutaway.training.data.labels import Expected, find_labels
+from cutaway.training.data.metadata import is_message_metadata
 from cutaway.training.data.tables import has_labels, labelled_rows
 from cutaway.training.data.tokenizing import Encoder, plain_text
 from cutaway.training.metrics import logged
@@ -140,7 +141,7 @@ def _step_size(training: Split, step: int, record: Record) -> int:
 
 def _objective(request: Request, reading: Reading) -> Objective:
     model, file = request.source.architecture, request.files[0]
-    if model.head == "classify" or reading["label_column"]:
+    if model.head == "classify" or reading["label_column"] or reading["pair_column"]:
         return "classify"
     if model.causal:
         return "chat" if has_conversations(file, reading) else "causal"
@@ -261,7 +262,7 @@ def _hold_out(
 
 def _check_messages(encoder: Encoder) -> None:
     """Refuses messages with keys or roles that would have less effect than the user may expect."""
-    if keys := sorted(encoder.unused_keys):
+    if keys := sorted(key for key in encoder.unused_keys if not is_message_metadata(key)):
         raise CutawayError(
             f"Some messages have {quoted_names(keys)}, which the chat template ignores. Pass "
             '`objective="chat"` to go ahead all the same.'
