@@ -52,6 +52,14 @@ def test_the_names_that_wrappers_add_to_a_state_dict_are_accepted(tmp_path, rena
     assert_runs_as(tmp_path, theirs)
 
 
+@pytest.mark.parametrize("prefix", ["model.", "base_model.model.", "student."])
+def test_any_other_prefix_is_pointed_out(tmp_path, prefix):
+    tiny(tmp_path, "llama")
+    edit_tensors(tmp_path, lambda tensors: {prefix + name: array for name, array in tensors.items()})
+    with pytest.raises(cutaway.CutawayError, match="Their names begin with '" + prefix.partition(".")[0]):
+        cutaway.load(tmp_path)
+
+
 def test_mixtrals_other_name_for_its_number_of_experts_is_read(tmp_path):
     tiny(tmp_path, "mixtral")
     edit_json(tmp_path / "config.json", "num_local_experts", num_experts=5)

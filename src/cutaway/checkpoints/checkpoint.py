@@ -101,8 +101,7 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
     config, folder = read_json(location), location.parent
     stored = read_config(config, name)
     tensors = TensorFiles(files.weight_files(folder, name), family_of(config))
-    if extra := tensors.unexplained(stored):
-        raise CutawayError(f"{folder} holds tensors that its config does not explain: {listing(extra)}.")
+    tensors.check_explained(stored, folder)
     architecture = source.architecture if source.changed else stored
     if architecture.recipe and stored.recipe and (copy := tensors.differing_copy(stored)):
         warn(f"{name} is said to tie its head to its embedding, but {copy} differs. Both are kept.")
@@ -133,7 +132,7 @@ def _side_files(folder: Path) -> dict[str, bytes | Path]:
 def _cached_tokenizer(snapshot: Snapshot) -> Tokenizer | None:
     """With no vocabulary cached, the model still runs on token ids. Half a tokenizer is refused."""
     if files.has_vocabulary(snapshot.folder):
-        snapshot.require(["tokenizer.json", *files.TOKENIZER_SETTINGS, "chat_template.jinja"])
+        snapshot.require(["tokenizer.json", *files.TOKENIZER_SETTINGS, *files.DEFAULT_CHAT_TEMPLATES])
     return read_tokenizer(snapshot.folder)
 
 

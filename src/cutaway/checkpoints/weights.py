@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 _WRAPPERS = re.compile(
     r"^(module\.|_orig_mod\.)+|\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\."
 )
+_MOST_WRAPPERS = 4  # how many leading parts of a name are tried as an unknown prefix
 _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 
 
@@ -58,19 +60,36 @@ class TensorFiles:
         patterns = self.family.unused if self.family else ()
         return any(fnmatchcase(self._plain(name), pattern) for pattern in patterns)
 
-    def unexplained(self, architecture: Architecture) -> list[str]:
-        """The tensors that are no part of the architecture, nor among those that the family ignores."""
+    def unexplained(self, architecture: Architecture, prefix: str = "") -> list[str]:
+        """The tensors that are no part of the architecture, nor among those that the family ignores.
+
+        With `prefix`, they are those that would remain so if it were removed from their names.
+        """
         pieces = (piece for parts in layout(architecture, self.family).values() for piece in parts)
         names = [
             *(name for piece in pieces for name in piece.names),
             *tied_names(architecture, self.family).values(),
         ]
         known = set(map(self._plain, names))
+        shortened = {tensor.name: tensor.name.removeprefix(prefix) for tensor in self._tensors.values()}
         return [
-            tensor.name
-            for name, tensor in self._tensors.items()
-            if name not in known and not self.is_unused(name)
+            name
+            for name, short in shortened.items()
+            if self._plain(short) not in known and not self.is_unused(short)
         ]
+
+    def check_explained(self, architecture: Architecture, folder: Path) -> None:
+        """Refuses unexplained tensors, and points out a prefix whose removal would explain them all."""
+        if not (extra := self.unexplained(architecture)):
+            return
+        fault = f"{folder} holds tensors that its config does not explain: {listing(extra)}."
+        for prefix in accumulate(f"{part}." for part in extra[0].split(".")[:_MOST_WRAPPERS]):
+            if not self.unexplained(architecture, prefix):
+                raise CutawayError(
+                    f"{fault} Their names begin with {prefix!r}, as those of a model inside another module "
+                    "do. Remove that prefix, or save the inner model with save_pretrained."
+                )
+        raise CutawayError(fault)
 
     def differing_copy(self, architecture: Architecture) -> str | None:
         """The name of a head's matrix that should equal the embedding it is tied to, but does not."""

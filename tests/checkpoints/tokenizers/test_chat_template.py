@@ -156,3 +156,10 @@ def test_a_growing_conversation_has_the_tokens_of_a_fresh_one(tmp_path, source):
         if turn == 27:
             messages[20]["content"] = "An edit"
         assert prompt.encode(messages, 10**6, truncate=False) == expected(theirs, messages)
+
+
+def test_a_default_among_the_additional_templates_is_the_one_used(tmp_path):
+    write_files(tmp_path / "additional_chat_templates", {"default.jinja": PLAIN})
+    (tmp_path / "chat_template.jinja").write_text("another")
+    ours, theirs = both(tmp_path, "a third")
+    assert ours.encode(HI) == expected(theirs, HI)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenizers import AddedToken
 
+from cutaway.checkpoints.folder import DEFAULT_CHAT_TEMPLATES
 from cutaway.errors import CutawayError, quoted
 from cutaway.io.files import read_json, read_text
 from cutaway.io.limits import MAX_HAND_WRITTEN
@@ -69,8 +70,9 @@ def read_side_files(folder: Path) -> SideFiles:
         _merge_special_tokens_map(settings, _read(folder / "special_tokens_map.json"))
         listed = _added_tokens_file(settings, _read(folder / "added_tokens.json"))
     settings |= unusual | _pop_named_tokens(settings)
-    if (folder / "chat_template.jinja").exists():
-        settings["chat_template"] = read_text(folder / "chat_template.jinja", MAX_HAND_WRITTEN)
+    for name in DEFAULT_CHAT_TEMPLATES:
+        if (folder / name).exists():
+            settings["chat_template"] = read_text(folder / name, MAX_HAND_WRITTEN)
     _check(settings)
     model_type = config.get("model_type")
     listed.sort(key=lambda one: one.id)
