@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import transformers
-from oracle import edit_json, pretrained, real, their_logits, tiny
+from oracle import edit_json, log_probs, pretrained, real, their_logits, tiny
 
 import cutaway
 from cutaway import CutawayError
@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*texts were cut")
 VOCAB = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "red", "blue", "query", ":"]
 CLS, SEP, GOOD, BAD, RED, BLUE, QUERY, COLON = 2, 3, *range(5, 11)
 MIXED = "good " * 62 + "bad " * 62  # two full chunks
+AVERAGED = {0: "formal", 1: "casual"}  # labels of which neither means "no match"
 
 
 def bert(folder, head, side="right", **changes):
@@ -76,8 +77,25 @@ def test_a_reranker_gives_the_score_of_the_best_chunk(problem):
     np.testing.assert_allclose(result.logits, opening, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("labels", "no_match"),
+    [
+        (["not-relevant", "relevant"], 0),
+        (["LABEL_0", "LABEL_1"], 0),
+        (["entailment", "not_entailment"], 1),
+        (["CONTRADICTION", "NEUTRAL", "ENTAILMENT"], 1),
+    ],
+)
+def test_a_pair_model_with_a_label_for_no_match_answers_from_its_best_chunk(tmp_path, labels, no_match):
+    theirs, ours = bert(tmp_path, "classify", num_labels=len(labels), id2label=dict(enumerate(labels)))
+    # 60 tokens fit beside the query, and the second chunk repeats the last 15 of the first.
+    chunks = [[RED] * 45 + [BLUE] * 15, [BLUE] * 60]
+    best = min((run(theirs, [GOOD], chunk) for chunk in chunks), key=lambda one: log_probs(one)[no_match])
+    np.testing.assert_allclose(ours.classify("good", "red " * 45 + "blue " * 60).logits, best, atol=1e-5)
+
+
 def test_when_both_texts_of_a_pair_are_long_every_chunk_of_one_meets_every_chunk_of_the_other(tmp_path):
-    theirs, ours = bert(tmp_path, "classify")
+    theirs, ours = bert(tmp_path, "classify", id2label=AVERAGED)
     result = ours.classify("good " * 30 + "bad " * 30, "red " * 31 + "blue " * 31, too_long="chunk")
     expected = [run(theirs, [first] * 30, [second] * 31) for first in (GOOD, BAD) for second in (RED, BLUE)]
     assert not result.truncated
@@ -87,7 +105,7 @@ def test_when_both_texts_of_a_pair_are_long_every_chunk_of_one_meets_every_chunk
 
 
 def test_a_query_that_leaves_enough_room_goes_whole_with_each_chunk_on_either_side(tmp_path):
-    theirs, ours = bert(tmp_path, "classify")
+    theirs, ours = bert(tmp_path, "classify", id2label=AVERAGED)
     query, document = "good " * 20 + "bad " * 20, "red " * 21 + "blue " * 21
     pairs = [([GOOD] * 20 + [BAD] * 20, [word] * 21) for word in (RED, BLUE)]
     for order in (1, -1):

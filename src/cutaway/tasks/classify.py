@@ -1,10 +1,11 @@
 """Labels for whole texts and pairs, and entities from a token classifier."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,10 @@ from cutaway.tasks.options import TooLong
 from cutaway.tasks.runner import Runner, log_softmax
 
 PROBLEMS = ("single-label", "multi-label", "regression")
+Pooling = Literal["mean", "max", "best"]  # how the logits of a long text's chunks are combined
+
+# How a model with two labels may call the one that means "these texts do not match".
+_NO_MATCH = re.compile(r"(label_)?0|no|false|neg(ative)?|(not|non|no)[-_ ].+|(ir|un|non|not)rel\w+")
 
 
 @dataclass(frozen=True)
@@ -83,18 +88,16 @@ def _classify_texts(
 ) -> list[Classified]:
     architecture = runner.architecture
     labels = _distinct(architecture.labels)
-    multi_label = (problem or _declared_problem(architecture)) == "multi-label"
+    poolings = [pooling_of(architecture, pair is not None, problem) for pair in pairs]
     problem = problem or problem_of(architecture)
     check_choice("`problem`", problem, PROBLEMS)
-    # A label of a multi-label model applies if it applies to any part of the text, and a document is as
-    # relevant to a reranker's query as its best passage. Every other answer describes the text as a whole.
-    by_best = [multi_label or (len(labels) == 1 and pair is not None) for pair in pairs]
     results = []
     fit = partial(fitter.fit, prompt_length=len(runner.classifier.prepared("")))
     seconds = (pair and runner.classifier.prepared(pair, is_pair=True) for pair in pairs)
-    runs = fitter.run(runner, map(fit, map(runner.classifier.prepared, texts), seconds, by_best), "head")
-    for best, (fitted, chunks) in zip(by_best, runs, strict=True):
-        logits = (_highest if best else _mean)(chunks)
+    overlaps = (pooling != "mean" for pooling in poolings)
+    runs = fitter.run(runner, map(fit, map(runner.classifier.prepared, texts), seconds, overlaps), "head")
+    for pooling, (fitted, chunks) in zip(poolings, runs, strict=True):
+        logits = _pooled(chunks, pooling, architecture.labels)
         scores = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))
         label = labels[int(logits.argmax())]
         results.append(
@@ -103,8 +106,35 @@ def _classify_texts(
     return results
 
 
-def _highest(chunks: ChunkValues) -> NDArray[Any]:
-    return reduce(np.maximum, (logits.astype(np.float64) for _, logits in chunks))
+def pooling_of(architecture: Architecture, paired: bool, problem: str | None = None) -> Pooling:
+    """How to combine chunks. `problem` overrides the one that the config declares.
+
+    A label of a multi-label model applies if it applies to any part of the text, and a document answers a
+    query as well as its best passage does. Every other answer describes the text as a whole.
+    """
+    problem, labels = problem or _declared_problem(architecture), architecture.labels
+    if problem == "multi-label" or (paired and len(labels) == 1):
+        return "max"
+    return "best" if paired and problem != "regression" and no_match_label(labels) is not None else "mean"
+
+
+def no_match_label(labels: Sequence[str]) -> int | None:
+    """The index of the label that a pair model gives to a chunk with nothing to say about the other text."""
+    names = [label.casefold() for label in labels]
+    if sorted(names) == ["contradiction", "entailment", "neutral"]:
+        return names.index("neutral")
+    found = [index for index, name in enumerate(names) if _NO_MATCH.fullmatch(name)]
+    return found[0] if len(labels) == 2 and len(found) == 1 else None
+
+
+def _pooled(chunks: ChunkValues, pooling: Pooling, labels: Sequence[str]) -> NDArray[Any]:
+    if pooling == "mean":
+        return _mean(chunks)
+    each = (logits.astype(np.float64) for _, logits in chunks)
+    if pooling == "max":
+        return reduce(np.maximum, each)
+    no_match = no_match_label(labels)
+    return min(each, key=lambda logits: float(logits[no_match] - np.logaddexp.reduce(logits)))
 
 
 def _mean(chunks: ChunkValues) -> NDArray[Any]:

@@ -21,12 +21,13 @@ def test_the_end_of_a_long_row_changes_what_is_learnt(tmp_path):
     assert runs[0].metrics[1]["grad_norm"] != runs[1].metrics[1]["grad_norm"]
 
 
-@pytest.mark.parametrize("kind", ["encoder", "decoder", "reranker"])
+@pytest.mark.parametrize("kind", ["encoder", "decoder", "reranker", "pairs"])
 def test_the_chunks_of_a_row_are_combined_as_classify_combines_them(tmp_path, kind):
     texts, labels = [f"{'so ' * 4 * n}{n}" for n in range(6)], np.arange(6) % 2
     file = table(tmp_path / "t.csv", "query,text,label", zip(["why"] * 6, texts, labels, strict=True))
-    model = {"encoder": BERT, "decoder": GPT, "reranker": f"{BERT},classifier.labels=score"}[kind]
-    columns = {"column": "query", "pair_column": "text"} if kind == "reranker" else {"column": "text"}
+    model = {"decoder": GPT, "reranker": f"{BERT},classifier.labels=score"}.get(kind, BERT)
+    paired = kind in ("reranker", "pairs")
+    columns = {"column": "query", "pair_column": "text"} if paired else {"column": "text"}
     job = {"objective": "classify", "tokenizer": "char", "steps": 8, "lr": 0.01, "validation": file}
     run = train(model, file, tmp_path / "run", **job, **columns)
     trained = cutaway.load(run)
@@ -34,7 +35,8 @@ def test_the_chunks_of_a_row_are_combined_as_classify_combines_them(tmp_path, ki
         scores = np.array([one.score for one in trained.classify(["why"] * 6, pair=texts)])
         right = np.where(labels, scores, 1 - scores)
     else:
-        right = [one.scores[str(label)] for one, label in zip(trained.classify(texts), labels, strict=True)]
+        results = trained.classify(["why"] * 6, pair=texts) if paired else trained.classify(texts)
+        right = [one.scores[str(label)] for one, label in zip(results, labels, strict=True)]
     assert run.val_loss == pytest.approx(-np.log(right).mean(), abs=1e-5)
 
 

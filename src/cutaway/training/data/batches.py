@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cutaway.training.data.examples import NO_TARGET, Example, Pooling, joined
+from cutaway.tasks.classify import Pooling
+from cutaway.training.data.examples import NO_TARGET, Example, joined
 
 
 class Batch(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
+from cutaway.tasks.classify import Pooling, pooling_of
 from cutaway.training.data.corpus import NEW_CHUNK, Corpus
 from cutaway.training.data.shuffling import shuffled, stable_hash
 from cutaway.training.settings import Objective, Reading
 
 Ints = NDArray[np.int64]
-Pooling = Literal["mean", "max"]
 
 NO_TARGET = -100
 MASKED_SHARE = 0.15
@@ -44,9 +44,8 @@ class Example:
 
 
 def chunk_pooling(model: Architecture, reading: Reading) -> Pooling:
-    """As in `classify`: a reranker's score is that of its best chunk, and other logits are averaged."""
-    declared = model.recipe is not None and model.recipe.classifier.problem == "multi-label"
-    return "max" if declared or (len(model.labels) == 1 and reading["pair_column"]) else "mean"
+    """A long row's chunks are combined in training as `classify` will combine them."""
+    return pooling_of(model, paired=bool(reading["pair_column"]))
 
 
 def _document(ids: NDArray[Any], targets: NDArray[Any], segments: NDArray[Any] | None = None) -> Example:

@@ -90,7 +90,7 @@ class Encoder:
             yield Document(ids, marks, label, _fingerprint(row.text, row.pair or ""))
 
     def _chunks(self, fitter: Fitter, row: Row) -> tuple[list[int], list[int]]:
-        overlap = chunk_pooling(self._model.architecture, self._reading) == "max"
+        overlap = chunk_pooling(self._model.architecture, self._reading) != "mean"
         fitted, most = fitter.fit(row.text, row.pair, overlap), max(self._limit, MAX_TRAINING_ROW)
         if fitted.truncated:
             self._notices[f"rows cut to {self._limit:,} tokens"] += 1

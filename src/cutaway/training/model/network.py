@@ -1,5 +1,6 @@
 """The Network as training needs it: from a batch to its loss."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from cutaway.architecture.leaves import Leaf, Linear, Route, Scale, Softmax, Une
 from cutaway.backends.torch import boxes
 from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Group, Network
+from cutaway.tasks.classify import no_match_label
 from cutaway.training.data.batches import Batch
 from cutaway.training.model import losses
 
@@ -51,7 +53,7 @@ class TrainingNetwork(Network):
         if self.architecture.head != "classify":
             logits = logits.flatten(0, 1)[batch.scored]
         elif batch.pooling:
-            logits = _pooled(logits.float(), batch)
+            logits = _pooled(logits.float(), batch, self.architecture.labels)
         if self.architecture.head == "classify" and logits.shape[-1] == 1:  # the log-odds of the label 1
             scores, targets = logits[:, 0].float(), batch.targets
             loss = functional.binary_cross_entropy_with_logits(scores, targets.float(), reduction="sum")
@@ -74,11 +76,14 @@ class TrainingNetwork(Network):
         return loss, loss.new_zeros(())
 
 
-def _pooled(logits: Tensor, batch: Batch) -> Tensor:
+def _pooled(logits: Tensor, batch: Batch, labels: Sequence[str]) -> Tensor:
     """From chunks × labels to examples × labels. In a mean, each chunk counts in proportion to its length."""
     belongs = functional.one_hot(batch.owners, len(batch.targets))[:, :, None]  # chunks × examples × 1
     if batch.pooling == "max":
         return torch.where(belongs.bool(), logits[:, None], -torch.inf).amax(0)
+    if batch.pooling == "best":
+        no_match = logits.log_softmax(-1)[:, no_match_label(labels), None]
+        return logits[torch.where(belongs[..., 0].bool(), no_match, torch.inf).argmin(0)]
     weights = belongs * (batch.ends - batch.scored + 1)[:, None, None]
     return (weights * logits[:, None]).sum(0) / weights.sum(0)
 
