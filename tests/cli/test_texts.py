@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import select
 import subprocess
 from pathlib import Path
 
@@ -39,6 +40,15 @@ def test_a_table_on_standard_input_is_read_as_one_in_its_own_encoding(classify):
     done = in_a_process(*classify, "--json", stdin="id;text\r\n1;Příliš drahé, děkuji\r\n".encode("cp1250"))
     assert [line["row"] for line in lines_of(done)] == [{"id": "1", "text": "Příliš drahé, děkuji"}]
     assert "Windows-1250" in done.stderr and "--encoding" in done.stderr
+
+
+def test_a_pipe_gets_each_answer_before_it_sends_the_next_line(classify):
+    call = [*COMMAND, *classify, "--json"]
+    with subprocess.Popen(call, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        for number, sent in [(1, "good tea\n\n"), (3, "thé froid\r\n")]:
+            process.stdin.write(sent.encode())
+            assert select.select([process.stdout], [], [], 60)[0]
+            assert json.loads(process.stdout.readline())["line"] == number
 
 
 def test_lines_that_may_be_a_table_need_a_flag(classify):

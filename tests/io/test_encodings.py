@@ -47,6 +47,10 @@ def texts_of(request, tmp_path):
         ("高すぎます", "shift_jis", "Shift-JIS"),
         ("Привет, мир", "cp1251", "Windows-1251"),
         ("Er sagte „groß“ und schön", "cp1252", "Windows-1252"),
+        *(
+            (text, "cp1252", "Windows-1252")
+            for text in ("crème", "très bien", "mañana", "£5 each", "déjà vu")
+        ),
         ("Un café crème", "mac_roman", "mac-roman"),
     ],
 )
@@ -86,6 +90,17 @@ def test_a_stray_byte_in_a_long_utf8_file_is_refused_with_its_place(texts_of):
         texts_of(f"{CZECH}\n".encode() * 20_000 + b"caf\xe9\n")
 
 
+@pytest.mark.parametrize(
+    ("good", "count"),
+    [("Das Mädchen läuft über die Straße", 10), ("It’s good", 12), ("Привет", 1), ("谢谢", 1)],
+)
+def test_windows_1252_after_a_little_utf8_is_refused_with_its_line(texts_of, good, count):
+    with pytest.raises(
+        CutawayError, match=f"line {count + 1}: byte 0xe9 at character 4 is not valid in utf-8"
+    ):
+        texts_of(f"{good}\n".encode() * count + b"caf\xe9\n")
+
+
 def workbook():
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         archive.writestr("xl/workbook.xml", "text")
@@ -98,13 +113,14 @@ def test_a_binary_file_is_refused(texts_of, content):
         texts_of(content)
 
 
-def test_a_pipe_of_plain_lines_gives_its_first_row_before_it_ends():
+@pytest.mark.parametrize("text", ["One text, and no end", CZECH])
+def test_a_pipe_of_plain_lines_gives_its_first_row_before_it_ends(text):
     reading, writing = os.pipe()
-    os.write(writing, b"One text, and no end\n")
+    os.write(writing, f"{text}\n".encode())
     closing = threading.Timer(20, os.write, [writing, b"Too late\n" * 100])  # so that a fault does not hang
     closing.start()
     row = next(read_rows(Path(f"/dev/fd/{reading}")))
-    assert (row.text, closing.finished.is_set()) == ("One text, and no end", False)
+    assert (row.text, closing.finished.is_set()) == (text, False)
     closing.cancel()
     os.close(reading)
     os.close(writing)

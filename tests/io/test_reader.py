@@ -131,6 +131,9 @@ def test_a_table_is_read_as_one_whatever_its_name(tmp_path, content):
         "Reviews in March\n\nid,text\n1,Good\n2,Bad\n",
         "id, text\n1, Good\n",
         "review\nGood\nBad\n",
+        "id, opinion\n1, Good\n2, Bad\n",
+        "Full name,What they said\n" + "Ann Lee,Very good\n" * 4,
+        "Good day.\tGuten Tag.\nThank you.\tDanke sehr.\n",
     ],
 )
 def test_lines_that_resemble_a_table_are_refused_unless_they_are_said_to_be_lines(tmp_path, content):
@@ -150,10 +153,43 @@ def test_lines_that_resemble_a_table_are_refused_unless_they_are_said_to_be_line
         ['"Stop," she said', '"No," he said'],
         ["Fine", "Please like, comment, subscribe", "Bad", "Worse"],
         ["text"],
+        ["It costs 3,50 euros", "It cost 4,20 euros"],
+        ["def add(a,b):", "def times(a,b):"],
+        ["太贵了,谢谢", "很好,不错"],
+        ["great ;)", "nice ;-)"],
+        ["<|endoftext|>Hello", "<|endoftext|>Bye"],
+        ["Review, please, this text", "Well, fine, thanks"],
+        ["It was good.\tReally."],
+        ["1.\tThe first point", "2.\tThe second"],
+        ["Ann:\tHello there.", "Bob:\tHow are you?"],
     ],
 )
 def test_prose_is_not_taken_for_a_table(tmp_path, lines):
     assert [row.text for row in rows_of(tmp_path, "a.txt", "\n".join(lines))] == [*map(str.strip, lines)]
+
+
+def test_lines_that_only_open_as_json_does_can_be_read_as_the_refusal_says(tmp_path):
+    with pytest.raises(CutawayError, match=r"not valid JSON.*`lines=True`"):
+        rows_of(tmp_path, "a.txt", '{"age":')
+    assert rows_of(tmp_path, "a.txt", '{"age":', lines=True)[0].text == '{"age":'
+
+
+@pytest.mark.parametrize(
+    "content", ["id,text,stars\n1,Good,5\n2,4\n", "id,name,text,label\n1,Ann,Very good,yes\n2,Very bad,no\n"]
+)
+def test_a_short_row_whose_text_is_another_columns_cell_is_refused(tmp_path, content):
+    with pytest.raises(CutawayError, match=r"line 3: .* under 'text' seems to be another column's"):
+        rows_of(tmp_path, "a.csv", content)
+
+
+@pytest.mark.parametrize("rival", ["reviewText", "Comments"])
+def test_a_rival_for_the_text_is_seen_however_it_is_spelt(tmp_path, rival):
+    with pytest.raises(CutawayError, match=f"'message', '{rival}'"):
+        rows_of(tmp_path, "a.csv", f"message,{rival}\nx,y\n")
+
+
+def test_a_count_or_a_flag_is_no_rival_for_the_text(tmp_path):
+    assert rows_of(tmp_path, "a.csv", "review,has_comment,num_comments\nx,yes,2\n")[0].text == "x"
 
 
 def test_a_json_string_of_spaces_is_blank(tmp_path):

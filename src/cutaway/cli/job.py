@@ -44,13 +44,16 @@ class Task(Generic[Result]):
     form: Form[Result]
     batch_size: int = 256
 
-    def batches(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
-        """They depend on the rows alone, so that a resumed job computes just what an unbroken one does."""
+    def batches(self, rows: Iterable[Row], promptly: bool = False) -> Iterator[list[Row]]:
+        """They depend on the rows alone, so that a resumed job computes just what an unbroken one does.
+
+        With `promptly`, a batch also ends where a pipe's next row has yet to arrive.
+        """
         batch, characters = [], 0
         for row in rows:
             batch.append(row)
             characters += len(row.text) + len(row.pair or "")
-            if len(batch) == self.batch_size or characters >= _BATCH_CHARACTERS:
+            if len(batch) == self.batch_size or characters >= _BATCH_CHARACTERS or (promptly and row.awaited):
                 yield batch
                 batch, characters = [], 0
         if batch:
@@ -82,7 +85,7 @@ def run_job(task: Task[Result], texts: Texts, rows: Iterable[Row], output: Outpu
             with _unwinding_on_signals():
                 job.write(task.batches(rows), output.output)
         else:
-            for batch in task.batches(rows):
+            for batch in task.batches(rows, promptly=True):
                 job.run(batch)
     job.finish()
 

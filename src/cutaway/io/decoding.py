@@ -17,8 +17,10 @@ from cutaway.io.row import FENCE
 
 _BLOCK = 1 << 16
 _HEAD_LENGTH = 1 << 18  # characters
-# How many bytes may be read ahead to choose an encoding. A pipe's may be slow to come, and results wait.
-_FILE_LOOKAHEAD, _PIPE_LOOKAHEAD = 1 << 24, 1 << 18
+# How many bytes of a file may be read ahead to choose its encoding. A pipe is judged by what has arrived,
+# since the program at its other end may be waiting for an answer.
+_LOOKAHEAD = 1 << 24
+_COPY_IN_MEMORY = 1 << 20  # bytes of a pipe, past which its copy moves to disk
 _INVALID = re.compile("[\0\udc80-\udcff]")
 
 
@@ -42,8 +44,9 @@ class TextFile:
         # Another program may have read the beginning of standard input, as to take a header off.
         self._start = 0 if self.is_pipe else raw.tell()
         self._size = 0 if self.is_pipe else os.fstat(raw.fileno()).st_size
-        self._first_delivery = raw.peek().count(b"\n") if self.is_pipe else 0  # in lines
-        self._decoder = Decoder(name, encoding, _PIPE_LOOKAHEAD if self.is_pipe else _FILE_LOOKAHEAD)
+        self._line_ends = 0  # how many a pipe has delivered
+        self.last_arrived = 0  # the number of the last line with text on it that a pipe has delivered
+        self._decoder = Decoder(name, encoding, 0 if self.is_pipe else _LOOKAHEAD)
 
     def share_read(self) -> float | None:
         """How much of the file has been read, if its size is known."""
@@ -77,14 +80,14 @@ class TextFile:
     def head(self, count: int, wait: bool = True) -> list[str]:
         """The first lines with anything on them: `count` of them, or fewer if they are very long.
 
-        Without `wait`, a pipe gives only the lines that came in its first delivery, but at least one.
+        Without `wait`, a pipe gives only the lines that have arrived, but at least one.
         """
         lines, length = [], 0
         for number, line in enumerate(self.lines(), 1):
             if line.strip() and not FENCE.fullmatch(line):
                 lines.append(line)
                 length += len(line)
-            would_wait = self.is_pipe and number >= self._first_delivery
+            would_wait = self.is_pipe and number >= self.last_arrived
             if len(lines) == count or length > _HEAD_LENGTH or (lines and would_wait and not wait):
                 break
         return lines
@@ -116,6 +119,10 @@ class TextFile:
             for block in _byte_blocks(self._raw):
                 if self._copy and self._copying:
                     self._copy.write(block)
+                if self.is_pipe:
+                    if text := block.rstrip():
+                        self.last_arrived = self._line_ends + text.count(b"\n") + 1
+                    self._line_ends += block.count(b"\n")
                 yield block
         except OSError as error:
             raise _unreadable(self.name, error) from None
@@ -167,5 +174,5 @@ def open_text(path: Path | None, encoding: str | None = None, reread: bool = Tru
         except OSError as error:
             raise _unreadable(name, error) from None
         copied = reread and not raw.seekable()
-        copy = stack.enter_context(tempfile.SpooledTemporaryFile(_PIPE_LOOKAHEAD * 4)) if copied else None
+        copy = stack.enter_context(tempfile.SpooledTemporaryFile(_COPY_IN_MEMORY)) if copied else None
         yield TextFile(raw, name, encoding, copy)

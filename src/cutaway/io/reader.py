@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from cutaway.errors import CutawayError
 from cutaway.io.decoding import TextFile, open_text
 from cutaway.io.records import is_json, json_rows
 from cutaway.io.row import Row
@@ -36,7 +37,7 @@ def read_rows(
             case "lines":
                 rows = _line_rows(file)
             case "json":
-                rows = json_rows(file, columns)
+                rows = json_rows(file, columns) if form else _guessed_json_rows(file)
             case form:
                 rows = table_rows(file, columns, tabs=form == "tsv")
         for row in rows:
@@ -48,9 +49,19 @@ def format_of(file: TextFile) -> str:
     return "json" if is_json(file) else "csv" if is_table(file) else "lines"
 
 
+def _guessed_json_rows(file: TextFile) -> Iterator[Row]:
+    """Lines of text can open as JSON does, so a refusal also says how to read them as lines."""
+    try:
+        return json_rows(file, [None])
+    except CutawayError as error:
+        raise CutawayError(f"{error} To read each whole line as a text, pass `lines=True`.") from None
+
+
 def _line_rows(file: TextFile) -> Iterator[Row]:
     if file.is_pipe:
         file.stop_copying()
     else:
         deque(file.lines(), maxlen=0)  # read it all once, to find a fault before any work is done
-    return (Row(line.strip(), line=number) for number, line in enumerate(file.lines(), 1) if line.strip())
+    for number, line in enumerate(file.lines(), 1):
+        if text := line.strip():
+            yield Row(text, line=number, awaited=number == file.last_arrived)

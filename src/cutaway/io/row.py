@@ -11,6 +11,7 @@ USUAL_COLUMNS = ("text", "sentence", "prompt", "content", "review", "comment", "
 # A column whose name ends in one of these words may hold the text too. Beside one that is called
 # "comment", say, it makes the choice ambiguous. Beside one that is called "text", it does not.
 _RIVALS = (*USUAL_COLUMNS, "body", "description", "document", "feedback", "passage", "post", "tweet")
+_CAMEL_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 FENCE = re.compile(r"\s*```\w*\s*")  # left around data that was pasted from Markdown
 
 
@@ -25,6 +26,7 @@ class Row:
     share: float | None = None  # how much of its file has been read, from 0 to 1
     columns: tuple[str, ...] = ()  # the names of the cells that `text` and `pair` were read from
     record: Mapping[str, object] | None = None  # a JSON object as it was read, with its values' types
+    awaited: bool = False  # a pipe has delivered no row after it, so its writer may be waiting for the result
 
     @property
     def blank(self) -> bool:
@@ -75,7 +77,15 @@ def places_of(column: str | None, names: list[str]) -> list[int]:
     usual = [index for index, name in enumerate(plain) if name in USUAL_COLUMNS]
     if not usual or "text" in plain:
         return usual
-    return [index for index, name in enumerate(plain) if name.rpartition(" ")[2] in _RIVALS]
+    return [index for index, name in enumerate(names) if index in usual or _is_rival(name)]
+
+
+def _is_rival(name: str) -> bool:
+    """As "review_text", "reviewText" and "comments" are, but not "num_comments" or "has_comment"."""
+    words = folded(_CAMEL_HUMP.sub(" ", name)).split() or [""]
+    return words[0] not in ("has", "is", "num") and (
+        words[-1] in _RIVALS or " ".join(words).removesuffix("s") in _RIVALS
+    )
 
 
 def quoted_names(names: Iterable[str]) -> str:

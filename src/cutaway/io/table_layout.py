@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Literal
@@ -15,8 +15,12 @@ from cutaway.io.row import FENCE, places_of, quoted_names
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\0"  # for a table of one column; no text holds it
 _HEAD = 50  # rows that are searched for the header
+_MANY_ROWS = 5  # more than would have the same number of separators by chance
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
 _SPACES_AFTER_QUOTE = re.compile(r'(?<=") +$')
+# A cell such as an id, a date, a label or a header's name, rather than a piece of a sentence.
+_VALUE = re.compile(r"[A-Za-z\d_@$+-][\w@./:+-]*(?<![.:])( \d\d?:[\d:]+)?", re.ASCII)
+_LIST_MARK = re.compile(r"\s*(\d+[.)]|[-*•]|[^:]{1,30}:)")  # or a speaker's name
 
 Record = tuple[int, list[str]]  # a line number and its cells
 
@@ -125,9 +129,10 @@ def is_table(file: TextFile) -> bool:
             below = [row for _, row in head[index + 1 :]]
             if not (1 < len(cells) <= MAX_COLUMNS and places_of(None, names_in(cells))):
                 continue
-            if index == 0 and _filled(cells) > 1 and not _reads_as_prose(cells, separator):
+            is_prose = _reads_as_prose(cells, separator)
+            if index == 0 and _filled(cells) > 1 and not is_prose:
                 return True
-            if below and _have_width(below, len(cells)):
+            if below and _have_width(below, len(cells)) and (not is_prose or _are_values(names_in(cells))):
                 resembles = resembles or cells
         resembles = resembles or _regular_rows([cells for _, cells in head], separator)
     if len(lines) > 1 and places_of(None, names_in(lines[:1])):
@@ -142,10 +147,11 @@ def is_table(file: TextFile) -> bool:
 
 
 def _may_be_row(line: str) -> bool:
-    """Whether it has a separator that is not punctuation, or a usual column's name."""
+    """Whether it has a usual column's name, or a separator that is not punctuation, or a leading id."""
     cuts = [(line.rstrip("\n").split(separator), separator) for separator in _SEPARATORS]
     return any(
-        places_of(None, names_in(cells)) or (len(cells) > 1 and not _reads_as_prose(cells, separator))
+        places_of(None, names_in(cells))
+        or (len(cells) > 1 and (cells[0].isdecimal() or not _reads_as_prose(cells, separator)))
         for cells, separator in cuts
     )
 
@@ -154,16 +160,41 @@ def _regular_rows(rows: list[list[str]], separator: str) -> list[str]:
     """The first row that is cut into as many cells as most, if they are too alike to be prose; else none."""
     width = _usual_width(list(enumerate(rows)))
     alike = [cells for cells in rows if len(cells) == width]
+    if width < 2 or 2 * len(alike) <= len(rows):
+        return []
+    if _are_values(names_in(alike[0])) and _heads_numbers(list(enumerate(alike))):
+        return alike[0]
     # Tabs that only indent a line, or end it, do not make columns.
-    columns = [cells for cells in alike if _filled(cells) > 1 and not _reads_as_prose(cells, separator)]
-    enough = len(columns) >= (1 if separator == "\t" else 2) and 2 * len(columns) > len(rows)
-    return columns[0] if enough else []
+    cut = [cells for cells in alike if _filled(cells) > 1 and not _reads_as_prose(cells, separator)]
+    if 2 * len(cut) <= len(rows):
+        return []
+    # People do leave out the space after a comma, so it takes two of these signs to suggest a table.
+    columns = (column[1:] or column for column in zip(*cut, strict=True))
+    signs = (
+        separator == "\t",
+        len(cut) > 1,
+        len(cut) == len(rows) >= _MANY_ROWS,
+        _are_values(cut[0]) or any(map(_are_values, columns)),
+    )
+    return cut[0] if sum(signs) >= 2 else []
+
+
+def _are_values(cells: Iterable[str]) -> bool:
+    return all(map(_VALUE.fullmatch, cells))
 
 
 def _reads_as_prose(cells: list[str], separator: str) -> bool:
-    """Whether its separators are punctuation: followed by a space, or between the digits of a thousand."""
-    return separator != "\t" and all(
-        after[:1] in ("", " ") or (before[-1:].isdecimal() and re.match(r"\d{3}\b", after))
+    """Whether its separators are punctuation.
+
+    They are if a space follows, between the digits of a thousand, or in a token such as <|endoftext|>.
+    A tab is only after the mark of a list's item.
+    """
+    if separator == "\t":
+        return len(cells) == 2 and bool(_LIST_MARK.fullmatch(cells[0]))
+    return all(
+        after[:1] in ("", " ", ">")
+        or before.endswith("<")
+        or (before[-1:].isdecimal() and re.match(r"\d{3}\b", after))
         for before, after in pairwise(cells)
     )
 

@@ -63,7 +63,8 @@ class _Survey:
     """What a first reading of the whole table finds."""
 
     widths: Counter[int] = field(default_factory=Counter)  # how many rows have each number of cells
-    first_lines: dict[tuple[int, int], int] = field(default_factory=dict)  # by width, and first cell's _kind
+    # The line of the first row of each shape: its width, and the `_kind` of its first cell and of its text.
+    first_lines: dict[tuple[int, int, int | None], int] = field(default_factory=dict)
     last_line: int = 0
 
 
@@ -83,7 +84,9 @@ def _surveyed(file: TextFile, layout: Layout, places: list[int], tabs: bool) -> 
                 found.widths[len(cells)] += 1
                 found.last_line = line
                 if not _is_total(cells, places[0], last=True):
-                    found.first_lines.setdefault((len(cells), _kind(cells[0])), line)
+                    text = cells[places[0]]
+                    shape = len(cells), _kind(cells[0]), _kind(text) if text.strip() else None
+                    found.first_lines.setdefault(shape, line)
         return found
 
     if not tabs:
@@ -105,8 +108,9 @@ def _check_alignment(file: TextFile, layout: Layout, survey: _Survey, text_place
     """Refuses a row whose cells seem to have moved to other columns, since its text would be wrong."""
     named = max(index + 1 for index, name in enumerate(layout.names) if name)
     usual = max([len(layout.names), *survey.widths], key=survey.widths.__getitem__)
-    kinds = [kind for width, kind in survey.first_lines if width >= named]
-    for (width, kind), line in survey.first_lines.items():
+    kinds = [kind for width, kind, _ in survey.first_lines if width >= named]
+    text_kinds = [text for width, _, text in survey.first_lines if width >= named and text is not None]
+    for (width, kind, text), line in survey.first_lines.items():
         # A separator inside a text pushes its end into the next column.
         if width > max(len(layout.names), usual) and text_place < named - 1:
             raise _misfit(file, layout, line, width, _QUOTE_IT)
@@ -116,6 +120,12 @@ def _check_alignment(file: TextFile, layout: Layout, survey: _Survey, text_place
                 "If it continues the row above, put quotes around the text. If not, complete or remove it."
             )
             raise _misfit(file, layout, line, width, advice)
+        # A missing cell pulls a later one, such as a number or a label, into the text's column. One word
+        # is taken to be a text, unless a cell between the first and the text's could be the missing one.
+        is_odd = text is not None and text < min(text_kinds, default=0) and (text == 0 or text_place > 1)
+        if width < named and is_odd:
+            shifted = f"Its cell under {layout.names[text_place]!r} seems to be another column's."
+            raise _misfit(file, layout, line, width, f"{shifted} Complete or remove the row.")
 
 
 def _misfit(file: TextFile, layout: Layout, line: int, width: int, advice: str) -> CutawayError:

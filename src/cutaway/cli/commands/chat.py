@@ -64,8 +64,7 @@ def _lines(encoding: str | None) -> Iterator[str]:
     if not sys.stdin.isatty():
         from cutaway.io.decoding import open_text
 
-        # Detecting an encoding reads ahead, but a program at the other end of a pipe waits for each reply.
-        with open_text(None, encoding or (None if sys.stdin.seekable() else "utf-8"), reread=False) as file:
+        with open_text(None, encoding, reread=False) as file:
             yield from filter(None, map(str.strip, file.lines()))
         return
     with suppress(ImportError):
