@@ -27,7 +27,7 @@ cutaway.describe("gpt2").parameter_count  # 124,439,808
 ```
 
 This page is made from the docstrings by `scripts/api_reference.py`. You get a result from a function or
-a method, and never make one yourself. For annotations, `cutaway.results` has the types that a model returns."""
+a method, and never make one yourself. For annotations, `cutaway.results` has those of a model."""
 
 # The types that the public functions return, by the module that each is in.
 RESULTS = {

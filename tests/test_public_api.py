@@ -72,6 +72,21 @@ def test_a_conversation_becomes_the_prompt_that_its_template_writes():
     assert not model.tokenizer.template_uses(messages, "name")
 
 
+def test_a_system_message_that_the_template_would_drop_is_refused(gpt, tmp_path):
+    gpt.save(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text(
+        "{% for one in messages %}{% if loop.first or one.role != 'system' %}{{ one.content | upper }}"
+        "{% endif %}{% endfor %}"
+    )
+    model = cutaway.load(tmp_path)
+    system, user = ({"role": role, "content": role} for role in ("system", "user"))
+    assert model.detokenize(model.tokenizer.chat_ids([system, user])) == "SYSTEMUSER"
+    with pytest.raises(CutawayError, match=r"leave out messages\[2\]"):
+        model.tokenizer.chat_ids([system, user, system])
+    with pytest.raises(CutawayError, match=r"leave out messages\[1\]"):
+        model.chat([user, system]).send("Hello")
+
+
 def test_ids_embed_as_their_text_does(bert):
     assert np.array_equal(bert.embed_ids([bert.tokenize("a b")]), bert.embed(["a b"]))
     assert len(bert.embed_ids([])) == 0

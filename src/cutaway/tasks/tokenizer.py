@@ -1,5 +1,6 @@
 """`Model.tokenizer`: the part of a checkpoint's tokenizer and chat template that users can rely on."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -16,6 +17,8 @@ from cutaway.tasks.token_names import token_bytes
 
 if TYPE_CHECKING:
     from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
+
+_MARK = "738201946501"  # digits, which a template's filters leave as they are
 
 
 class ModelTokenizer:
@@ -85,9 +88,12 @@ class ModelTokenizer:
         """The prompt that the chat template makes of a conversation, up to where the next reply begins.
 
         A control token that is typed in a message stays plain text. A conversation that is far too long for
-        the model is refused before all of it has been tokenised.
+        the model is refused before all of it has been tokenised. So is one with a system message that the
+        template would leave out.
         """
-        return self._template.encode_prompt(_conversation(messages), self._model.architecture.context)
+        ids = self._template.encode_prompt(_conversation(messages), self._model.architecture.context)
+        refuse_dropped_messages(self._template, messages, self._model.name)
+        return ids
 
     def template_uses(self, messages: Sequence[Mapping[str, Any]], key: str) -> bool:
         """Whether the chat template reads that key of these messages, such as "name", or would drop it."""
@@ -103,6 +109,33 @@ class ModelTokenizer:
         check_count("A token id", token, 0)
         check_ids([token], self._model.architecture.vocab, "token", self._model.name)
         return int(token)
+
+
+def refuse_dropped_messages(
+    template: "ChatTemplate", messages: Sequence[Mapping[str, Any]], name: str
+) -> None:
+    """Some templates skip a role that they do not know, or show a system message only if it comes first.
+
+    Each such message gets a number at its end, so that one rendering shows which of them are in the prompt.
+    """
+    marks = {
+        turn: f"{_MARK}{turn:09}"
+        for turn, message in enumerate(messages)
+        if message["role"] not in ("user", "assistant") and message.get("content")
+    }
+    if not marks:
+        return
+    marked = [
+        {**message, "content": message["content"] + marks[turn]} if turn in marks else message
+        for turn, message in enumerate(messages)
+    ]
+    shown = set(re.findall(rf"{_MARK}\d{{9}}", template.render(marked)))
+    for turn, mark in marks.items():
+        if mark not in shown:
+            raise CutawayError(
+                f"The chat template of {name} would leave out messages[{turn}], whose role is "
+                f"{quoted(messages[turn]['role'])}. Put its text in a user's message."
+            )
 
 
 def _conversation(messages: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:

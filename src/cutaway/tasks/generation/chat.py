@@ -12,6 +12,7 @@ from cutaway.tasks.generation.options import REPLY_TOKENS, Options
 from cutaway.tasks.generation.prefixes import shared_length
 from cutaway.tasks.generation.scheduler import stream
 from cutaway.tasks.runner import Runner
+from cutaway.tasks.tokenizer import refuse_dropped_messages
 
 
 class Chat:
@@ -55,6 +56,8 @@ class Chat:
         context, truncate = self._runner.architecture.context, bool(options.get("truncate"))
         # Under `truncate`, more is asked for than the model sees, to learn when there is enough to forget.
         prompt = self._prompt.encode([*self.messages, said], 2 * context if truncate else context, truncate)
+        if self._latest is None:  # later turns add only a user's message and its reply
+            refuse_dropped_messages(self._template, [*self.messages, said], self._runner.name)
         generation = Generation(self._runner, prompt, options, REPLY_TOKENS)
         if truncate and len(prompt) == 2 * context:
             self._forget_oldest_turns(said, prompt[-context:])
