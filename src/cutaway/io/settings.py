@@ -62,18 +62,19 @@ class Setting:
             return self.default
         if self.check:
             return self.check(value)
+        name = f"`{self.name}`"  # in backticks, so that a command spells it as its flag
         if self.kind is int:
             maximum = None if self.maximum is None else int(self.maximum)
-            check_count(self.name, value, 1 if self.minimum is None else int(self.minimum), maximum)
+            check_count(name, value, 1 if self.minimum is None else int(self.minimum), maximum)
         elif self.kind is float:
-            check_number(self.name, value, self.minimum, math.inf if self.maximum is None else self.maximum)
+            check_number(name, value, self.minimum, math.inf if self.maximum is None else self.maximum)
         elif self.kind is bool:
             if not (isinstance(value, Hashable) and value in (True, False)):
-                raise CutawayError(f"{self.name} must be true or false, not {quoted(value)}.")
+                raise CutawayError(f"{name} must be true or false, not {quoted(value)}.")
         elif self.choices:
-            check_choice(self.name, value, self.choices)
+            check_choice(name, value, self.choices)
         elif self.kind is str and not isinstance(value, str):
-            raise CutawayError(f"{self.name} must be text, not {quoted(value)}.")
+            raise CutawayError(f"{name} must be text, not {quoted(value)}.")
         return self.kind(value) if self.kind in (int, float, bool) else value
 
 

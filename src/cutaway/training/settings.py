@@ -23,7 +23,7 @@ UNITS: dict[Objective, str] = {
 
 def _checked_tokenizer(name: object) -> str:
     if not isinstance(name, str | os.PathLike):
-        raise CutawayError(f"tokenizer must be text, not {quoted(name)}.")
+        raise CutawayError(f"`tokenizer` must be text, not {quoted(name)}.")
     return os.fsdecode(name)
 
 

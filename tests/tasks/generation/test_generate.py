@@ -140,10 +140,10 @@ def test_rows_of_a_padded_vocabulary_are_never_chosen():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"temperature": -1}, "temperature must be a number of at least 0"),
-        ({"temperature": 10**400}, "temperature must be a number of at least 0"),
+        ({"temperature": -1}, "`temperature` must be a number of at least 0"),
+        ({"temperature": 10**400}, "`temperature` must be a number of at least 0"),
         ({"temperature": float("nan")}, "temperature"),
-        ({"top_p": 1.5}, "top_p must be a number from 0 to 1"),
+        ({"top_p": 1.5}, "`top_p` must be a number from 0 to 1"),
         ({"top_k": -2}, "top_k"),
         ({"seed": -1}, "seed"),
         ({"max_tokens": 1.5}, "max_tokens"),

@@ -271,9 +271,9 @@ def test_nothing_is_overwritten_unasked_or_for_a_run_that_cannot_begin(text, unb
         (f"{GPT},vocab=100", "a.txt", "text", {}, "A BPE needs a vocab of at least 257"),
         (f"{GPT},vocab=3", "a.txt", "text", {"tokenizer": "char"}, "has 5 tokens, but the vocab .* is 3"),
         (GPT, "a.txt", "text", {"tokenizer": "./chars"}, "`tokenizer` takes char, bpe or a model"),
-        (GPT, "a.txt", "text", {"lr": float("nan")}, "lr must be a number above 0"),
+        (GPT, "a.txt", "text", {"lr": float("nan")}, "`lr` must be a number above 0"),
         (GPT, "a.txt", "text", {"step": 3}, "no option 'step'. Did you mean steps"),
-        (GPT, "a.txt", "text", {"objective": "mlm"}, "objective must be one of"),
+        (GPT, "a.txt", "text", {"objective": "mlm"}, "`objective` must be one of"),
         (GPT, "a.txt", "text", {"device": "cuda:99"}, "cannot be used"),
         (BERT, "a.csv", "text,stars\na,1\nb,2\n", {"objective": "classify"}, "clearly the label.*'stars'"),
         (
