@@ -63,11 +63,6 @@ class ChatTemplate:
         """
         return self.tokenize_prompt(self.render(messages), context, truncate)
 
-    def encode_beginning(self, messages: Sequence[Message], count: int, prompt: bool = True) -> list[int]:
-        """The first `count` tokens that `encode` gives, without tokenising the rest."""
-        text = self.render(messages, prompt)
-        return first_ids(self._tokenizer_for(text), text, count)
-
     def uses_key(self, messages: Sequence[Message], key: str) -> bool:
         """Whether the prompt depends on that key of these messages, such as "name" or "tool_calls".
 
