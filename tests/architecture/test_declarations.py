@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from corpora import PROSE, train, weights
 from recipes import lively_weights
 from specimens import PARALLEL, around
 
@@ -123,3 +124,18 @@ def test_a_cache_can_be_cut_back_to_a_length(backend):
     cache.truncate(4)  # it does not grow back
     (values,) = model._backend.run([Span([8], cache=cache)], ["head"])
     np.testing.assert_allclose(values["head"][0], model.logits([1, 2, 8])[2], atol=1e-6)
+
+
+def test_a_group_named_head_inside_a_block_is_not_the_models_head():
+    architecture = around(n.Repeat(1, n.Named("head", n.Chain(n.Linear("a", 8, 8), n.Linear("b", 8, 8)))))
+    assert architecture.graph.boxes["0.head.a"].roles == ("block",)
+
+
+def test_a_hand_made_adapter_is_what_fine_tuning_trains(tmp_path):
+    block = n.Sum(n.Linear("base", 8, 8), n.Named("small", n.Linear("own", 8, 8), role="adapter"))
+    embed, head = n.Named("embed", n.Lookup("tokens", "tokens", 99, 8)), n.Unembed("head", 8, 99)
+    cutaway.create(cutaway.Architecture(n.Chain(embed, n.Repeat(1, block), head), 8)).save(tmp_path / "old")
+    train(tmp_path / "old", PROSE, tmp_path / "new", tokenizer="char", steps=2, batch_size=2)
+    old, new = weights(tmp_path / "old"), weights(tmp_path / "new")
+    assert np.array_equal(old["0.base.weight"], new["0.base.weight"])
+    assert not np.array_equal(old["0.small.own.weight"], new["0.small.own.weight"])

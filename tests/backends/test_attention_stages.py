@@ -153,3 +153,21 @@ def test_off_the_cpu_kv_heads_are_shared_only_where_the_flash_kernel_can_run(win
         with mock.patch("torch.nn.functional.scaled_dot_product_attention", wraps=kernel) as spy:
             network(torch.zeros(1, 8, dtype=torch.long))
     assert (spy.call_args.args[1].shape[1], spy.call_args.kwargs["enable_gqa"]) == (kv_heads, kv_heads == 2)
+
+
+@pytest.mark.parametrize(
+    "stages", [n.Chain(MASK, SOFTMAX), n.Chain(CAP, MASK, SOFTMAX)], ids=["fused", "not"]
+)
+def test_one_box_can_be_the_queries_the_keys_and_the_values(stages):
+    attention = n.Attention(n.Chain(), n.Chain(), n.Chain(), 3.0, stages=stages)
+    root = n.Chain(
+        n.Lookup("tokens", "tokens", 16, 8), n.SplitHeads("h", 2, 4), attention, n.MergeHeads("out")
+    )
+    architecture = cutaway.Architecture(root, 32, "none")
+    native, ours = (
+        cutaway.create(architecture, lively_weights(architecture), backend=name)
+        for name in ("native", "torch")
+    )
+    cache = ours._backend.new_cache(4)
+    parts = [ours._backend.run([Span(ids, cache=cache)], ["out"])[0]["out"] for ids in (IDS[:19], IDS[19:])]
+    np.testing.assert_allclose(np.concatenate(parts), native.hidden(IDS), atol=1e-6)

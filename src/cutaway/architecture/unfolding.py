@@ -93,8 +93,10 @@ class _Unfolding:
     def group(self, node: Named, scope: _Scope, inputs: Paths) -> str:
         path = self.claim(scope, node.name)
         self.graph.members[path] = []
-        output = self.single(node.body, replace(scope, path=path).with_role(node.role), inputs)
-        self.graph.groups[path] = Group(node.role, node.body, inputs, output)
+        # Only a group at the top can be the model's head. Deeper down, the word means an attention head.
+        role = "plain" if node.role == "head" and scope.path else node.role
+        output = self.single(node.body, replace(scope, path=path).with_role(role), inputs)
+        self.graph.groups[path] = Group(role, node.body, inputs, output)
         return output
 
     def claim(self, scope: _Scope, name: str) -> str:
@@ -205,7 +207,8 @@ def _mask_and_softmax(inside: list[Box], scope: _Scope) -> tuple[Box | None, Box
     for box in inside[inside.index(softmax) + 1 :]:
         if not box.leaf.keeps_zeros or not weights.issuperset(box.inputs):
             raise CutawayError(
-                f"{box.path} could give weight to hidden keys. Put it before the Mask and the Softmax."
+                f"{box.path} could give weight to hidden keys. After the Softmax, a stage may read only the "
+                "weights, and its kind must declare keeps_zeros. Put it before the Mask and the Softmax."
             )
         weights.add(box.path)
     return masks[0] if masks else None, softmax

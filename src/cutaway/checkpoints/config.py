@@ -218,7 +218,10 @@ def same_head(one: Architecture, other: Architecture) -> bool:
 
 def _config(family: Family, recipe: Recipe) -> Config:
     settings = recipe.settings()
-    settings["activation"] = next(key for key, name in _ACTIVATIONS.items() if name == recipe.activation)
+    # An activation that transformers has no name for cannot be read back, so no family will express it.
+    settings["activation"] = next(
+        (key for key, name in _ACTIVATIONS.items() if name == recipe.activation), ""
+    )
     config: Config = {
         "model_type": family.model_type,
         "architectures": [family.heads[recipe.head].class_name],

@@ -182,7 +182,7 @@ def _with_lora_merged(checkpoint: Checkpoint) -> Checkpoint:
     merged = {name: weights[name] for name in plain.parameters}
     for path in plain.graph.boxes:
         down, up = adapter_of(path)
-        if down in weights:
+        if down in weights and down not in merged:
             name = f"{path}.weight"
             merged[name] = widen(merged[name]) + widen(weights[up]) @ widen(weights[down])
     return replace(checkpoint, architecture=plain, weights=merged)

@@ -175,16 +175,20 @@ def _attention(model: Architecture, boxes: list[Box]) -> Description:
     scores = next(box for box in boxes if isinstance(box.leaf, leaves.Scores))
     site = next(site for site in graph.attention if site.scores == scores.path)
     mask = _leaf(model, graph.boxes[site.mask]).trait if site.mask else "no mask"
-    traits = dict.fromkeys([mask, *filter(None, (_leaf(model, box).trait for box in boxes))])
+    others = {*site.inside} - {site.scores, site.mask, site.weights}
+    extra = [box for box in boxes if box.path in others]  # the stages beyond the usual ones
+    traits = [mask, *(_leaf(model, box).trait for box in boxes)]
+    traits += [one.title for one in (_leaf(model, box) for box in extra) if not one.trait]
+    weights = "weights" if extra else "softmax(Q Kᵀ · scale + mask)" if site.mask else "softmax(Q Kᵀ · scale)"
     sharing = _leaf(model, scores).figure
-    usual = all(
-        box.path in (site.scores, site.mask, site.weights) for box in boxes if box.path in site.inside
-    )
     return Description(
         "Grouped-query attention" if sharing else "Self-attention",
-        "concat(softmax(Q Kᵀ · scale + mask) V) Wₒ" if usual else "concat(weights V) Wₒ",
+        f"concat({weights} V) Wₒ",
         "Each token gathers information from the tokens that it can see. Nowhere else do tokens meet.",
-        notes=(spell_heads(*(graph.boxes[path].shape for path in scores.inputs)), ", ".join(traits)),
+        notes=(
+            spell_heads(*(graph.boxes[path].shape for path in scores.inputs)),
+            ", ".join(dict.fromkeys(filter(None, traits))),
+        ),
         figure=sharing,
     )
 
@@ -202,7 +206,7 @@ def _feed_forward(model: Architecture, boxes: list[Box]) -> Description:
     gated = any(isinstance(box.leaf, leaves.Multiply) for box in boxes)
     in_line = linears[1:] if gated else linears  # a gate is as wide as the projection beside it
     widths = [linears[0].inputs, *(leaf.outputs for leaf in in_line)]
-    functions = (_leaf(model, box).title for box in boxes if isinstance(box.leaf, leaves.Activation))
+    functions = (one.trait for one in (_leaf(model, box) for box in boxes) if one.trait)
     return Description(
         "Gated feed-forward" if gated else "Feed-forward",
         _FEED_FORWARD_FORMULAS.get(tuple(box.leaf.name for box in boxes), ""),

@@ -41,7 +41,7 @@ class Description:
     role: Role | None = None  # sets the box's colour; None takes the role of the group around it
     size: str = ""  # the first line under the title, such as "768 → 3072"
     notes: tuple[str, ...] = ()  # further lines under the title
-    trait: str = ""  # shown on the attention's box when it is drawn closed, such as "RoPE"
+    trait: str = ""  # what a closed attention or feed-forward box says of it, such as "RoPE"
     settings: Mapping[str, object] = field(default_factory=dict)  # what a diff compares
     # Further settings to compare, but only where the box is drawn itself, not as part of a closed group.
     own_settings: Mapping[str, object] = field(default_factory=dict)

@@ -37,6 +37,7 @@ class Activation(Leaf):
             title,
             formula,
             "Bends each number on its own. Without a bend, the matrices on either side would act as one.",
+            trait=title,
             settings={"activation": title},
         )
 

@@ -58,11 +58,11 @@ class Group(nn.Module):
         if site := graph.attention_in(path):
             inner = [one for one in members if graph.box(one).path in (*site.inside, site.output)]
             inner = inner[: inner.index(site.output) + 1]
-            arms = site.query, site.key, site.value
-            self._attention = _Wiring(graph, arms, {one: sources[one] for one in inner})
-            sources = {one: own for one, own in sources.items() if one not in inner[:-1]} | {
-                site.output: arms
-            }
+            # The arms get names of their own, since two may be one box while only the keys come from a cache.
+            stages = {one: sources.pop(one) for one in inner[:-1]}
+            stages |= {site.scores: (".query", ".key"), site.output: (sources[site.output][0], ".value")}
+            self._attention = _Wiring(graph, (".query", ".key", ".value"), stages)
+            sources[site.output] = site.query, site.key, site.value
         self._wiring = _Wiring(graph, graph.groups[path].inputs if path else (), sources)
         for member in members:
             if hasattr(self, name := member.rpartition(".")[2]):

@@ -68,7 +68,7 @@ class InitialWeights:
         if not self.model.adapter_parameters:
             return []
         head = head_parameters(self.model) if self.model.head == "classify" else set()
-        learning = {*self.new, *self.carried, *head}
+        learning = {*self.new, *self.carried, *head, *self.model.adapter_parameters}
         return [name for name in self.model.parameters if name not in learning]
 
 
