@@ -94,11 +94,15 @@ def test_a_users_file_is_not_replaced_unasked(new, tmp_path):
     assert contents(folder) == {Path("tokenizer.json"): b"mine"}
 
 
-def test_the_old_models_shards_go_and_the_new_files_follow_the_umask(new, tmp_path):
+def test_the_old_models_shards_go(new, tmp_path):
     theirs = tiny(tmp_path / "whole", "llama")
     theirs.save_pretrained(folder := tmp_path / "shards", max_shard_size="30KB")
     new.save(folder, overwrite=True)
     assert [path.name for path in folder.glob("model*")] == ["model.safetensors"]
+
+
+def test_the_files_of_a_new_folder_follow_the_umask(new, tmp_path):
+    new.save(folder := tmp_path / "fresh")
     (folder / "plain").touch()
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
 
