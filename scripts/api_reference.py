@@ -24,6 +24,7 @@ them together.
 import cutaway
 
 cutaway.describe("gpt2").parameter_count  # 124,439,808
+cutaway.__version__
 ```
 
 This page is made from the docstrings by `scripts/api_reference.py`. You get a result from a function or

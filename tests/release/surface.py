@@ -80,6 +80,7 @@ def python():
         *(score, score.tokens[0], score.words[0], filled, filled.fills[0], bert.embed(["A"])),
         *(labels.classify("A"), tagged, tagged.entities[0], trace, trace.heat_map("embed"), gpt.inspect("A")),
         *(gpt.lens("A"), gpt.contributions("A"), gpt.routing("A"), gpt.patch("A", "B", 1, 2)),
+        *(gpt.predictions("A"), gpt.predictions("A").rows[0], gpt.tokenizer, gpt.scheduler()),
         *(cutaway.draw(GPT), timed, timed.timing, cutaway.cost([GPT])),
         *(cutaway.compare("run"), cutaway.compare("run").runs[0]),
     ]
@@ -145,7 +146,7 @@ def printed():
         "inspect gpt --ablate blocks.0.attn --max-tokens 1",
         "inspect gpt --show embed --lens --contributions --routing --max-tokens 1",
         "inspect gpt --patch B --token C --against D",
-        f"train {GPT} reviews.csv --steps 1 --tokenizer char -o again",
+        f"train {GPT} reviews.csv --objective causal --steps 1 --tokenizer char -o again",
         "compare run",
     ]
     for call in calls:

@@ -37,12 +37,16 @@ def words_in_code():
 
 
 def shown(every):
-    """Those of the product's names that the user docs show. In 1:top_k=5 and blocks.0.top_k, it is top_k."""
+    """Those of the product's names that the user docs show."""
     words = words_in_code()
-    return {
-        owner: {name for name in names if re.findall(r"[\w-]+", name.partition("=")[0])[-1] in words}
-        for owner, names in every.items()
-    }
+
+    def is_shown(owner, name):
+        # The docs send readers to --help, /openapi.json and `paths` for these, and promise notebook output.
+        if re.search(r"flags$|^/|^routes|^paths", owner) or name.startswith("_repr_"):
+            return True
+        return re.findall(r"[\w-]+", name.partition("=")[0])[-1] in words  # top_k, for 1:top_k=5
+
+    return {owner: {name for name in names if is_shown(owner, name)} for owner, names in every.items()}
 
 
 def lacking(every, known):
