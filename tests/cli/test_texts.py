@@ -121,8 +121,10 @@ def test_a_fifo_gets_what_a_file_would(classify, tiny, suffix):
     assert suffix != ".npy" or np.load("file.npy").shape == (3, 8)
 
 
-def test_a_device_is_written_to(classify):
+def test_a_terminal_is_written_to_with_control_characters_spelt_out(classify):
+    Path("in.csv").write_text("text\ngood \x9b2J\n", encoding="utf-8")
     ours, theirs = os.openpty()
     with open(ours, "rb", buffering=0) as screen, open(theirs):
-        run(*classify, "good", "-o", os.ttyname(theirs))
-        assert "label" in json.loads(screen.read(1000))
+        run(*classify, "-i", "in.csv", "-o", os.ttyname(theirs))
+        shown = screen.read(1000)
+    assert "label" in json.loads(shown) and rb"good \u009b2J" in shown

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, Protocol
 from cutaway.cli.results import Form, Outcome
 from cutaway.errors import warn
 from cutaway.io.row import Row, Tally
+from cutaway.io.terminal import escape_for
 
 Entry = Any
 
@@ -43,7 +44,7 @@ class JsonLines:
         self.encode = form.as_json
 
     def write(self, file: BinaryIO, entries: Iterable[Entry]) -> None:
-        file.writelines(f"{line}\n".encode(errors="backslashreplace") for line in entries)
+        file.writelines(f"{escape_for(file, line)}\n".encode(errors="backslashreplace") for line in entries)
 
 
 class Table:
