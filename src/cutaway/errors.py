@@ -1,6 +1,5 @@
 """The error and the warning that Cutaway raises for a user's mistake."""
 
-import difflib
 import math
 import operator
 import sys
@@ -38,6 +37,8 @@ def warn(message: str, kind: type[CutawayWarning] = CutawayWarning) -> None:
 
 def suggest(word: str, choices: Iterable[str], count: int = 1) -> str:
     """A sentence, with a leading space, that offers the nearest choices; empty if none is near."""
+    import difflib  # only an error needs it
+
     nearest = difflib.get_close_matches(word, list(choices), n=count)
     return f" Did you mean {' or '.join(nearest)}?" if nearest else ""
 

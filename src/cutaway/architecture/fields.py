@@ -27,6 +27,7 @@ def field_types(record: type) -> dict[str, Any]:
     return {name: kind for name, kind in hints.items() if get_origin(kind) is not ClassVar}
 
 
+@cache
 def strip_optional(kind: Any) -> tuple[Any, bool]:
     """Returns a type with any `| None` removed, and whether the type was optional."""
     if get_origin(kind) in (UnionType, Union):
@@ -50,9 +51,10 @@ def check_field(label: str, value: Any, kind: Any) -> None:
     name = label.rpartition(".")[2]
     if value is None and optional:
         return
-    if get_origin(kind) is Literal:
+    origin = None if isinstance(kind, type) else get_origin(kind)  # most are plain types, and it is slow
+    if origin is Literal:
         check_choice(label, value, get_args(kind))
-    elif get_origin(kind) is tuple:
+    elif origin is tuple:
         if not isinstance(value, tuple):
             raise CutawayError(f"{label} must be a list, not {quoted(value)}.")
         for item in value:

@@ -43,11 +43,10 @@ class Box:
 
     def parameters(self) -> dict[str, Parameter]:
         """Returns the box's parameters by full name. In an expert, they gain a leading axis of experts."""
-        stack = (self.experts.count,) if self.experts else ()
-        return {
-            f"{self.path}.{name}": replace(parameter, shape=stack + parameter.shape)
-            for name, parameter in self.leaf.parameters().items()
-        }
+        own = self.leaf.parameters()
+        if self.experts:
+            own = {name: replace(one, shape=(self.experts.count, *one.shape)) for name, one in own.items()}
+        return {f"{self.path}.{name}": one for name, one in own.items()}
 
     def multiply_adds(self, tokens: int, keys: int | None = None) -> int:
         """Counts the multiply-adds for one sequence. Only matrix products count, so other boxes give 0."""

@@ -1,5 +1,7 @@
 """Builds a transformer's tree of nodes from a Recipe. Read this file to see what the models compute."""
 
+from functools import lru_cache
+
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.containers import Attention, Chain, Mixture, Named, Product, Repeat, Residual, Sum
 from cutaway.architecture.leaves import (
@@ -26,6 +28,7 @@ from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import NormPlacement, Recipe
 
 
+@lru_cache(maxsize=1)  # loading describes a model twice: by its name, and then by its stored config
 def build(recipe: Recipe, name: str = "model") -> Architecture:
     root = Chain(
         embedding(recipe),

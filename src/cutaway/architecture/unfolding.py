@@ -3,8 +3,8 @@
 This is where the meaning of each container is defined.
 """
 
-from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.containers import Attention, Branch, Chain, Mixture, Named, Pattern
@@ -41,8 +41,7 @@ def unfold(root: Node) -> Graph:
     return unfolding.graph
 
 
-@dataclass(frozen=True)
-class _Scope:
+class _Scope(NamedTuple):
     """What a node inherits from the containers around it."""
 
     path: str = ""
@@ -53,7 +52,7 @@ class _Scope:
         return self.path or "the model"
 
     def with_role(self, role: Role) -> "_Scope":
-        return self if role == "plain" else replace(self, roles=(*self.roles, role))
+        return self if role == "plain" else _Scope(self.path, (*self.roles, role), self.experts)
 
 
 class _Unfolding:
@@ -95,7 +94,7 @@ class _Unfolding:
         self.graph.members[path] = []
         # Only a group at the top can be the model's head. Deeper down, the word means an attention head.
         role = "plain" if node.role == "head" and scope.path else node.role
-        output = self.single(node.body, replace(scope, path=path).with_role(role), inputs)
+        output = self.single(node.body, _Scope(path, scope.roles, scope.experts).with_role(role), inputs)
         self.graph.groups[path] = Group(role, node.body, inputs, output)
         return output
 
@@ -178,7 +177,7 @@ class _Unfolding:
                 f"all, but {route.path} has {experts.count:,}, which makes {self.total_experts:,}."
             )
         output = self.single(
-            node.expert, replace(scope, experts=experts).with_role("feed-forward"), (dispatch,)
+            node.expert, _Scope(scope.path, scope.roles, experts).with_role("feed-forward"), (dispatch,)
         )
         return self.leaf(Combine("combine"), scope, (output, route.path))
 

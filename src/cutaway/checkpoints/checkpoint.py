@@ -160,6 +160,8 @@ def _check_fit(architecture: Architecture, stored: Architecture, weights: Stored
             f"The stored weights no longer fit {name}: {faults}. "
             "Drop the change, or train the model with cutaway train."
         )
+    if architecture is stored:
+        return
     ours, theirs = _computation(architecture), _computation(stored)
     if ours != (theirs[: len(ours)] if architecture.head == "none" else theirs):
         warn(f"{name} computes something other than what its weights were trained for. Expect worse results.")

@@ -41,8 +41,9 @@ def layout(architecture: Architecture, family: Family | None) -> dict[str, list[
     joined = [recipe.heads * recipe.head_size, *[recipe.kv_heads * recipe.head_size] * 2]
     pieces = {}
     for box in architecture.graph.boxes.values():
-        stored = _stored(architecture, family, box)
-        for name, parameter in box.parameters().items():
+        parameters = box.parameters()
+        stored = _stored(architecture, family, box) if parameters else None
+        for name, parameter in parameters.items():
             kind = name.rpartition(".")[2]
             pieces[name] = list(_pieces(stored, kind, parameter.shape, joined)) if stored else []
     return pieces

@@ -15,10 +15,7 @@ from typing import TYPE_CHECKING, Generic
 
 import click
 
-from cutaway.cli.fingerprint import differences, fingerprint, rows_digest
 from cutaway.cli.flags import with_flags
-from cutaway.cli.formats import Format, JsonLines, format_for
-from cutaway.cli.journal import Batch, Journal, open_journal, temporary_journal
 from cutaway.cli.output import Output
 from cutaway.cli.results import Form, Outcome, Result
 from cutaway.cli.terminal import note, progress, show
@@ -27,7 +24,10 @@ from cutaway.errors import CutawayError, TruncationWarning, warn
 from cutaway.io.row import Row, Tally
 from cutaway.io.saving import is_stream, open_output
 
+# What only -o needs is imported where it is used, so that a job which prints starts sooner.
 if TYPE_CHECKING:
+    from cutaway.cli.formats import Format
+    from cutaway.cli.journal import Journal
     from cutaway.model import Model
 
 SOME_ROWS_FAILED = 1  # the exit status
@@ -109,6 +109,9 @@ class _Job(Generic[Result]):
         return outcomes
 
     def write(self, batches: Iterator[list[Row]], path: Path) -> None:
+        from cutaway.cli.formats import JsonLines, format_for
+        from cutaway.cli.journal import open_journal, temporary_journal
+
         file_format = format_for(self._suffix, self._task.form)
         if is_stream(path) and isinstance(file_format, JsonLines):
             with open_output(path) as file:
@@ -131,8 +134,10 @@ class _Job(Generic[Result]):
                         )
                     raise
 
-    def _take_up(self, journal: Journal, batches: Iterator[list[Row]], path: Path) -> None:
+    def _take_up(self, journal: "Journal", batches: Iterator[list[Row]], path: Path) -> None:
         """Starts the journal, or checks that it is this job's and skips the batches that it holds."""
+        from cutaway.cli.fingerprint import differences, fingerprint, rows_digest
+
         job = fingerprint(self._task.model, self._texts.file, self._suffix)
         if not journal.rows or self._output.overwrite:
             if self._output.resume:
@@ -159,8 +164,11 @@ class _Job(Generic[Result]):
         return note(f"Resuming {path} after {journal.rows:,} rows.")
 
     def _write_through(
-        self, journal: Journal, batches: Iterator[list[Row]], file_format: Format, path: Path
+        self, journal: "Journal", batches: Iterator[list[Row]], file_format: "Format", path: Path
     ) -> None:
+        from cutaway.cli.fingerprint import rows_digest
+        from cutaway.cli.journal import Batch
+
         for batch in batches:
             outcomes = self.run(batch)
             entries, errors = list(map(file_format.encode, outcomes)), [one.error for one in outcomes]

@@ -3,6 +3,7 @@
 Command modules import the library inside their functions, so that each pays only for what it uses.
 """
 
+import gc
 import io
 import os
 import sys
@@ -80,7 +81,20 @@ def app() -> None:
     """
 
 
+def _postpone_garbage_collection() -> None:
+    """Imports make tens of thousands of objects and no garbage, so the first collection can wait for them."""
+    usual = gc.get_threshold()
+
+    def restore(phase: str, details: object) -> None:
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(restore)
+
+    gc.callbacks.append(restore)
+    gc.set_threshold(100_000)
+
+
 def main() -> None:
+    _postpone_garbage_collection()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # UTF-8, whatever the platform's default
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -69,12 +69,13 @@ class Texts:
         `output` is the file that will be written, which must not be the input. `otherwise` is the text to use
         when there is no argument, no file and nothing on standard input.
         """
-        from cutaway.io.reader import read_rows
         from cutaway.io.row import Row
 
         self.check()
         if self.text is not None and not self.has_rows:
             return iter([Row(self.text, self.pair)])
+        from cutaway.io.reader import read_rows  # one text starts sooner without it
+
         for written in (output, None):
             check_not_input(written, self.file)
         rows: Iterator[Row] = iter(())

@@ -1,33 +1,29 @@
 """The small figures that a box can show beside its title. views/diagrams/formats/figures.py draws them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class HeadGroups:
+class HeadGroups(NamedTuple):
     """A figure of grouped-query attention: `each` query heads under each of `kv_heads` KV heads."""
 
     kv_heads: int
     each: int
 
 
-@dataclass(frozen=True)
-class MaskGrid:
+class MaskGrid(NamedTuple):
     """A figure of the attention mask, which shows the keys that each query sees."""
 
     windowed: bool
 
 
-@dataclass(frozen=True)
-class ExpertRow:
+class ExpertRow(NamedTuple):
     """A figure of a row of experts, with the active ones highlighted."""
 
-    count: int
+    experts: int
     active: int
 
 
-@dataclass(frozen=True)
-class Bars:
+class Bars(NamedTuple):
     """A bar chart, with one height from 0 to 1 for each copy of a repeated box."""
 
     heights: tuple[float, ...]

@@ -46,16 +46,16 @@ def _cell(x: int, y: int, size: int, paint: Paint, lit: bool) -> str:
 
 
 def _choice(figure: ExpertRow, paint: Paint) -> Sketch:
-    shown = min(figure.count, 4 * _MOST)
+    shown = min(figure.experts, 4 * _MOST)
     size, pitch = (8, 11) if shown <= 16 else (4, 5)
-    active = max(1, round(figure.active * shown / figure.count))
+    active = max(1, round(figure.active * shown / figure.experts))
     stride = shown // active  # one cell in each run of this many is highlighted, at a varying place
     lit = {run * stride + (run + 1) ** 2 * 5 % stride for run in range(active)}
     cells = [_cell(at % _MOST * pitch, at // _MOST * pitch, size, paint, at in lit) for at in range(shown)]
     whole = Sketch(
         "".join(cells), (min(shown, _MOST) - 1) * pitch + size, (shown - 1) // _MOST * pitch + size
     )
-    return _continued(whole, shown < figure.count, paint)
+    return _continued(whole, shown < figure.experts, paint)
 
 
 def _head_groups(figure: HeadGroups, paint: Paint, palette: Palette, faded: bool) -> Sketch:
