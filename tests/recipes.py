@@ -64,9 +64,11 @@ def recipes(draw, **fixed):
 def lively_weights(architecture, seed=0):
     """Norms and biases are random too, and matrices are large enough to keep activations near 1."""
     random = np.random.default_rng(seed)
+    # With no norms, nothing holds the activations back, and gates would square them in every block.
+    gain = 0.4 if architecture.recipe and architecture.recipe.norm == "none" else 1
     weights = {}
     for name, parameter in architecture.parameters.items():
         is_matrix = len(parameter.shape) > 1 and name.endswith(".weight") and not name.startswith("embed.")
-        spread = parameter.shape[-1] ** -0.5 if is_matrix else 0.3
+        spread = gain * parameter.shape[-1] ** -0.5 if is_matrix else 0.3
         weights[name] = random.normal(parameter.mean, spread, parameter.shape).astype(np.float32)
     return weights

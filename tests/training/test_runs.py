@@ -149,7 +149,7 @@ def test_a_changed_model_keeps_the_weights_that_fit_and_says_which_are_new(base,
     said = capsys.readouterr().err
     assert "New        blocks.*.attn.qkv (" in said and "Refitted   embed.positions, head.unembed," in said
     before, after = (cutaway.load(one)._backend.weights() for one in (base, run))
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "config.json").read_text())["model_type"] == "cutaway"
     for name in after:
         if "qkv" not in name:
             origin = before[name.replace("head.unembed", "embed.tokens")]

@@ -1,6 +1,7 @@
 """Declares what a layer keeps between the steps of generation, for the backends, costs and pictures."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from cutaway.architecture.shapes import Shape, volume
@@ -27,9 +28,13 @@ class LayerCache:
     window: int | None = None
     dtype: Literal["float32"] = "float32"
 
+    @cached_property
+    def _size_per_token(self) -> int:  # every step asks, for every layer
+        return len(self.boxes) * volume(self.shape, 1)
+
     def size(self, tokens: int) -> int:
         """Returns how many numbers the cache holds after `tokens` tokens."""
-        return len(self.boxes) * volume(self.shape, tokens)
+        return tokens * self._size_per_token
 
     def nbytes(self, tokens: int) -> int:
         """Returns the size of the cache in bytes after `tokens` tokens."""
