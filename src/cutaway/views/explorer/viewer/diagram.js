@@ -55,7 +55,9 @@ function diagramWidth(run) {
 
 /** Returns the selection that clicking a box makes. Attention's inner boxes open the Head view. */
 export function boxSelection(run, path) {
-  const weighs = run.sites.some((site) => [site.scores, site.adjusted, site.masked, site.weights].includes(path));
+  const weighs = run.sites.some((site) =>
+    [site.scores, site.adjusted, site.masked, site.weights].includes(path),
+  );
   return { path, view: weighs ? "head" : "values", column: null };
 }
 
