@@ -25,7 +25,7 @@ def kinds(base=leaves.Leaf):
             yield from list(kinds(kind)) or [kind]
 
 
-@pytest.mark.parametrize("kind", kinds(), ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", list(kinds()), ids=lambda kind: kind.__name__)
 def test_every_kind_of_leaf_has_all_of_its_pieces(kind):
     assert "describe" in vars(kind)
     assert issubclass(getattr(boxes, kind.__name__), boxes.BoxModule)
