@@ -116,7 +116,7 @@ CASES = [
     Case("chat", f"chat gpt --truncate --max-tokens 4 {RUN}", lines, 100, "turns"),
     Case("train, text", TRAIN, lines, 4000, "lines"),
     Case("train, labels", f"{TRAIN} --objective classify", table, 2000, "CSV rows", ".csv"),
-    Case("train, chat", TRAIN, conversations, 300, "conversations", ".jsonl"),
+    Case("train, chat", f"{TRAIN} --truncate", conversations, 300, "conversations", ".jsonl"),
     Case("compare", "compare FILE", long_run, 20_000, "steps", ""),
     Case("draw", "draw FILE", model_file, 100, "layers", ".toml"),
     Case("diff", "diff gpt2 FILE", model_file, 100, "layers", ".toml"),
