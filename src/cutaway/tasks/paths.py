@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.shapes import TOKENS, Shape, spell_shape
+from cutaway.architecture.shapes import Shape, has_heads, spell_shape
 from cutaway.errors import CutawayError
 
 Patterns = str | Sequence[str]
@@ -28,7 +28,7 @@ class Place:
 
 
 def head_count(shape: Shape) -> int:
-    return (shape[0].size or 0) if len(shape) == 3 and shape[1] == TOKENS else 0
+    return (shape[0].size or 0) if has_heads(shape) else 0
 
 
 def place(architecture: Architecture, key: str) -> Place:

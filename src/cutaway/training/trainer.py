@@ -154,7 +154,7 @@ def _tokens_in_a_pass(model: Architecture, length: int, hardware: Hardware, devi
     """How many tokens fit in one forward pass, if every box's values but the logits are kept."""
     if hardware["micro_batch"]:
         return math.inf
-    kept = (box for box in model.graph.boxes.values() if box.shape[-1].name != "vocab")
+    kept = (box for box in model.graph.boxes.values() if not box.gives_token_logits)
     each = 4 * sum(volume(box.shape, 1, length) for box in kept)
     if hardware["recompute"]:
         each //= min(4, max(1, len(model.graph.blocks)))

@@ -85,17 +85,14 @@ def _stale(model: Architecture, before: Architecture, same_vocabulary: bool) -> 
         for box in model.graph.boxes.values()
         for name in box.parameters()
         if (relabelled and box.shape[-1].name == "labels")
-        or (
-            not same_vocabulary
-            and (box.shape[-1].name == "vocab" or getattr(box.leaf, "source", "") == "tokens")
-        )
+        or (not same_vocabulary and (box.gives_token_logits or getattr(box.leaf, "source", "") == "tokens"))
     }
 
 
 def _table_for(name: str, model: Architecture, before: Architecture) -> str | None:
     """The stored table whose rows a parameter can take, if it has one row for each token or position."""
     box = model.graph.boxes[name.rpartition(".")[0]]
-    if not isinstance(box.leaf, Lookup) and box.shape[-1].name != "vocab":
+    if not isinstance(box.leaf, Lookup) and not box.gives_token_logits:
         return None
     candidates = [name] if isinstance(box.leaf, Lookup) else [name, "embed.tokens.weight"]
     shape = model.parameters[name].shape

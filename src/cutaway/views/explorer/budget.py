@@ -29,11 +29,11 @@ def layer_of(layers: Sequence[str], path: str) -> int | None:
 
 def has_vocab_axis(model: Architecture, path: str) -> bool:
     """Whether a box has a number for each token of the vocabulary. A page holds only the highest."""
-    last = model.graph.box(path).shape[-1]
+    box = model.graph.box(path)
     return (
         model.head in ("next-token", "masked")
-        and last == model.graph.box("head").shape[-1]
-        and (last.name == "vocab" or path == model.graph.box("head").path)
+        and box.shape[-1] == model.graph.box("head").shape[-1]
+        and (box.gives_token_logits or path == model.graph.box("head").path)
     )
 
 
