@@ -11,7 +11,7 @@ from cutaway.architecture.leaves import Lookup, Parameter
 from cutaway.architecture.lora import add_lora, remove_lora
 from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.architecture.shapes import TOKENS, sizes, spell_shape
+from cutaway.architecture.shapes import TOKENS, Axis, sizes, spell_shape
 from cutaway.architecture.tree_json import OWN_TYPE, encode
 from cutaway.architecture.unfolding import unfold
 from cutaway.errors import CutawayError, check_count
@@ -25,9 +25,9 @@ class Architecture:
 
     Attributes:
         root: A tree of `cutaway.nodes`. Its shapes are checked when the Architecture is made.
-        context: The most tokens that the model takes.
-        head: What the model predicts: "next-token", "masked", "classify", "tokens" or "none". Unless it is
-            "none", the tree must end in a node named head, which gives the logits.
+        context: The most tokens that the model takes. An encoder-decoder takes that many in each stack.
+        head: What the model predicts: "next-token", "masked", "classify", "tokens", "answer" or "none".
+            Unless it is "none", the tree must end in a node named head, which gives the logits.
         name: What pictures and messages call the model.
         recipe: The settings from which the tree was built, or None for a tree composed by hand.
     """
@@ -60,8 +60,9 @@ class Architecture:
         shape = graph.box("head").shape
         rows = () if self.head == "classify" else (TOKENS,)
         predicts = self.head in ("next-token", "masked")
-        if shape[:-1] != rows or (predicts and sizes(shape, 1)[-1] != self.vocab):
-            wanted = " × ".join([*map(str, rows), f"vocab {self.vocab}" if predicts else "labels"])
+        last = Axis("vocab", self.vocab) if predicts else Axis("bounds", 2) if self.head == "answer" else None
+        if shape[:-1] != rows or (last and shape[-1].size != last.size):
+            wanted = " × ".join(map(str, [*rows, last or "labels"]))
             raise CutawayError(
                 f"A {self.head} head gives {wanted}, but this one gives {spell_shape(shape)}. "
                 "Change it, or pass another head=."
@@ -82,13 +83,13 @@ class Architecture:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """The shape and initialisation of every learned tensor, by name. A tied tensor appears once."""
+        """The shape and initialisation of every tensor, by name. A tied tensor appears once."""
         return {name: item for box in self.graph.boxes.values() for name, item in box.parameters().items()}
 
     @property
     def parameter_count(self) -> int:
         """How many learned numbers the model has."""
-        return sum(parameter.size for parameter in self.parameters.values())
+        return sum(parameter.size for parameter in self.parameters.values() if parameter.learned)
 
     @cached_property
     def vocab(self) -> int:
@@ -107,19 +108,27 @@ class Architecture:
             return self.recipe.classifier.labels
         return tuple(f"LABEL_{index}" for index in range(sizes(self.graph.box("head").shape, 1)[-1]))
 
+    @property
+    def has_encoder(self) -> bool:
+        """Whether it is an encoder-decoder, which reads a source beside the tokens that it predicts."""
+        return self.graph.encoded is not None
+
     @cached_property
     def causal(self) -> bool:
-        """Whether no token sees a later one, so that keys and values can be cached."""
-        return all(site.mask for site in self.graph.attention)
+        """Whether no token sees a later one, so that keys and values can be cached. An encoder may."""
+        return all(site.cache or self.graph.boxes[site.output].on_source for site in self.graph.attention)
 
     @cached_property
     def cache(self) -> tuple[LayerCache, ...]:
         """What each layer keeps between the steps of generation. It is empty unless the model is causal."""
         return tuple(site.cache for site in self.graph.attention if site.cache) if self.causal else ()
 
-    def cache_bytes(self, tokens: int) -> int:
-        """Returns the size in bytes of one sequence's KV cache after `tokens` tokens."""
-        return sum(layer.nbytes(tokens) for layer in self.cache)
+    def cache_bytes(self, tokens: int, source: int = 0) -> int:
+        """Returns the size in bytes of one sequence's KV cache after `tokens` tokens.
+
+        `source` is how many tokens an encoder-decoder's source has.
+        """
+        return sum(layer.nbytes(tokens, source) for layer in self.cache)
 
     @cached_property
     def cached_per_token(self) -> int:

@@ -16,13 +16,14 @@ class LayerCache:
     Attributes:
         kind: Later tokens read all of a "growing" cache, but only the last `window` tokens of a "windowed"
             one. The backends store every token of both kinds, so that a cache can be truncated to any length.
+            A "read-only" cache is cross-attention's. It is filled once, from the source, and copies share it.
         boxes: The paths of the boxes whose values are stored, such as the keys and the values.
         shape: The shape that each of those values has.
         window: The size of the sliding window, in tokens, if there is one.
         dtype: The type of the stored numbers.
     """
 
-    kind: Literal["growing", "windowed"]
+    kind: Literal["growing", "windowed", "read-only"]
     boxes: tuple[str, ...]
     shape: Shape
     window: int | None = None
@@ -32,10 +33,10 @@ class LayerCache:
     def _size_per_token(self) -> int:  # every step asks, for every layer
         return len(self.boxes) * volume(self.shape, 1)
 
-    def size(self, tokens: int) -> int:
-        """Returns how many numbers the cache holds after `tokens` tokens."""
-        return tokens * self._size_per_token
+    def size(self, tokens: int, source: int = 0) -> int:
+        """Returns how many numbers the cache holds after `tokens` tokens, with a `source` of that length."""
+        return (source if self.kind == "read-only" else tokens) * self._size_per_token
 
-    def nbytes(self, tokens: int) -> int:
-        """Returns the size of the cache in bytes after `tokens` tokens."""
-        return _BYTES[self.dtype] * self.size(tokens)
+    def nbytes(self, tokens: int, source: int = 0) -> int:
+        """Returns the same size in bytes."""
+        return _BYTES[self.dtype] * self.size(tokens, source)

@@ -6,13 +6,14 @@ from cutaway.architecture.leaves import Add, Dropout, Linear, Mask, Multiply, So
 from cutaway.architecture.node import Node, Role
 from cutaway.errors import CutawayError
 
-__all__ = ["Attention", "Chain", "Mixture", "Named", "Product", "Repeat", "Residual", "Sum"]
+__all__ = ["Attention", "Chain", "Encoder", "Mixture", "Named", "Product", "Repeat", "Residual", "Sum"]
 
 # The default role of a group, for each of the group names that the built-in models use.
 _USUAL_ROLES: dict[str, Role] = {
     "embed": "embedding",
     "blocks": "stack",
     "attn": "attention",
+    "cross": "attention",
     "ffn": "feed-forward",
     "experts": "feed-forward",
     "head": "head",
@@ -55,8 +56,8 @@ class Named(Node):
             of the group's output.
         body: The node inside the group.
         role: What the group is for, such as "attention" or "feed-forward". Pictures, costs and training rely
-            on it. Groups named embed, blocks, attn, ffn, experts and head have by default the role that they
-            have in the built-in models. For any other name the default is "plain".
+            on it. Groups named embed, blocks, attn, cross, ffn, experts and head have by default the role
+            that they have in the built-in models. For any other name the default is "plain".
     """
 
     name: str
@@ -65,6 +66,24 @@ class Named(Node):
 
     def __init__(self, name: str, body: Node, role: Role | None = None) -> None:
         vars(self).update(name=name, body=body, role=role or _USUAL_ROLES.get(str(name), "plain"))
+
+
+@dataclass(frozen=True)
+class Encoder(Node):
+    """Makes a model an encoder-decoder. It is the model's first step, and all that follows is the decoder.
+
+    It reads a sequence of its own, the source. Its output goes to every Attention that has `cross=True`, and
+    not to the next step. It is a group, whose path is `encoder`.
+
+    Attributes:
+        body: The node that turns the source's ids into tokens × width. It begins with a Lookup.
+    """
+
+    body: Node
+
+    def group(self) -> Named:
+        """Returns it as the group that it stands for."""
+        return Named("encoder", self.body, "encoder")
 
 
 @dataclass(frozen=True, init=False)
@@ -83,6 +102,8 @@ class Attention(Node):
         value: The node that makes the values from the same input, in the shape of the keys.
         scale: The factor for the scores, usually 1 / √head_size.
         stages: A Chain with exactly one Softmax. A Mask, if there is one, comes right before the Softmax.
+        cross: Whether it is cross-attention. `key` and `value` then take the Encoder's output as their
+            input, and there is no mask.
     """
 
     query: Node
@@ -90,6 +111,7 @@ class Attention(Node):
     value: Node
     scale: float
     stages: Node
+    cross: bool
 
     def __init__(
         self,
@@ -102,15 +124,16 @@ class Attention(Node):
         dropout: float = 0.0,
         *,
         stages: Node | None = None,
+        cross: bool = False,
     ) -> None:
         if stages is None:
-            stages = _usual_stages(causal, window, dropout)
+            stages = _usual_stages(False if cross else causal, window, dropout)
         elif (causal, window, dropout) != (True, None, 0):
             raise CutawayError(
                 "An Attention that is given its stages takes no causal, window or dropout. "
                 "Put a Mask or a Dropout among the stages, or leave them out."
             )
-        vars(self).update(query=query, key=key, value=value, scale=scale, stages=stages)
+        vars(self).update(query=query, key=key, value=value, scale=scale, stages=stages, cross=cross)
 
 
 def _usual_stages(causal: bool, window: int | None, dropout: float) -> Chain:

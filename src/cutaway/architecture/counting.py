@@ -8,7 +8,7 @@ from cutaway.architecture.leaves import Norm
 
 
 def _size(box: Box) -> int:
-    return sum(parameter.size for parameter in box.parameters().values())
+    return sum(parameter.size for parameter in box.parameters().values() if parameter.learned)
 
 
 def parameters_by_part(model: Architecture) -> dict[str, int]:
@@ -44,6 +44,6 @@ def active_parameters(model: Architecture) -> int:
     )
 
 
-def flops(model: Architecture, tokens: int, keys: int | None = None) -> int:
+def flops(model: Architecture, tokens: int, keys: int | None = None, source: int | None = None) -> int:
     """Counts the FLOPs for one sequence, as twice the multiply-adds of its matrix products."""
-    return 2 * sum(box.multiply_adds(tokens, keys) for box in model.graph.boxes.values())
+    return 2 * sum(box.multiply_adds(tokens, keys, source) for box in model.graph.boxes.values())

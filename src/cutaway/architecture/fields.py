@@ -12,12 +12,13 @@ from cutaway.io.limits import MAX_CONTEXT, MAX_EXPERTS, MAX_SIZE
 
 # A numeric field must be above zero, unless it has one of these names.
 _MAY_BE_ZERO = {
-    *("segments", "experts", "lora_rank", "offset", "position_offset", "start", "window_from", "init_std")
+    *("segments", "experts", "lora_rank", "offset", "position_offset", "start", "window_from", "init_std"),
+    "encoder.layers",
 }
 _SHARES = {"dropout", "rate"}
 # An integer field goes up to MAX_SIZE, unless it is listed here. A window longer than the context is
 # harmless, so it has almost no limit.
-_LARGEST = {"context": MAX_CONTEXT, "experts": MAX_EXPERTS, "window": 2**63}
+_LARGEST = {"context": MAX_CONTEXT, "experts": MAX_EXPERTS, "window": 2**63, "max_distance": 2**14}
 _LEAST, _MOST = 1e-38, 1e38  # what float32 holds
 
 
@@ -60,7 +61,7 @@ def check_field(label: str, value: Any, kind: Any) -> None:
         for item in value:
             check_field(label, item, get_args(kind)[0])
     elif kind is int:
-        check_count(label, value, 0 if name in _MAY_BE_ZERO else 1, _LARGEST.get(name, MAX_SIZE))
+        check_count(label, value, 0 if {name, label} & _MAY_BE_ZERO else 1, _LARGEST.get(name, MAX_SIZE))
     elif kind is float:
         _check_number(label, name, value)
     elif not isinstance(value, kind):

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.leaves import Leaf, Parameter
 from cutaway.architecture.node import Node, Role
-from cutaway.architecture.shapes import Axis, Shape, volume
+from cutaway.architecture.shapes import SOURCE, TOKENS, Axis, Shape, volume
 from cutaway.errors import CutawayError, suggest
 
 
@@ -41,16 +41,28 @@ class Box:
         """Whether the box gives a number for each token of the vocabulary."""
         return self.shape[-1].name == "vocab"
 
+    @property
+    def on_source(self) -> bool:
+        """Whether it is computed for the source's tokens: in the encoder, or as cross-attention's K or V."""
+        return SOURCE in self.shape and TOKENS not in self.shape
+
+    @property
+    def weight_name(self) -> str:
+        """The full name of its weight, which is another box's if the two are tied."""
+        return f"{self.leaf.tied_to or self.path}.weight"
+
     def parameters(self) -> dict[str, Parameter]:
-        """Returns the box's parameters by full name. In an expert, they gain a leading axis of experts."""
+        """Returns its own parameters by full name. In an expert, they gain a leading axis of experts."""
         own = self.leaf.parameters()
+        if self.leaf.tied_to not in (None, self.path):
+            del own["weight"]
         if self.experts:
             own = {name: replace(one, shape=(self.experts.count, *one.shape)) for name, one in own.items()}
         return {f"{self.path}.{name}": one for name, one in own.items()}
 
-    def multiply_adds(self, tokens: int, keys: int | None = None) -> int:
+    def multiply_adds(self, tokens: int, keys: int | None = None, source: int | None = None) -> int:
         """Counts the multiply-adds for one sequence. Only matrix products count, so other boxes give 0."""
-        return volume((*self.shape, self.summed_axis), tokens, keys) if self.summed_axis else 0
+        return volume((*self.shape, self.summed_axis), tokens, keys, source) if self.summed_axis else 0
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,9 @@ class Group:
 
     role: Role
     body: Node
-    inputs: tuple[str, ...]  # the paths of the boxes that feed it
+    inputs: tuple[
+        str, ...
+    ]  # the paths of the boxes that feed it; last the encoder's output, if it reads that
     output: str  # the path of the box that ends it
 
 
@@ -74,7 +88,9 @@ class AttentionSite:
     mask: str | None  # None if every token sees every other
     weights: str  # the softmax
     output: str
-    cache: LayerCache | None  # None without a mask, since later tokens would then change the keys and values
+    # None in an encoder, and in self-attention with no mask, where later tokens would change K and V.
+    cache: LayerCache | None
+    cross: bool = False  # whether its keys and values come from the encoder's output
 
     @property
     def scores(self) -> str:
@@ -90,6 +106,7 @@ class Graph:
     attention: list[AttentionSite] = field(default_factory=list)
     # For each group, and for the whole model as "": the boxes and groups directly inside it, in order.
     members: dict[str, list[str]] = field(default_factory=dict)
+    encoded: str | None = None  # the path of the box that gives the encoder's output, if there is an encoder
 
     @property
     def paths(self) -> list[str]:
@@ -99,7 +116,7 @@ class Graph:
 
     @property
     def blocks(self) -> list[str]:
-        """The paths of the blocks, leaving out any block that is nested inside another."""
+        """The paths of the blocks, an encoder's first, leaving out any that is nested inside another."""
         every = {path: None for path, group in self.groups.items() if group.role == "block"}
         return [path for path in every if not any(outer in every for outer in _enclosing(path))]
 

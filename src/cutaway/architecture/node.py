@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 # What a part of the model is for. A group declares its role, and the boxes inside it share it.
 Role = Literal[
+    "encoder",  # all that reads the source, in an encoder-decoder
     "embedding",
     "stack",  # all of the blocks
     "block",

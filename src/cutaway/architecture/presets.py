@@ -17,6 +17,10 @@ def _size(layers: int, width: int, heads: int) -> dict[str, object]:
     return {"layers": layers, "width": width, "heads": heads}
 
 
+def _towers(layers: int, width: int, heads: int) -> dict[str, object]:
+    return _size(layers, width, heads) | {"encoder.layers": layers, "multipliers.embedding": width**0.5}
+
+
 _GPT2 = Recipe(dropout=0.1)
 _BERT = _GPT2.changed(
     {
@@ -34,6 +38,27 @@ _BERT = _GPT2.changed(
 _LLAMA = Recipe(gated=True, bias=False, norm="rms", positions="rope", activation="silu")
 _SMOLLM2 = _LLAMA.changed(
     _size(30, 576, 9) | {"kv_heads": 3, "ffn_width": 1536, "vocab": 49152, "context": 8192, "rope.base": 1e5}
+)
+# "Attention Is All You Need" (Vaswani et al. 2017), with its English and German vocabulary.
+_TRANSFORMER = _GPT2.changed(
+    {
+        "vocab": 37000,
+        "context": 512,
+        "norm_placement": "post",
+        "positions": "sinusoidal",
+        "activation": "relu",
+    }
+)
+_T5 = _GPT2.changed(
+    {
+        "vocab": 32128,
+        "context": 512,
+        "bias": False,
+        "norm": "rms",
+        "epsilon": 1e-6,
+        "positions": "relative",
+        "multipliers.attention": 1.0,
+    }
 )
 _TINY = _size(4, 128, 4) | {"context": 128, "dropout": 0.0}
 
@@ -54,6 +79,22 @@ PRESETS = {
         "FacebookAI/roberta-base",
     ),
     "smollm2-135m-instruct": Preset(_SMOLLM2, "HuggingFaceTB/SmolLM2-135M-Instruct", "bfloat16"),
+    "transformer-base": Preset(_TRANSFORMER.changed(_towers(6, 512, 8))),
+    "transformer-big": Preset(_TRANSFORMER.changed(_towers(6, 1024, 16) | {"dropout": 0.3})),
+    "t5-small": Preset(
+        _T5.changed(
+            _size(6, 512, 8) | {"encoder.layers": 6, "activation": "relu", "multipliers.logits": 512**-0.5}
+        ),
+        "google-t5/t5-small",
+    ),
+    "flan-t5-small": Preset(
+        _T5.changed(
+            _size(8, 512, 6)
+            | {"encoder.layers": 8, "head_size": 64, "ffn_width": 1024, "gated": True, "tied": False}
+        ),
+        "google/flan-t5-small",
+    ),
+    "tiny-transformer": Preset(_TRANSFORMER.changed(_towers(3, 128, 4) | {"context": 128, "vocab": 8000})),
     "tiny-gpt": Preset(_GPT2.changed(_TINY)),
     "tiny-bert": Preset(_BERT.changed(_TINY)),
     "tiny-llama": Preset(_LLAMA.changed(_TINY | {"kv_heads": 2, "ffn_width": 384})),

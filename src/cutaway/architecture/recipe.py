@@ -11,7 +11,9 @@ from cutaway.errors import CutawayError, quoted, suggest
 from cutaway.io.limits import MAX_LABELS, MAX_LAYERS
 
 NormPlacement = Literal["pre", "post", "residual-after-norm"]
-Head = Literal["next-token", "masked", "classify", "tokens", "none"]
+Head = Literal["next-token", "masked", "classify", "tokens", "answer", "none"]
+Positions = Literal["learned", "sinusoidal", "rope", "relative", "alibi", "none"]
+ActivationName = Literal["gelu", "gelu-tanh", "relu", "silu"]
 
 FOLLOW: Any = None  # marks a field whose default is computed from other fields, by _DEFAULTS
 
@@ -20,6 +22,23 @@ FOLLOW: Any = None  # marks a field whose default is computed from other fields,
 class EmbeddingSettings:
     norm: bool = False  # normalise the summed embeddings, as BERT does
     position_offset: int = 0  # RoBERTa's first position is row 2
+    interleaved: bool = True  # whether sinusoids alternate sines and cosines; Marian's sines all come first
+
+
+@dataclass(frozen=True)
+class EncoderSettings:
+    """An encoder-decoder's encoder. A setting of None, like all those not listed, follows the decoder's."""
+
+    layers: int = 0  # 0 for a model with no encoder
+    heads: int | None = None
+    kv_heads: int | None = None
+    head_size: int | None = None
+    ffn_width: int | None = None
+    gated: bool | None = None
+    activation: ActivationName | None = None
+    norm_placement: NormPlacement | None = None
+    positions: Positions | None = None
+    tied: bool = True  # whether it shares the decoder's table of tokens
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,13 @@ class AttentionSettings:
     qk_norm: bool = False
     qkv_bias: bool | None = None  # None takes the Recipe's `bias`
     out_bias: bool | None = None
+    relative_bias: bool = False  # adds the bias of `positions="relative"` to any other positions, as in MPNet
+
+
+@dataclass(frozen=True)
+class RelativeSettings:
+    buckets: int = 32
+    max_distance: int = 128
 
 
 @dataclass(frozen=True)
@@ -73,16 +99,19 @@ class Recipe:
     final_norm: bool = FOLLOW
     norm: Literal["layer", "rms", "none"] = "layer"
     epsilon: float = 1e-5
-    positions: Literal["learned", "sinusoidal", "rope", "alibi", "none"] = "learned"
-    activation: Literal["gelu", "gelu-tanh", "relu", "silu"] = "gelu-tanh"
+    positions: Positions = "learned"
+    activation: ActivationName = "gelu-tanh"
     experts: int = 0
     active_experts: int = FOLLOW
     lora_rank: int = 0
     dropout: float = 0.0
     head: Head = "next-token"
+    logit_bias: bool = False  # a stored bias on the next-token logits, never learned, as in BART and Marian
+    encoder: EncoderSettings = EncoderSettings()
     embedding: EmbeddingSettings = EmbeddingSettings()
     attention: AttentionSettings = AttentionSettings()
     rope: Rotation = Rotation()
+    relative: RelativeSettings = RelativeSettings()
     routing: RoutingSettings = RoutingSettings()
     multipliers: Multipliers = Multipliers()
     classifier: ClassifierSettings = ClassifierSettings()
@@ -115,7 +144,31 @@ class Recipe:
             return "attention.window needs causal=true."
         if not 0 < len(self.classifier.labels) <= MAX_LABELS:
             return f"classifier.labels must name from 1 to {MAX_LABELS:,} labels."
+        return self._encoder_conflict() if self.encoder.layers else None
+
+    def _encoder_conflict(self) -> str | None:
+        if not self.causal or self.segments or self.head not in ("next-token", "classify", "none"):
+            return (
+                "A model with encoder.layers needs causal=true, segments=0, and a head of next-token, "
+                "classify or none."
+            )
+        try:
+            self.of_encoder()
+        except CutawayError as error:
+            return f"In the encoder: {error}"
         return None
+
+    @property
+    def has_relative_bias(self) -> bool:
+        """Whether attention adds a learned bias for each distance."""
+        return self.positions == "relative" or self.attention.relative_bias
+
+    def of_encoder(self) -> "Recipe":
+        """Returns the settings of an encoder-decoder's encoder, as those of a model with no head."""
+        own = {name: value for name, value in vars(self.encoder).items() if value is not None}
+        return self.changed(
+            own | {"encoder.layers": 0, "causal": False, "attention.window": None, "head": "none"}
+        )
 
     def settings(self) -> dict[str, Any]:
         """Returns every setting under its dotted name, in the form that `changed` takes."""
@@ -130,8 +183,16 @@ class Recipe:
     def ignores(self, setting: str) -> str | None:
         """Returns the reason why a setting has no effect, such as "no experts", or None if it has one."""
         group = setting.partition(".")[0]
-        if group == "rope" and self.positions != "rope":
-            return f"{self.positions} positions, not rope"
+        used = {self.positions, self.encoder.positions if self.encoder.layers else None}
+        needs = {"rope": "rope", "embedding.interleaved": "sinusoidal"}
+        if not self.attention.relative_bias:
+            needs["relative"] = "relative"
+        if (needed := needs.get(group) or needs.get(setting)) and needed not in used:
+            return f"{self.positions} positions, not {needed}"
+        if group == "encoder" and setting != "encoder.layers" and not self.encoder.layers:
+            return "no encoder"
+        if setting == "logit_bias" and self.head != "next-token":
+            return f"head={self.head}"
         if self.norm == "none" and setting in (
             "epsilon",
             "final_norm",
@@ -194,7 +255,7 @@ def _parse(value: object, annotation: Any) -> object:
     word = value.strip().lower()
     if word in _GATED and "silu" in get_args(kind):
         raise CutawayError(f"{value} is a gated network. Write activation={_GATED[word]},gated=true.")
-    if optional and word == "none":
+    if optional and word == "none" and word not in get_args(kind):
         return None
     if get_origin(kind) is tuple:
         # A shell needs quotes around a|b, and they are still there when the same words are used in Python.

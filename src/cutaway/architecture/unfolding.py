@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cutaway.architecture.cache import LayerCache
-from cutaway.architecture.containers import Attention, Branch, Chain, Mixture, Named, Pattern
+from cutaway.architecture.containers import Attention, Branch, Chain, Encoder, Mixture, Named, Pattern
 from cutaway.architecture.graph import AttentionSite, Box, Experts, Graph, Group, join
 from cutaway.architecture.leaves import (
     Combine,
@@ -20,10 +20,11 @@ from cutaway.architecture.leaves import (
     Route,
     Scores,
     Softmax,
+    Stage,
     Unembed,
 )
 from cutaway.architecture.node import Node, Role
-from cutaway.architecture.shapes import spell_shape, volume
+from cutaway.architecture.shapes import KEYS, SOURCE, TOKENS, Axis, spell_shape, volume, without_source
 from cutaway.architecture.tree_limits import check_tree
 from cutaway.errors import CutawayError, quoted
 from cutaway.io.limits import MAX_EXPERTS, MAX_PATH, MAX_TOTAL_EXPERTS
@@ -38,7 +39,14 @@ def unfold(root: Node) -> Graph:
     outputs = unfolding.visit(root, _Scope(), ())
     if len(outputs) != 1:
         raise CutawayError(f"A model must end in one value, but this one ends in {len(outputs)}.")
-    return unfolding.graph
+    graph = unfolding.graph
+    for box in unfolding.tied_ahead:
+        _check_tie(graph, box)
+    if graph.encoded and not any(site.cross for site in graph.attention):
+        raise CutawayError(
+            "Nothing reads the Encoder's output. Give the decoder an Attention with cross=True."
+        )
+    return graph
 
 
 class _Scope(NamedTuple):
@@ -47,12 +55,13 @@ class _Scope(NamedTuple):
     path: str = ""
     roles: tuple[Role, ...] = ()
     experts: Experts | None = None
+    on_source: bool = False
 
     def __str__(self) -> str:
         return self.path or "the model"
 
     def with_role(self, role: Role) -> "_Scope":
-        return self if role == "plain" else _Scope(self.path, (*self.roles, role), self.experts)
+        return self if role == "plain" else self._replace(roles=(*self.roles, role))
 
 
 class _Unfolding:
@@ -60,6 +69,8 @@ class _Unfolding:
         self.graph = Graph(members={"": []})
         self.taken: set[str] = set()
         self.total_experts = 0
+        self.tied_ahead: list[Box] = []  # those tied to a table that comes later, as an encoder's may
+        self.crossings = 0  # how many cross-attentions there have been
 
     def visit(self, node: Node, scope: _Scope, inputs: Paths) -> Paths:
         """Adds a node's boxes, and returns the paths of the boxes that hold its outputs."""
@@ -74,6 +85,9 @@ class _Unfolding:
                 return tuple(path for arm in arms for path in self.visit(arm, scope, inputs))
             case Named():
                 return (self.group(node, scope, inputs),)
+            case Encoder():
+                self.encoder(node, scope)
+                return ()
             case Mixture():
                 return (self.mixture(node, scope, inputs),)
             case Attention():
@@ -94,9 +108,20 @@ class _Unfolding:
         self.graph.members[path] = []
         # Only a group at the top can be the model's head. Deeper down, the word means an attention head.
         role = "plain" if node.role == "head" and scope.path else node.role
-        output = self.single(node.body, _Scope(path, scope.roles, scope.experts).with_role(role), inputs)
+        crossings = self.crossings
+        output = self.single(node.body, scope._replace(path=path).with_role(role), inputs)
+        if self.graph.encoded and self.crossings > crossings:
+            inputs = (*inputs, self.graph.encoded)
         self.graph.groups[path] = Group(role, node.body, inputs, output)
         return output
+
+    def encoder(self, node: Encoder, scope: _Scope) -> None:
+        if self.taken:
+            raise CutawayError("An Encoder must be the first step of a model, and outside any group.")
+        output = self.graph.boxes[self.group(node.group(), scope._replace(on_source=True), ())]
+        if output.shape[:-1] != (SOURCE,):
+            raise CutawayError(f"An Encoder must give source × width, not {spell_shape(output.shape)}.")
+        self.graph.encoded = output.path
 
     def claim(self, scope: _Scope, name: str) -> str:
         """Reserves and returns the path of a new box or group. Raises if it is invalid or already taken."""
@@ -119,48 +144,58 @@ class _Unfolding:
         if not fits:
             wanted = "2 or more" if leaf.arity is None else leaf.arity
             raise CutawayError(f"{path} takes {wanted} values, but gets {len(inputs)}.")
-        shapes = [self.graph.boxes[source].shape for source in inputs]
+        given = [self.graph.boxes[source].shape for source in inputs]
+        shapes = list(map(without_source, given))
         try:
             shape = leaf.shape(*shapes)
         except CutawayError as error:
             raise CutawayError(f"{path} {error}.") from None
         if scope.experts and leaf.parameters() and not isinstance(leaf, Linear):
             raise CutawayError(f"{path} is inside an expert, where only a Linear can have parameters.")
-        if isinstance(leaf, Unembed):
-            self.check_tie(path, leaf, scope)
+        summed = leaf.summed_axis(*shapes)
+        if scope.on_source or any(SOURCE in one for one in given):
+            # In cross-attention, only the keys are the source's tokens.
+            renamed: dict[Axis | None, Axis] = {KEYS: SOURCE, TOKENS: SOURCE if scope.on_source else TOKENS}
+            shape, summed = tuple(renamed.get(axis, axis) for axis in shape), renamed.get(summed, summed)
         roles = scope.with_role("head").roles if path == "head" else scope.roles  # a head of one box
-        self.graph.boxes[path] = Box(
-            path, leaf, inputs, shape, leaf.summed_axis(*shapes), roles, scope.experts
-        )
+        box = self.graph.boxes[path] = Box(path, leaf, inputs, shape, summed, roles, scope.experts)
+        if leaf.tied_to in self.graph.boxes:
+            _check_tie(self.graph, box)
+        elif leaf.tied_to is not None:
+            self.tied_ahead.append(box)
         return path
-
-    def check_tie(self, path: str, leaf: Unembed, scope: _Scope) -> None:
-        table = self.graph.box(leaf.table).leaf
-        fits = isinstance(table, Lookup) and (table.rows, table.width) == (leaf.vocab, leaf.width)
-        if not fits or leaf.table in self.graph.groups or scope.experts:
-            raise CutawayError(
-                f"{path} is tied to {leaf.table}, which must be a Lookup of {leaf.vocab} × {leaf.width}."
-            )
 
     def attention(self, node: Attention, scope: _Scope, inputs: Paths) -> str:
         boxes, own = self.graph.boxes, scope.with_role("attention")
         query = self.single(node.query, own.with_role("query"), inputs)
-        key = self.single(node.key, own.with_role("key"), inputs)
+        attended = own._replace(on_source=True) if node.cross else own
+        if node.cross:
+            if scope.on_source or not self.graph.encoded:
+                raise CutawayError(
+                    f"The cross-attention of {scope} must be in the decoder, after an Encoder."
+                )
+            inputs, self.crossings = (self.graph.encoded,), self.crossings + 1
+        key = self.single(node.key, attended.with_role("key"), inputs)
         count = len(boxes)
         last = self.single(Chain(Scores("scores", node.scale), node.stages), own, (query, key))
         inside = list(islice(reversed(boxes.values()), len(boxes) - count))[::-1]  # those just added
-        value = self.single(node.value, own.with_role("value"), inputs)
+        value = self.single(node.value, attended.with_role("value"), inputs)
         output = self.leaf(Mix("mix"), own, (last, value))
         if boxes[key].shape != boxes[value].shape:
             raise CutawayError(f"The keys and values of {scope} must have the same shape.")
         mask, softmax = _mask_and_softmax(inside, scope)
         cache = None
-        if mask and isinstance(mask.leaf, Mask):
+        if node.cross:
+            _check_cross_stages(inside)
+            cache = LayerCache("read-only", (key, value), boxes[key].shape)
+        elif mask and isinstance(mask.leaf, Mask) and not scope.on_source:
             window = mask.leaf.window
             cache = LayerCache("windowed" if window else "growing", (key, value), boxes[key].shape, window)
         paths = tuple(box.path for box in inside)
         self.graph.attention.append(
-            AttentionSite(query, key, value, paths, mask.path if mask else None, softmax.path, output, cache)
+            AttentionSite(
+                query, key, value, paths, mask.path if mask else None, softmax.path, output, cache, node.cross
+            )
         )
         return output
 
@@ -177,9 +212,30 @@ class _Unfolding:
                 f"all, but {route.path} has {experts.count:,}, which makes {self.total_experts:,}."
             )
         output = self.single(
-            node.expert, _Scope(scope.path, scope.roles, experts).with_role("feed-forward"), (dispatch,)
+            node.expert, scope._replace(experts=experts).with_role("feed-forward"), (dispatch,)
         )
         return self.leaf(Combine("combine"), scope, (output, route.path))
+
+
+def _check_tie(graph: Graph, box: Box) -> None:
+    """Checks that a box which shares another's weight names one that owns a table of the right kind."""
+    table = str(box.leaf.tied_to)
+    owner, shape = graph.box(table), box.leaf.parameters()["weight"].shape
+    kind = Lookup if isinstance(box.leaf, Unembed) else type(box.leaf)
+    weight = owner.parameters().get(f"{table}.weight")
+    if type(owner.leaf) is not kind or weight is None or weight.shape != shape:
+        raise CutawayError(
+            f"{box.path} is tied to {table}, which must be a {kind.__name__} of {shape[0]} × {shape[1]}."
+        )
+
+
+def _check_cross_stages(inside: list[Box]) -> None:
+    for box in inside:
+        if isinstance(box.leaf, Stage) and box.leaf.uses_distance:
+            raise CutawayError(
+                f"{box.path} depends on the distance from a query to a key, but in cross-attention they are "
+                "in different sequences. Leave it out."
+            )
 
 
 def _mask_and_softmax(inside: list[Box], scope: _Scope) -> tuple[Box | None, Box]:

@@ -1,15 +1,18 @@
 """The leaves inside an Attention: the scores, the stages that make weights of them, and the weighted sum."""
 
 import math
+from array import array
 from dataclasses import dataclass
+from typing import ClassVar
 
-from cutaway.architecture.leaves.base import Description, Leaf, expect
+from cutaway.architecture.leaves.base import Description, Leaf, Parameter, expect
 from cutaway.architecture.leaves.figures import HeadGroups, MaskGrid
 from cutaway.architecture.node import Role
 from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape, has_heads, volume
+from cutaway.errors import CutawayError
 from cutaway.io.units import counted, spell_number, unbroken
 
-__all__ = ["Alibi", "Mask", "Softmax"]
+__all__ = ["Alibi", "Mask", "RelativeBias", "Softmax"]
 
 
 def _shares_heads(queries: Shape, shared: Shape) -> bool:
@@ -61,6 +64,9 @@ class Scores(Leaf):
 class Stage(Leaf):
     """The base class of leaves that belong in an Attention's stages, and so take heads × queries × keys."""
 
+    # Whether it compares a query's position with a key's, which means nothing in cross-attention.
+    uses_distance: ClassVar[bool] = False
+
     def shape(self, *inputs: Shape) -> Shape:
         expect(KEYS in inputs[0], "attention scores, and so belongs in an Attention's stages", *inputs)
         return inputs[0]
@@ -72,6 +78,8 @@ class Alibi(Stage):
 
     It belongs in an Attention's stages, before the Mask.
     """
+
+    uses_distance = True
 
     def slopes(self, heads: int) -> list[float]:
         """Returns each head's slope. For 8 heads they are 1/2, 1/4, … 1/256.
@@ -94,6 +102,85 @@ class Alibi(Stage):
 
 
 @dataclass(frozen=True)
+class RelativeBias(Stage):
+    """T5's relative positions: each head adds a learned number to a score, chosen by the key's distance.
+
+    Distances are sorted into buckets. Half of the buckets hold one short distance each, and the rest grow
+    wider on a logarithmic scale. It belongs in an Attention's stages, before the Mask.
+
+    Attributes:
+        heads: How many query heads the attention has.
+        buckets: How many numbers each head learns.
+        max_distance: All keys that are at least this far away share the last bucket.
+        two_sided: Whether half of the buckets are for later keys, as an encoder needs.
+        table: The path of the RelativeBias whose numbers it shares, or None if it has its own. A box may
+            name itself, so the copies of a Repeat can all share the first one's.
+    """
+
+    heads: int
+    buckets: int = 32
+    max_distance: int = 128
+    two_sided: bool = False
+    table: str | None = None
+    uses_distance = True
+
+    @property
+    def tied_to(self) -> str | None:
+        return self.table
+
+    @property
+    def _each_side(self) -> int:
+        return self.buckets // 2 if self.two_sided else self.buckets
+
+    def shape(self, *inputs: Shape) -> Shape:
+        shape = super().shape(*inputs)
+        expect(shape[0].size == self.heads, f"the scores of {counted(self.heads, 'head')}", *inputs)
+        if not 0 < self._each_side // 2 < self.max_distance:
+            raise CutawayError(
+                f"needs at least {4 if self.two_sided else 2} buckets, and a max_distance above "
+                f"{self._each_side // 2}, but has {self.buckets} and {self.max_distance}"
+            )
+        return shape
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"weight": Parameter((self.buckets, self.heads), std=0.02)}
+
+    def bucket_by_offset(self) -> list[int]:
+        """Returns the bucket for each value of key − query, from −max_distance to +max_distance."""
+        earlier = [self._bucket(distance) for distance in range(self.max_distance + 1)]
+        later = [self._each_side + bucket if self.two_sided else 0 for bucket in earlier[1:]]
+        return earlier[::-1] + later
+
+    def _bucket(self, distance: int) -> int:
+        exact = self._each_side // 2
+        if distance < exact:
+            return distance
+        # Checkpoints were trained with this in float32, whose rounding decides some of the boundaries.
+        log, whole = (
+            _float32(math.log(_float32(distance / exact))),
+            _float32(math.log(self.max_distance / exact)),
+        )
+        return min(
+            exact + int(_float32(_float32(log / whole) * (self._each_side - exact))), self._each_side - 1
+        )
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        buckets = f"{self.buckets} buckets, to distance {self.max_distance}"
+        return Description(
+            "Relative bias",
+            "x + table[bucket(key − query), head]",
+            "Adds a learned number for the distance between the two tokens, and so tells their order.",
+            notes=(buckets, "one table for all blocks") if self.table else (buckets,),
+            trait="relative bias",
+            settings={"relative bias": buckets},
+        )
+
+
+def _float32(number: float) -> float:
+    return array("f", [number])[0]
+
+
+@dataclass(frozen=True)
 class Mask(Stage):
     """The causal mask, a stage of attention: it sets the scores of later keys to −∞.
 
@@ -102,6 +189,7 @@ class Mask(Stage):
     """
 
     window: int | None = None
+    uses_distance = True
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
         explanation = "A token may not look ahead, at the answer that it is to predict."

@@ -13,17 +13,19 @@ from cutaway.errors import CutawayError
 
 @dataclass(frozen=True)
 class Parameter:
-    """Describes one learned tensor. It holds no values.
+    """Describes one of a model's tensors. It holds no values.
 
     Attributes:
         shape: The tensor's shape.
         mean: The mean of the normal distribution from which it is initialised.
         std: The standard deviation of that distribution.
+        learned: Whether training changes it. If not, it is stored with the model but is not counted.
     """
 
     shape: tuple[int, ...]
     mean: float = 0.0
     std: float = 0.0
+    learned: bool = True
 
     @property
     def size(self) -> int:
@@ -73,6 +75,11 @@ class Leaf(Node):
     def parameters(self) -> dict[str, Parameter]:
         """Returns the leaf's learned tensors by short name, such as "weight" and "bias"."""
         return {}
+
+    @property
+    def tied_to(self) -> str | None:
+        """The path of the box whose weight this leaf shares, or None if its weight is its own."""
+        return None
 
     def summed_axis(self, *inputs: Shape) -> Axis | None:
         """Returns the axis that a matrix product sums over, or None for any other kind of leaf.

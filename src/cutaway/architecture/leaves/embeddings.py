@@ -41,13 +41,19 @@ class Lookup(Leaf):
         rows: How many rows the table has.
         width: The length of each row.
         offset: A number added to the index first. RoBERTa's positions, for example, start at row 2.
+        table: The path of another Lookup whose table it shares, or None if it has its own.
     """
 
     source: Literal["tokens", "positions", "segments"]
     rows: int
     width: int
     offset: int = 0
+    table: str | None = None
     arity = 0
+
+    @property
+    def tied_to(self) -> str | None:
+        return self.table
 
     def shape(self, *inputs: Shape) -> Shape:
         if self.offset >= self.rows:
@@ -65,6 +71,7 @@ class Lookup(Leaf):
             explanation,
             "embedding",
             size=f"{self.rows} × {self.width}",
+            notes=(f"tied to {self.table}",) if self.table else (),
             settings={"rows": self.rows, "width": self.width, "offset": self.offset},
             reads=reads,
         )
@@ -77,10 +84,12 @@ class Sinusoid(Leaf):
     Attributes:
         width: The length of each embedding.
         base: The base in that formula. A larger one gives longer wavelengths.
+        interleaved: If it is off, all the sines come first and then all the cosines, as in Marian.
     """
 
     width: int
     base: float = 10000.0
+    interleaved: bool = True
     arity = 0
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -97,6 +106,6 @@ class Sinusoid(Leaf):
             "Fixed waves of many lengths mark each position.",
             "embedding",
             notes=(f"fixed, base {spell_number(self.base)}",),
-            settings={"fixed base": self.base, "width": self.width},
+            settings={"fixed base": self.base, "width": self.width, "interleaved": self.interleaved},
             reads="positions",
         )

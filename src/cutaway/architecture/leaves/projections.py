@@ -14,6 +14,9 @@ _ANY = "Each output is a learned weighted sum of the inputs."
 # The title and explanation of a Linear that has one of the usual names.
 _USUAL = {
     "qkv": ("QKV projection", "One matrix makes every head's query, key and value from each token's vector."),
+    "query": ("Query projection", "Makes every head's query from each token's vector."),
+    "key": ("Key projection", "Makes every head's key from each token's vector."),
+    "value": ("Value projection", "Makes every head's value from each token's vector."),
     "out": ("Output projection", "Mixes the heads' results into one vector for each token."),
     "up": (
         "Up projection",
@@ -48,6 +51,7 @@ class Linear(Leaf):
         axis: The name of the output's last axis. Use "vocab" for a language model's logits, and "labels" for
             a classifier's.
         init_std: The standard deviation of W's random starting values.
+        fixed_bias: Whether b is stored with the model but never learned.
     """
 
     inputs: int
@@ -55,6 +59,7 @@ class Linear(Leaf):
     bias: bool = True
     axis: str = "width"
     init_std: float = field(default=0.02, compare=False)
+    fixed_bias: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
         _expect_rows(inputs[0], self.inputs)
@@ -62,7 +67,9 @@ class Linear(Leaf):
 
     def parameters(self) -> dict[str, Parameter]:
         weight = {"weight": Parameter((self.outputs, self.inputs), std=self.init_std)}
-        return weight | ({"bias": Parameter((self.outputs,))} if self.bias else {})
+        return weight | (
+            {"bias": Parameter((self.outputs,), learned=not self.fixed_bias)} if self.bias else {}
+        )
 
     def summed_axis(self, *inputs: Shape) -> Axis:
         return inputs[0][-1]
@@ -78,6 +85,9 @@ class Linear(Leaf):
             settings = {"LoRA rank": self.outputs} if self.axis == "rank" else {}
         elif self.axis == "labels":
             title, explanation = "Classifier", "Gives each label a score, its logit."
+        elif self.axis == "bounds":
+            title = "Start and end"
+            explanation = "Scores each token as the first token of the answer, and as its last."
         elif self.axis == "vocab":
             explanation, settings = _LOGITS, settings | {"tied": False}
         return Description(
@@ -98,21 +108,28 @@ class Unembed(Leaf):
     Attributes:
         width: The size of the input's last axis.
         vocab: The size of the vocabulary.
-        bias: Whether it has a learned bias of its own.
+        bias: Whether it has a bias of its own.
         table: The path of the Lookup whose weight it shares.
+        fixed_bias: Whether that bias is stored with the model but never learned.
     """
 
     width: int
     vocab: int
     bias: bool = False
     table: str = "embed.tokens"
+    fixed_bias: bool = False
+
+    @property
+    def tied_to(self) -> str:
+        return self.table
 
     def shape(self, *inputs: Shape) -> Shape:
         _expect_rows(inputs[0], self.width)
         return (*inputs[0][:-1], Axis("vocab", self.vocab))
 
     def parameters(self) -> dict[str, Parameter]:
-        return {"bias": Parameter((self.vocab,))} if self.bias else {}
+        weight = {"weight": Parameter((self.vocab, self.width))}
+        return weight | ({"bias": Parameter((self.vocab,), learned=not self.fixed_bias)} if self.bias else {})
 
     def summed_axis(self, *inputs: Shape) -> Axis:
         return inputs[0][-1]
