@@ -7,6 +7,8 @@ namespace {
 constexpr int kBlock = 24;  // queries whose scores are held at once
 
 float* values_of(const Sequence& sequence, const Heads& heads, int shared) {
+  if (heads.cross)
+    return sequence.source_cache + (heads.offset + size_t(shared) * heads.size) * sequence.source_capacity;
   return sequence.cache +
          ((sequence.kept ? heads.offset : 0) + size_t(shared) * heads.size) * sequence.capacity;
 }
@@ -15,6 +17,10 @@ float* values_of(const Sequence& sequence, const Heads& heads, int shared) {
 // past the end of the cache.
 float* keys_of(const Sequence& sequence, const Heads& heads, int shared) {
   return values_of(sequence, heads, heads.shared + shared);
+}
+
+int key_count(const Sequence& sequence, const Heads& heads) {
+  return heads.cross ? sequence.source_tokens : sequence.past + sequence.tokens;
 }
 
 // One thread's unit of work: some queries of one sequence that read the same key and value head. Queries are
@@ -56,7 +62,7 @@ class Block {
       in_[count_] = x.row(row) + head * (x.width / op.heads.queries);
       out_[count_] = y.row(row) + head * (y.width / op.heads.queries);
     }
-    last_ = sequence.past + sequence.tokens;
+    last_ = key_count(sequence, op.heads);
     if (!op.scale || !op.mixes) return;
     // When all of attention runs as one op, its scores are never output. So it can skip the keys that the
     // mask hides from all of these queries.
@@ -131,8 +137,7 @@ void Remember::run(Step& step) const {
 void Attend::run(Step& step) const {
   const std::vector<Task>& tasks = tasks_for(step, heads, step.selections[selection], step[out].rows);
   size_t room = 0;
-  for (const Sequence& sequence : step.sequences)
-    room = std::max<size_t>(room, sequence.past + sequence.tokens);
+  for (const Sequence& sequence : step.sequences) room = std::max<size_t>(room, key_count(sequence, heads));
   // An odd number of cache lines, so that rows do not evict each other.
   room = ((room / kPanel + 1) | 1) * kPanel;
   float* scratch = step.floats.take(step.threads * kBlock * room);

@@ -25,6 +25,7 @@ using Buffer = nb::ndarray<float, nb::ndim<2>, nb::device::cpu>;
 using Cache = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Selection = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Packed = std::tuple<int, int, int, Cache, bool>;  // tokens, past, capacity, cache, kept
+using Source = std::tuple<int, int, Cache>;             // tokens, capacity, cache
 
 constexpr size_t kMaxSide = 1 << 30;  // of a buffer: the ops count its rows and columns in ints
 
@@ -62,7 +63,7 @@ struct Program {
   // Runs the ops without the GIL. If `timed`, returns the seconds that each took.
   std::vector<double> run(const std::string& instruction_set, int threads, const std::vector<Buffer>& buffers,
                           const std::vector<Packed>& sequences, const std::vector<Selection>& selections,
-                          bool timed) const {
+                          bool timed, const std::vector<Source>& sources) const {
     static thread_local Step step;  // for its scratch space
     step.kernels = kernels_named(instruction_set);
     step.threads = std::clamp(threads, 1, Pool::kMaxThreads);
@@ -78,6 +79,14 @@ struct Program {
       if (past < 0 || tokens > capacity - past) throw nb::value_error("a sequence does not fit in its cache");
       step.sequences.push_back({first_row, tokens, past, capacity, cache.data(), kept});
       first_row += tokens;
+    }
+    if (sources.size() > sequences.size()) throw nb::value_error("there are more sources than sequences");
+    auto sequence = step.sequences.begin();
+    for (const auto& [tokens, capacity, cache] : sources) {
+      if (tokens < 1 || tokens > capacity) throw nb::value_error("a source does not fit in its cache");
+      sequence->source_cache = cache.data();
+      sequence->source_tokens = tokens;
+      sequence++->source_capacity = capacity;
     }
     step.selections.clear();
     for (const Selection& rows : selections) step.selections.push_back(rows.data());
@@ -132,7 +141,7 @@ NB_MODULE(_core, m) {
       .value("tanh", Function::tanh);
 
   record<View, int, int, int>(m, "View");
-  record<Heads, int, int, int, size_t>(m, "Heads");
+  record<Heads, int, int, int, size_t, bool>(m, "Heads");
   nb::class_<Weights>(m, "Weights")
       .def(
           "__init__",
@@ -173,6 +182,7 @@ NB_MODULE(_core, m) {
   record<Gather, View, View, int>(m, "Gather");
   record<Remember, View, View, Heads>(m, "Remember");
   record<Alibi, std::vector<float>>(m, "Alibi");
+  record<OffsetBias, std::vector<float>, int>(m, "OffsetBias");
   record<Mask, int>(m, "Mask");
   record<Softmax>(m, "Softmax");
   record<Attend, View, View, Heads, int, std::optional<float>, std::vector<Stage>, bool>(m, "Attend");
@@ -183,6 +193,7 @@ NB_MODULE(_core, m) {
   nb::class_<Program> program(m, "Program");
   program.def(nb::init<>())
       .def("run", &Program::run, "instruction_set"_a, "threads"_a, "buffers"_a.noconvert(),
-           "sequences"_a.noconvert(), "selections"_a.noconvert(), "timed"_a);
+           "sequences"_a.noconvert(), "selections"_a.noconvert(), "timed"_a,
+           "sources"_a.noconvert() = std::vector<Source>());
   def_add(program, static_cast<Op*>(nullptr));
 }

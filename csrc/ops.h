@@ -89,7 +89,8 @@ struct Linear {
 // [kv_head][token / kPanel][size][kPanel]. Both are then matrices that `matmul` can read in place.
 struct Heads {
   int queries, shared, size;
-  size_t offset;  // how many numbers per token the earlier layers keep in the cache
+  size_t offset;       // how many numbers per token the earlier layers keep in the cache
+  bool cross = false;  // whether that is the cache of the source
 };
 
 struct Remember {

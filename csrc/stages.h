@@ -39,6 +39,25 @@ struct Alibi {
   }
 };
 
+// Adds a number that depends on the head, and on how far the key is from the query.
+struct OffsetBias {
+  // For each query head: a number for each value of key - query, from -farthest to +farthest. Keys that are
+  // farther away take the number at that end.
+  std::vector<float> table;
+  int farthest;
+
+  void run(ScoreRow& row) const {
+    float* scores = row.scaled();
+    const float* middle = table.data() + size_t(row.head) * (2 * farthest + 1) + farthest;
+    const int begin = std::clamp(row.position - farthest, row.first, row.last);
+    const int end = std::clamp(row.position + farthest, begin, row.last);
+    const Kernels& kernels = *row.kernels;
+    kernels.affine(scores + row.first, 1, middle[-farthest], scores + row.first, begin - row.first);
+    kernels.add(scores + begin, middle + (begin - row.position), scores + begin, end - begin);
+    kernels.affine(scores + end, 1, middle[farthest], scores + end, row.last - end);
+  }
+};
+
 // The causal mask.
 struct Mask {
   int window;  // 0 means no sliding window
@@ -57,6 +76,6 @@ struct Softmax {
   }
 };
 
-using Stage = std::variant<Alibi, Mask, Softmax>;
+using Stage = std::variant<Alibi, OffsetBias, Mask, Softmax>;
 
 }  // namespace cutaway

@@ -29,6 +29,9 @@ struct Sequence {
   int capacity;  // a multiple of kPanel
   float* cache;
   bool kept;  // if not, the cache is scratch space for one attention at a time
+  // For an encoder-decoder: the cache that cross-attention reads, which holds every token of the source.
+  float* source_cache = nullptr;
+  int source_tokens = 0, source_capacity = 0;
 };
 
 // The experts that the latest dispatch chose. A slot is row * active + rank.

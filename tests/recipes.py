@@ -1,5 +1,7 @@
 """Small random Recipes, and weights for them in which every parameter matters."""
 
+import re
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -31,19 +33,21 @@ def recipes(draw, **fixed):
         "norm_placement": one_of(*PLACEMENTS),
         "norm": one_of("layer", "rms", "layer", "rms", "none"),
         "epsilon": one_of(1e-5, 1e-2),
-        "positions": one_of("learned", "sinusoidal", "rope", "rope", "alibi", "none"),
+        "positions": one_of("learned", "sinusoidal", "rope", "rope", "relative", "alibi", "none"),
         "activation": one_of("gelu", "gelu-tanh", "relu", "silu"),
         "experts": experts,
         "active_experts": one_of(1, 2, 3),
         "lora_rank": one_of(0, 0, 0, 3),
         "dropout": one_of(0.0, 0.1),
-        "head": one_of("next-token", "masked", "classify", "tokens", "none"),
+        "head": one_of("next-token", "masked", "classify", "tokens", "answer", "none"),
         "embedding.position_offset": one_of(0, 2),
         "attention.window": one_of(None, 3, 21) if causal else None,
         "attention.window_from": one_of(0, 1),
         "rope.scaling": one_of("none", "linear", "llama3"),
         "rope.factor": 4.0,
         "rope.original_context": 32,
+        "relative.buckets": one_of(6, 32),
+        "relative.max_distance": one_of(20, 128),
         "classifier.pooler": one_of("none", "tanh", "relu"),
     }
     for switch in (
@@ -51,7 +55,9 @@ def recipes(draw, **fixed):
         "bias",
         "tied",
         "final_norm",
+        "logit_bias",
         "embedding.norm",
+        "embedding.interleaved",
         "attention.qk_norm",
         "routing.normalize",
     ):
@@ -61,6 +67,26 @@ def recipes(draw, **fixed):
     return Recipe().changed(settings | fixed)
 
 
+@st.composite
+def encoder_decoders(draw, **fixed):
+    """Recipes with an encoder, which may differ from the decoder."""
+
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    settings = {
+        "causal": True,
+        "segments": 0,
+        "head": one_of("next-token", "next-token", "classify", "none"),
+        "encoder.layers": one_of(1, 2),
+        "encoder.ffn_width": one_of(None, 22),
+        "encoder.positions": one_of(None, None, "relative", "learned"),
+        "encoder.norm_placement": one_of(None, None, "post"),
+        "encoder.tied": one_of(True, False),
+    }
+    return draw(recipes(**settings | fixed))
+
+
 def lively_weights(architecture, seed=0):
     """Norms and biases are random too, and matrices are large enough to keep activations near 1."""
     random = np.random.default_rng(seed)
@@ -68,7 +94,11 @@ def lively_weights(architecture, seed=0):
     gain = 0.4 if architecture.recipe and architecture.recipe.norm == "none" else 1
     weights = {}
     for name, parameter in architecture.parameters.items():
-        is_matrix = len(parameter.shape) > 1 and name.endswith(".weight") and not name.startswith("embed.")
+        is_matrix = (
+            len(parameter.shape) > 1
+            and name.endswith(".weight")
+            and not re.search(r"^(encoder\.)?embed\.", name)
+        )
         spread = gain * parameter.shape[-1] ** -0.5 if is_matrix else 0.3
         weights[name] = random.normal(parameter.mean, spread, parameter.shape).astype(np.float32)
     return weights

@@ -1,31 +1,19 @@
 """Over random Recipes: native equals PyTorch, and neither depends on how its work is cut up."""
 
-import os
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from engines import ENGINES, assert_same, backend_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recipes import PLACEMENTS, lively_weights, recipes
+from recipes import PLACEMENTS, recipes
 
 import cutaway
 from cutaway.architecture.shapes import TOKENS, sizes
-from cutaway.architecture.transformer import build
 from cutaway.backends.native import _core
 from cutaway.backends.protocol import Span
-
-ENGINES = [(isa, precision) for isa in _core.instruction_sets() for precision in ("exact", "int8")]
-
-
-def backend_for(recipe, engine="torch", precision="exact", threads=2):
-    architecture = build(recipe)
-    with mock.patch.dict(os.environ, {"CUTAWAY_ISA": engine}):
-        backend = "torch" if engine == "torch" else "native"
-        return cutaway.create(
-            architecture, lively_weights(architecture), backend=backend, precision=precision, threads=threads
-        )._backend
 
 
 def sequence(recipe, length, seed=0):
@@ -33,12 +21,6 @@ def sequence(recipe, length, seed=0):
     return random.integers(0, recipe.vocab, length).tolist(), random.integers(
         0, recipe.segments or 1, length
     ).tolist()
-
-
-def assert_same(engine, ours, expected):
-    """Bit for bit on the native engine."""
-    assert np.isfinite(ours).all()
-    np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-4 if engine == "torch" else 0)
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,10 @@ class Cache(ABC):
     """What one sequence keeps between steps: the values that `Architecture.cache` declares."""
 
     length = 0  # how many tokens it holds; each step adds its own
+    source_length = 0  # how many tokens of an encoder's source it holds; its first step adds them all
 
     def truncate(self, length: int) -> None:
-        """Forget every token after the first `length`."""
+        """Forget every token after the first `length`. The source stays."""
         self.length = min(self.length, length)
 
     @property
@@ -32,7 +33,14 @@ class Cache(ABC):
 
     @abstractmethod
     def copy(self, length: int, capacity: int) -> "Cache":
-        """Returns a new cache with this one's first `length` tokens, and room for `capacity` in all."""
+        """Returns a new cache with this one's first `length` tokens, and room for `capacity` in all.
+
+        The source's keys and values are read-only, so the two caches share them.
+        """
+
+    @abstractmethod
+    def follow(self, other: Self, shared: int) -> None:
+        """Takes on the tokens of `other`, which has the same source and the same first `shared` tokens."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Span:
     cache: Cache | None = None
     rows: Sequence[int] | None = None  # the tokens whose values are wanted, ascending; None is all
     edits: Mapping[str, Edit] = field(default_factory=dict)  # by the path of a box, never of a group
+    # For an encoder-decoder: the ids that its encoder reads. It skips them if the cache holds them already.
+    source: Sequence[int] | None = None
 
     @property
     def start(self) -> int:

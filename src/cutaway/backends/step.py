@@ -7,6 +7,7 @@ import numpy as np
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box, Graph
+from cutaway.architecture.shapes import SOURCE, Shape
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError
 
@@ -15,13 +16,19 @@ class Step:
     """The packed input of one forward pass.
 
     Its checks ensure that no index can fall outside an embedding table, a buffer or a cache.
+
+    Attributes:
+        source: For an encoder-decoder, a Step of the sources that no cache holds yet, if there are any. It
+            is the input of the boxes that are computed for the source's tokens.
+        source_index: For each sequence whose source is in that Step, its place there.
+        source_lengths: How many tokens each sequence's source has.
     """
 
-    def __init__(self, spans: Sequence[Span], architecture: Architecture) -> None:
+    def __init__(self, spans: Sequence[Span], architecture: Architecture, is_source: bool = False) -> None:
         # Read once, since an edit or another thread could change a cache's length during the step.
         self.starts = [span.start for span in spans]
         for span, start in zip(spans, self.starts, strict=True):
-            _check(span, start, architecture)
+            _check(span, start, architecture, is_source)
         caches = [id(span.cache) for span in spans if span.cache]
         if len(set(caches)) != len(caches):
             raise CutawayError("Each sequence of a step needs a cache of its own.")
@@ -41,6 +48,42 @@ class Step:
         )
         self.picked_slices = _slices([len(own) for own in rows])
         self.edited = frozenset(path for span in spans for path in span.edits)
+        self.source: Step | None = None
+        self.source_index: dict[int, int] = {}
+        self.source_lengths = self.ends if is_source else [0] * len(spans)
+        if architecture.has_encoder and not is_source:
+            self._add_sources(architecture)
+
+    def _add_sources(self, architecture: Architecture) -> None:
+        sources: list[Span] = []
+        for index, span in enumerate(self.spans):
+            if span.cache and (held := span.cache.source_length):
+                self.source_lengths[index] = held
+                continue
+            if span.source is None:
+                raise CutawayError(
+                    f"{architecture.name} is an encoder-decoder, so it needs a source to read."
+                )
+            self.source_index[index], self.source_lengths[index] = len(sources), len(span.source)
+            sources.append(Span(span.source, edits=span.edits))
+        self.source = Step(sources, architecture, is_source=True) if sources else None
+
+    @classmethod
+    def blank(cls, count: int, architecture: Architecture) -> "Step":
+        """Returns a step of `count` sequences of one token, for boxes that never look at the input."""
+        return cls([Span([0], source=[0] if architecture.has_encoder else None)] * count, architecture)
+
+    def side(self, box: Box, sequence: int) -> tuple["Step", int]:
+        """Returns the Step whose tokens a box is computed for, and a sequence's place in that Step."""
+        if not box.on_source:
+            return self, sequence
+        if self.source is None or sequence not in self.source_index:
+            raise CutawayError(f"{box.path} runs only in a sequence's first step, which reads its source.")
+        return self.source, self.source_index[sequence]
+
+    def key_count(self, shape: Shape, sequence: int) -> int:
+        """Returns how many keys a sequence has in attention scores of this shape."""
+        return (self.source_lengths if shape[-1] == SOURCE else self.ends)[sequence]
 
     def edit(self, path: str, sequence: int, value: Floats) -> Floats:
         """Applies one sequence's edit of the box at `path` to `value`, and returns the result."""
@@ -52,19 +95,20 @@ class Step:
 
     def advance(self) -> None:
         """Adds the step's tokens to the length of each cache."""
-        for span, end in zip(self.spans, self.ends, strict=True):
+        for span, end, source in zip(self.spans, self.ends, self.source_lengths, strict=True):
             if span.cache:
-                span.cache.length = end
+                span.cache.length, span.cache.source_length = end, source
 
     def cache_bytes(self, architecture: Architecture) -> int:
         """Returns the total size of the sequences' caches after this step."""
-        ends = [end for span, end in zip(self.spans, self.ends, strict=True) if span.cache]
-        return sum(map(architecture.cache_bytes, ends))
+        tokens = sum(end for span, end in zip(self.spans, self.ends, strict=True) if span.cache)
+        return architecture.cache_bytes(tokens, sum(self.source_lengths))
 
     def describe(self, name: str, paths: Collection[str]) -> tuple[str, str]:
         """Returns a name for the step and some advice, for the error if it does not fit in memory."""
         kept = f", keeping {len(paths):,} values," if len(paths) > 2 else ""
-        work = f"A pass of {len(self.tokens):,} tokens through {name}{kept}"
+        tokens = len(self.tokens) + (len(self.source.tokens) if self.source else 0)
+        work = f"A pass of {tokens:,} tokens through {name}{kept}"
         return work, "Use fewer tokens, or keep fewer paths." if kept else "Use fewer tokens."
 
 
@@ -90,13 +134,16 @@ def _packed(parts: Sequence[Sequence[int]]) -> Ids:
     return np.fromiter(chain.from_iterable(parts), np.int64)
 
 
-def _check(span: Span, start: int, model: Architecture) -> None:
+def _check(span: Span, start: int, model: Architecture, is_source: bool) -> None:
     count = len(span.ids)
+    what = "source" if is_source else "target" if model.has_encoder else "input"
+    if span.source is not None and not model.has_encoder:
+        raise CutawayError(f"{model.name} has no encoder, so it cannot read a source.")
     if count == 0:
         raise CutawayError("There are no tokens to run. Give some text.")
     if not 0 <= start <= model.context - count:
         raise CutawayError(
-            f"The input has {start + count:,} tokens, but {model.name} holds {model.context:,}. Shorten it."
+            f"The {what} has {start + count:,} tokens, but {model.name} holds {model.context:,}. Shorten it."
         )
     if span.cache and not model.causal:
         raise CutawayError(f"{model.name} lets tokens see later ones, so it cannot use a KV cache.")

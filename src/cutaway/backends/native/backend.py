@@ -1,10 +1,12 @@
 """The native backend, which runs each step on the C++ core."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from cutaway.architecture.architecture import Architecture
+from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.leaves import Lookup
 from cutaway.architecture.shapes import sizes
 from cutaway.backends.native import _core
@@ -43,9 +45,22 @@ def memory_advice(precision: str) -> str:
     return "Choose a smaller model" + (', or `precision="int8"`.' if precision == "exact" else ".")
 
 
-def _check_cache(architecture: Architecture, held: int, tokens: int) -> None:
-    needed = held + architecture.cache_bytes(tokens)
-    check_memory(needed, *describe_cache(architecture.name, tokens))
+def _check_cache(architecture: Architecture, held: int, tokens: int, source: int = 0) -> None:
+    needed = held + architecture.cache_bytes(tokens, source)
+    check_memory(needed, *describe_cache(architecture.name, tokens + source))
+
+
+def _head_sizes(layers: Iterable[LayerCache]) -> tuple[int, ...]:
+    kept = (sizes(layer.shape, 1) for layer in layers for _ in layer.boxes)
+    return tuple(size for heads, _, size in kept for _ in range(heads))
+
+
+class _Pass(NamedTuple):
+    """One program, with the tokens that it runs on and the cross-attention caches of their sequences."""
+
+    step: Step
+    program: Program
+    sources: list[NativeCache]
 
 
 class NativeBackend:
@@ -70,14 +85,16 @@ class NativeBackend:
             block = packed_block(self.packing, weights, entry)
         self._arrays = self.packing.views(block)
         keys = [sizes(architecture.graph.boxes[site.key].shape, 1) for site in architecture.graph.attention]
-        kept = [sizes(layer.shape, 1) for layer in architecture.cache for _ in layer.boxes]
-        self._head_sizes = tuple(size for heads, _, size in kept for _ in range(heads))
+        self._head_sizes = _head_sizes(layer for layer in architecture.cache if layer.kind != "read-only")
+        self._source_head_sizes = _head_sizes(
+            site.cache for site in architecture.graph.attention if site.cross and site.cache
+        )
         self._widest_attention = max((2 * heads * size for heads, _, size in keys), default=0)
         table = (
             weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
         )
-        lookups = [box.path for box in architecture.graph.boxes.values() if isinstance(box.leaf, Lookup)]
-        self._tables = {path: table(f"{path}.weight") for path in lookups}
+        lookups = (box for box in architecture.graph.boxes.values() if isinstance(box.leaf, Lookup))
+        self._tables = {name: table(name) for name in {box.weight_name for box in lookups}}
         self._programs: dict[object, Program] = {}
 
     def weights(self) -> Mapping[str, Array]:
@@ -88,13 +105,16 @@ class NativeBackend:
 
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
         step = Step(spans, self.architecture)
-        program = self._program(step, paths)
-        buffers, graph = self._buffers(program, step), self.architecture.graph
-        self._execute(program, buffers, step, timed=False)
-        results = [
-            {path: buffers.result(path, graph.box(path).shape, index) for path in paths}
-            for index in range(len(spans))
-        ]
+        ran: dict[Step, Buffers] = {}
+        for one in self._passes(step, paths):
+            ran[one.step] = self._buffers(one.program, one.step)
+            self._execute(one, ran[one.step], timed=False)
+        results: list[Values] = [{} for _ in spans]
+        for path in paths:
+            box = self.architecture.graph.box(path)
+            for index, values in enumerate(results):
+                side, place = step.side(box, index)
+                values[path] = ran[side].result(path, box.shape, place)
         step.advance()
         return results
 
@@ -105,7 +125,7 @@ class NativeBackend:
         lowering.resume(source, path)
         ends = {end: lowering.values[end] for end in (source, path)}
         program = Program(fuse(lowering.ops, {view.buffer for view in ends.values()}), ends)
-        buffers = self._buffers(program, Step([Span([0])] * len(rows), self.architecture))
+        buffers = self._buffers(program, Step.blank(len(rows), self.architecture))
         buffers.columns(ends[source])[...] = rows
         program.cores[0].run(
             self.instruction_set, self.threads, buffers.arrays, [], buffers.selections, False
@@ -113,21 +133,49 @@ class NativeBackend:
         return buffers.columns(ends[path])
 
     def profile(self, span: Span, paths: Sequence[str]) -> dict[tuple[str, ...], float]:
-        step = Step([span], self.architecture)
-        program = self._program(step, paths)
         seconds: dict[tuple[str, ...], float] = {}
-        times = self._execute(program, self._buffers(program, step), step, timed=True)
-        for op, spent in zip(program.ops, times, strict=True):
-            seconds[tuple(op.paths)] = seconds.get(tuple(op.paths), 0) + spent
+        for one in self._passes(Step([span], self.architecture), paths):
+            times = self._execute(one, self._buffers(one.program, one.step), timed=True)
+            for op, spent in zip(one.program.ops, times, strict=True):
+                seconds[tuple(op.paths)] = seconds.get(tuple(op.paths), 0) + spent
         return seconds
 
-    def _program(self, step: Step, paths: Sequence[str]) -> Program:
-        picked, cached = len(step.picked) < len(step.tokens), any(span.cache for span in step.spans)
-        key = tuple(paths), picked, cached, step.edited
+    def _passes(self, step: Step, paths: Sequence[str]) -> Iterator[_Pass]:
+        """Yields the pass over any sources that have yet to be encoded, and then that over the tokens."""
+        cached = any(span.cache for span in step.spans)
+        if not self.architecture.has_encoder:
+            yield _Pass(step, self._program(step, paths, cached), [])
+            return
+        on_source = [path for path in paths if self.architecture.graph.box(path).on_source]
+        others = [path for path in paths if path not in on_source]
+        decodes = cached or bool(others)
+        sources = [self._source_cache(step, index) for index in range(len(step.spans))] if decodes else []
+        if step.source:
+            program = self._program(step.source, on_source, decodes, on_source=True)
+            yield _Pass(step.source, program, [sources[index] for index in step.source_index if decodes])
+        if decodes:
+            yield _Pass(step, self._program(step, others, cached), sources)
+
+    def _source_cache(self, step: Step, index: int) -> NativeCache:
+        """Returns the cache of a sequence's cross-attention, which is new if this step reads its source."""
+        cache, length = step.spans[index].cache, step.source_lengths[index]
+        if index not in step.source_index:
+            return self._checked(
+                self._checked(cache, self._head_sizes).source, self._source_head_sizes, length
+            )
+        check = partial(_check_cache, self.architecture, self._held, 0)
+        source = NativeCache(self._source_head_sizes, length, check)
+        if cache:
+            self._checked(cache, self._head_sizes).source = source
+        return source
+
+    def _program(self, step: Step, paths: Sequence[str], cached: bool, on_source: bool = False) -> Program:
+        picked = len(step.picked) < len(step.tokens)
+        key = tuple(paths), picked, cached, step.edited, on_source
         if (program := self._programs.get(key)) is None:
             graph = self.architecture.graph
             lowering = Lowering(graph, self.packing, self._arrays, self._tables)
-            lowering.lower({graph.box(path).path for path in paths}, picked, cached, step.edited)
+            lowering.lower({graph.box(path).path for path in paths}, picked, cached, step.edited, on_source)
             results = {path: lowering.values[graph.box(path).path] for path in paths}
             program = Program(fuse(lowering.ops, {view.buffer for view in results.values()}), results)
             self._programs = dict([*self._programs.items()][-31:]) | {key: program}  # keeps the last 32
@@ -140,7 +188,12 @@ class NativeBackend:
 
         return Buffers(program, step, check)
 
-    def _execute(self, program: Program, buffers: Buffers, step: Step, timed: bool) -> list[float]:
+    def _execute(self, one: _Pass, buffers: Buffers, timed: bool) -> list[float]:
+        step, program = one.step, one.program
+        sources = [
+            (step.source_lengths[index], source.capacity, source.numbers)
+            for index, source in enumerate(one.sources)
+        ]
         rooms = [0 if span.cache else cache_capacity(len(span.ids)) for span in step.spans]
         spaces = _scratch_caches.take([(1, room * self._widest_attention) for room in rooms])
         sequences = [
@@ -150,21 +203,22 @@ class NativeBackend:
             )
         ]
         settings = self.instruction_set, self.threads, buffers.arrays, sequences, buffers.selections, timed
-        seconds = program.cores[0].run(*settings)
+        seconds = program.cores[0].run(*settings, sources)
         for pause, core in zip(program.pauses, program.cores[1:], strict=True):
             with workspace.reserved(), _scratch_caches.reserved():
                 buffers.edit(pause, self.architecture.graph.boxes[pause.paths[0]].shape)
-            seconds += core.run(*settings)
+            seconds += core.run(*settings, sources)
         return seconds
 
     def _cached(self, cache: Cache, start: int, end: int) -> tuple[int, int, int, Floats, bool]:
-        if (
-            not isinstance(cache, NativeCache)
-            or cache.head_sizes != self._head_sizes
-            or start > cache.capacity
-        ):
+        own = self._checked(cache, self._head_sizes, start)
+        own.make_room(end)
+        return end - start, start, own.capacity, own.numbers, True
+
+    def _checked(self, cache: Cache | None, head_sizes: tuple[int, ...], length: int = 0) -> NativeCache:
+        """Returns a cache that has these heads and room for `length` tokens. C++ trusts that it does."""
+        if not isinstance(cache, NativeCache) or cache.head_sizes != head_sizes or length > cache.capacity:
             raise CutawayError(
                 f"This cache was not made and filled by {self.architecture.name} on the native engine."
             )
-        cache.make_room(end)
-        return end - start, start, cache.capacity, cache.numbers, True
+        return cache

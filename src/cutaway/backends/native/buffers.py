@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from cutaway.architecture.shapes import KEYS, TOKENS, Shape
+from cutaway.architecture.shapes import Shape, has_keys, token_axis
 from cutaway.backends.native.cache import aligned
 from cutaway.backends.native.matrices import round_up
 from cutaway.backends.native.ops import Op, Rows, View
@@ -62,7 +62,7 @@ class Buffers:
         )
         self.selections = [np.arange(len(step.tokens)), step.picked, firsts, lasts]  # in the order of Rows
         counts = [len(rows) for rows in self.selections]
-        keys = round_up(max(step.ends), _LINE)
+        keys = round_up(max(*step.ends, *step.source_lengths), _LINE)
         shapes = [
             (counts[slot.rows] * slot.copies, slot.width * keys if slot.per_key else slot.width)
             for slot in program.slots
@@ -96,18 +96,17 @@ class Buffers:
     def _shaped(self, view: View, shape: Shape, sequence: int, which: slice | Ids) -> Floats:
         """Returns some rows of one sequence in their box's shape. For a slice, they are not a copy."""
         packed = self.columns(view)
-        if TOKENS not in shape:
+        if (axis := token_axis(shape)) is None:
             pooled: Floats = packed[sequence]
             return pooled
-        if len(shape) == 3 and shape[0] == TOKENS:  # a row for each of a token's experts
+        if len(shape) == 3 and axis == 0:  # a row for each of a token's experts
             packed = packed.reshape(-1, view.buffer.copies, packed.shape[1])
         rows = packed[which]
-        if shape[0] == TOKENS:
+        if axis == 0:
             return rows
         heads = shape[0].size or 0
         by_head = rows.reshape(len(rows), heads, rows.shape[1] // heads).swapaxes(0, 1)
-        keys = self._step.ends[sequence]
-        return by_head[..., :keys] if KEYS in shape else by_head
+        return by_head[..., : self._step.key_count(shape, sequence)] if has_keys(shape) else by_head
 
 
 def _stride(width: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 
 from cutaway.architecture.graph import Box, Graph
-from cutaway.architecture.shapes import KEYS, TOKENS, volume
+from cutaway.architecture.shapes import has_keys, token_axis, volume
 from cutaway.backends.native import _core
 from cutaway.backends.native.ops import Buffer, Op, Rows, View
 from cutaway.backends.native.packing import Packing
@@ -20,7 +20,7 @@ class Builder:
         arrays: Mapping[str, Array],
         tables: Mapping[str, Callable[[Ids], Array]],
     ) -> None:
-        """`arrays` holds the packed parameters by name. `tables` reads rows of each Lookup, by its path."""
+        """`arrays` holds the packed parameters by name. `tables` reads rows of each table, by its name."""
         self.graph, self.packing, self.arrays, self.tables = graph, packing, arrays, tables
         self.ops: list[Op] = []
         self.values: dict[str, View] = {}  # by the path of each box that has been lowered
@@ -31,8 +31,8 @@ class Builder:
 
         All of a token's heads share one row, but each of a token's experts has a row of its own.
         """
-        copies = volume(box.shape[1:2], 1) if len(box.shape) == 3 and box.shape[0] == TOKENS else 1
-        return View(Buffer(rows, volume(box.shape, 1) // copies, copies, KEYS in box.shape, feed))
+        copies = volume(box.shape[1:2], 1) if len(box.shape) == 3 and token_axis(box.shape) == 0 else 1
+        return View(Buffer(rows, volume(box.shape, 1) // copies, copies, has_keys(box.shape), feed))
 
     def op(
         self, kind: object, box: Box, rows: Rows, *settings: object, inputs: list[View] | None = None
@@ -49,6 +49,6 @@ class Builder:
     def value(self, path: str, rows: Rows) -> View:
         """Returns a box's value on the given rows, adding a Gather op if it was computed on all rows."""
         view, box = self.values[path], self.graph.boxes[path]
-        if view.buffer.rows == rows or TOKENS not in box.shape:
+        if view.buffer.rows == rows or token_axis(box.shape) is None:
             return view
         return self.op(_core.Gather, box, rows, rows, inputs=[view])

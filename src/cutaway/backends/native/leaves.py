@@ -5,7 +5,7 @@ one, is refused until it has an entry here.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,7 +55,7 @@ def check_supported(box: Box) -> None:
 
 @lowers(leaves.Lookup)
 def _lookup(builder: Builder, leaf: leaves.Lookup, box: Box, rows: Rows) -> View:
-    return builder.buffer(box, rows, partial(_table_rows, leaf, builder.tables[box.path]))
+    return builder.buffer(box, rows, partial(_table_rows, leaf, builder.tables[box.weight_name]))
 
 
 def _table_rows(leaf: leaves.Lookup, table: Callable[[Ids], Array], step: Step, rows: Ids) -> Floats:
@@ -69,7 +69,8 @@ def _sinusoid(builder: Builder, leaf: leaves.Sinusoid, box: Box, rows: Rows) -> 
 
 def _sinusoids(leaf: leaves.Sinusoid, step: Step, rows: Ids) -> Floats:
     cos, sin = np.split(_cos_and_sin(np.array(leaf.frequencies(), np.float32), step, rows), 2, axis=1)
-    return np.stack([sin, cos], axis=-1).reshape(len(rows), 2 * sin.shape[1])[:, : leaf.width]
+    waves = np.stack([sin, cos], axis=-1 if leaf.interleaved else -2)
+    return waves.reshape(len(rows), 2 * sin.shape[1])[:, : leaf.width]
 
 
 def _cos_and_sin(frequencies: Floats, step: Step, rows: Ids) -> Floats:
@@ -161,6 +162,15 @@ def _combine(builder: Builder, leaf: leaves.Combine, box: Box, rows: Rows) -> Vi
 @stage(leaves.Alibi)
 def _alibi(builder: Builder, leaf: leaves.Alibi, box: Box) -> "_core._Stage":
     return _core.Alibi(leaf.slopes(box.shape[0].size or 0))
+
+
+@stage(leaves.RelativeBias)
+def _relative_bias(builder: Builder, leaf: leaves.RelativeBias, box: Box) -> "_core._Stage":
+    by_offset = builder.arrays[box.weight_name][_bucket_by_offset(leaf)]
+    return _core.OffsetBias(by_offset.T.ravel().tolist(), leaf.max_distance)
+
+
+_bucket_by_offset = lru_cache(maxsize=8)(leaves.RelativeBias.bucket_by_offset)  # every block asks
 
 
 @stage(leaves.Mask)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from cutaway.architecture import leaves
 from cutaway.architecture.graph import AttentionSite, Box, Graph
-from cutaway.architecture.shapes import KEYS, TOKENS, sizes
+from cutaway.architecture.shapes import has_keys, sizes, token_axis
 from cutaway.backends.native import _core
 from cutaway.backends.native.builder import Builder
 from cutaway.backends.native.leaves import LOWERINGS, STAGES
@@ -14,19 +14,22 @@ from cutaway.backends.step import between
 
 
 def needed_rows(
-    graph: Graph, wanted: Collection[str], picked: bool, cached: bool, edited: Collection[str] = ()
+    graph: Graph, wanted: Collection[str], picked: bool, stored: Collection[str], edited: Collection[str] = ()
 ) -> dict[str, Rows]:
-    """Returns the rows on which each box must be computed, leaving out boxes that nothing needs."""
+    """Returns the rows on which each box must be computed, leaving out boxes that nothing needs.
+
+    `stored` has the output of each attention whose keys and values must go into a cache.
+    """
     needs: dict[str, Rows] = {}
 
     def need(path: str, rows: Rows) -> None:
-        if TOKENS not in graph.boxes[path].shape:  # a pooled value always has one row for each sequence
+        if token_axis(graph.boxes[path].shape) is None:  # a pooled value always has one row for each sequence
             rows = Rows.FIRST
         needs[path] = rows if needs.get(path, rows) == rows else Rows.ALL
 
     # All the boxes of a mixture must be computed on the same rows. So if both pooled values and per-token
     # values are wanted, every box is computed on all rows.
-    kinds = {TOKENS in graph.boxes[path].shape for path in wanted}
+    kinds = {token_axis(graph.boxes[path].shape) is None for path in wanted}
     narrow = len(kinds) < 2
     for path in wanted:
         need(path, Rows.PICKED if picked and narrow else Rows.ALL)
@@ -34,7 +37,8 @@ def needed_rows(
     scores = {site.scores for site in graph.attention}
     for box in reversed(graph.boxes.values()):
         site = sites.get(box.path)
-        if site and (cached or any(path in needs for path in (*site.inside, site.output))):
+        attends = site and not site.cross and any(path in needs for path in (*site.inside, site.output))
+        if site and (attends or site.output in stored):
             need(site.key, Rows.ALL)
             need(site.value, Rows.ALL)
         if box.path in needs:
@@ -56,21 +60,31 @@ def _is_routed(box: Box) -> bool:
 
 class Lowering(Builder):
     def lower(
-        self, wanted: Collection[str], picked: bool, cached: bool, edited: Collection[str] = ()
+        self, wanted: Collection[str], picked: bool, cached: bool, edited: Collection[str], on_source: bool
     ) -> None:
         """Adds the ops that give the `wanted` boxes' values, with a pause after each `edited` box.
 
-        `picked` says that only some rows are wanted, and `cached` that some sequence keeps a cache.
+        `picked` says that only some rows are wanted, and `cached` that keys and values must be kept. An
+        encoder-decoder has two programs. The one that is `on_source` runs the encoder, and stores the keys
+        and values of every cross-attention, which the other then reads.
         """
-        needs = needed_rows(self.graph, wanted, picked, cached, edited)
-        sites = {site.output: site for site in self.graph.attention}
-        offset = 0  # how many numbers the earlier layers keep in the cache for each token
-        for box in self.graph.boxes.values():
+        boxes, sites = self.graph.boxes, {site.output: site for site in self.graph.attention}
+        kept = (site for site in sites.values() if cached and site.cache)
+        stored = {site.output for site in kept if boxes[site.key].on_source == on_source}
+        needs = needed_rows(self.graph, wanted, picked, stored, edited)
+        # The numbers that the earlier layers keep for a token: in the sequence's cache, and in its source's.
+        offsets = {False: 0, True: 0}
+        for box in boxes.values():
             if site := sites.get(box.path):
-                if cached or site.scores in needs:
-                    self._attention(site, offset, needs, wanted, edited)
-                offset += site.cache.size(1) if site.cache else 0
-            elif box.path in needs and KEYS not in box.shape:
+                kv_heads, _, size = sizes(boxes[site.key].shape, 1)
+                queries = sizes(boxes[site.query].shape, 1)[0]
+                heads = _core.Heads(queries, kv_heads, size, offsets[site.cross], site.cross)
+                if site.output in stored or (site.scores in needs and not site.cross):
+                    both = [self.values[site.key], self.values[site.value]]
+                    self.ops.append(Op(_core.Remember, both, None, (heads,), [site.key, site.value]))
+                self._attention(site, heads, needs, wanted, edited)
+                offsets[site.cross] += site.cache.size(1, 1) if site.cache else 0
+            elif box.path in needs and not has_keys(box.shape):
                 self._set(box, self._box(box, needs[box.path]), edited)
 
     def resume(self, source: str, path: str) -> None:
@@ -96,18 +110,13 @@ class Lowering(Builder):
     def _attention(
         self,
         site: AttentionSite,
-        offset: int,
+        heads: _core.Heads,
         needs: Mapping[str, Rows],
         wanted: Collection[str],
         edited: Collection[str],
     ) -> None:
-        """Stores the keys and values, then runs the stages: fused where it can, and otherwise box by box."""
-        boxes = self.graph.boxes
-        kv_heads, _, size = sizes(boxes[site.key].shape, 1)
-        heads = _core.Heads(sizes(boxes[site.query].shape, 1)[0], kv_heads, size, offset)
-        stored = [self.values[site.key], self.values[site.value]]
-        self.ops.append(Op(_core.Remember, stored, None, (heads,), [site.key, site.value]))
-        own = [boxes[path] for path in (*site.inside, site.output) if path in needs]
+        """Runs the stages that are needed: fused where it can, and otherwise box by box."""
+        own = [self.graph.boxes[path] for path in (*site.inside, site.output) if path in needs]
         for run in _fusable_runs(own, {*wanted, *edited}):
             first, last, rows = run[0], run[-1], needs[run[-1].path]
             if not _in_kernel(first):

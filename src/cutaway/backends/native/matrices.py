@@ -40,7 +40,7 @@ def matrices(architecture: Architecture, precision: str) -> Iterator[Matrix]:
     exact = routers(architecture)  # a rounding error in one would change which experts run
     for box in architecture.graph.boxes.values():
         if isinstance(box.leaf, Linear | Unembed):
-            name = f"{box.leaf.table if isinstance(box.leaf, Unembed) else box.path}.weight"
+            name = box.weight_name
             *_, outputs, inputs = architecture.parameters[name].shape
             rounded = precision == "int8" and box.path not in exact and outputs >= PANEL
             yield Matrix(box.path, name, box.experts.count if box.experts else 0, outputs, inputs, rounded)

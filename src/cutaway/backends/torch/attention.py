@@ -1,6 +1,7 @@
 """Runs an attention's boxes as one call of PyTorch's fused kernel, where that computes the same thing."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -36,14 +37,14 @@ def fused_attention(
         return None
 
     heads, queries, keys = query.shape[1], query.shape[2], key.shape[2]
-    seen = None if context.documents is None else boxes.same_document(context.documents)
+    seen = context.same_document(scores.box.shape)
     # The kernel's own causal flag aligns the first query with the first key, so it is wrong after a cache.
     causal = mask is not None and queries == keys and mask.window is None and seen is None and not biases
     if mask is not None and not causal:
         earlier = boxes.visible(queries, keys, mask.window, query.device)
         seen = earlier if seen is None else seen & earlier
     if biases:
-        added = torch.stack([bias.term(heads, queries, keys, query.device) for bias in biases]).sum(0)[None]
+        added = reduce(torch.add, [bias.term(heads, queries, keys, query.device) for bias in biases])[None]
         seen = (added if seen is None else added.masked_fill(~seen, -torch.inf)).to(query.dtype)
     if not query.is_cpu and (seen is not None or query.dtype == torch.float32):
         # On a GPU, only the flash kernel shares KV heads, and it takes neither a mask nor float32.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.shapes import KEYS, TOKENS, volume
+from cutaway.architecture.shapes import has_keys, token_axis, volume
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.backends.step import Step, between, describe_cache
 from cutaway.backends.torch.cache import TorchCache
@@ -64,7 +64,7 @@ class TorchBackend:
         trunk = set(list(boxes)[: list(boxes).index(architecture.hidden_path) + 1])
         self._widest: dict[str, int] = {}
         for path, box in boxes.items():
-            if path in trunk and TOKENS in box.shape and KEYS not in box.shape:
+            if path in trunk and token_axis(box.shape) is not None and not has_keys(box.shape):
                 widest = max(widest, volume(box.shape, 1))
             self._widest[path] = widest
 
@@ -77,9 +77,9 @@ class TorchBackend:
         layers = {site.output: site.cache for site in self.architecture.graph.attention if site.cache}
         return TorchCache(layers, capacity)
 
-    def _cached(self, tokens: int) -> int:
+    def _cached(self, tokens: int, source: int = 0) -> int:
         """How many numbers a cache of that length holds."""
-        return sum(layer.size(tokens) for layer in self.architecture.cache)
+        return sum(layer.size(tokens, source) for layer in self.architecture.cache)
 
     def _check(self, numbers: int, work: str, advice: str) -> None:
         size = next(self.network.parameters()).element_size()  # the module may have been cast
@@ -91,10 +91,13 @@ class TorchBackend:
         It needs room for the caches, and for either the wanted values or the largest intermediate value.
         """
         boxes, kept, cached = self.architecture.graph.boxes, 0, 0
-        for span, rows, end in zip(step.spans, step.picked_slices, step.ends, strict=True):
-            kept += sum(volume(boxes[path].shape, rows.stop - rows.start, end) for path in wanted)
-            cached += self._cached(end) if span.cache else 0
-        passing = len(step.tokens) * max(map(self._widest.__getitem__, wanted), default=0)
+        for span, rows, end, source in zip(
+            step.spans, step.picked_slices, step.ends, step.source_lengths, strict=True
+        ):
+            kept += sum(volume(boxes[path].shape, rows.stop - rows.start, end, source) for path in wanted)
+            cached += self._cached(end, source) if span.cache else 0
+        tokens = max(len(step.tokens), len(step.source.tokens) if step.source else 0)
+        passing = tokens * max(map(self._widest.__getitem__, wanted), default=0)
         self._check(cached + max(kept, passing), *step.describe(self.architecture.name, wanted))
 
     @torch.inference_mode()
@@ -114,7 +117,7 @@ class TorchBackend:
     def resume(self, source: str, rows: Floats, path: str) -> Floats:
         graph = self.architecture.graph
         source, path = graph.box(source).path, graph.box(path).path
-        context = self._context(Step([Span([0])], self.architecture))
+        context = self._context(Step.blank(1, self.architecture))
         dtype = next(self.network.parameters()).dtype
         values = {source: torch.tensor(rows, dtype=dtype, device=self.device)[None]}
         with self._without_dropout():
@@ -127,7 +130,8 @@ class TorchBackend:
     def profile(self, span: Span, paths: Sequence[str]) -> dict[tuple[str, ...], float]:
         """Times each box. Observing every box means that attention is timed unfused."""
         step, boxes = Step([span], self.architecture), self.architecture.graph.boxes
-        largest = max(boxes, key=lambda path: volume(boxes[path].shape, len(span.ids), step.ends[0]))
+        lengths = len(span.ids), step.ends[0], step.source_lengths[0]
+        largest = max(boxes, key=lambda path: volume(boxes[path].shape, *lengths))
         self._check_step(step, [largest])
         seconds: dict[tuple[str, ...], float] = {}
         context, latest = self._context(step), time.perf_counter()
@@ -138,7 +142,7 @@ class TorchBackend:
             seconds[path,], latest = time.perf_counter() - latest, time.perf_counter()
             return value
 
-        context.watched, context.observe = boxes, clock
+        context.watch(boxes, clock)
         self.network.flow(context)
         return seconds
 
@@ -161,7 +165,13 @@ class TorchBackend:
             for ids in (step.tokens, step.positions, step.segments)
         )
         caches = [cast(TorchCache | None, span.cache) for span in step.spans]
-        return Context(next(ids), next(ids), next(ids), spans=list(zip(step.slices, caches, strict=True)))
+        context = Context(next(ids), next(ids), next(ids), spans=list(zip(step.slices, caches, strict=True)))
+        if step.source:
+            context.source = self._context(step.source)
+            context.source_columns = {
+                index: step.source.slices[at] for index, at in step.source_index.items()
+            }
+        return context
 
     def _observe(self, step: Step, wanted: set[str]) -> tuple[dict[str, list[Tensor]], set[str]]:
         """Runs a step. Returns the observed values, and the boxes that ran on only the wanted rows."""
@@ -176,18 +186,19 @@ class TorchBackend:
         seen: dict[str, list[Tensor]] = defaultdict(list)
 
         def observe(path: str, value: Tensor) -> Tensor:
-            if path in step.edited:
-                value = self._edited(step, path, value, len(seen[path]))
+            box = self.architecture.graph.boxes[path]
+            side = step.source if box.on_source and step.source else step
+            if path in side.edited:
+                value = self._edited(side, path, value, len(seen[path]))
             seen[path].append(value)
             # Attention's inner boxes are seen once for each sequence.
-            once_each = KEYS in self.architecture.graph.boxes[path].shape
-            if not once_each or len(seen[path]) == len(step.spans):
+            if not has_keys(box.shape) or len(seen[path]) == len(side.spans):
                 awaited.discard(path)
             context.finished = not awaited
             return value[:, torch.from_numpy(step.picked)] if path == hidden and head else value
 
         context = self._context(step)
-        context.watched, context.observe = {*awaited, *step.edited, hidden}, observe
+        context.watch({*awaited, *step.edited, hidden}, observe)
         with suppress(Finished), self._without_dropout():
             self.network.flow(context)
         return seen, head
@@ -200,11 +211,11 @@ class TorchBackend:
         shape = self.architecture.graph.boxes[path].shape
         value = value.clone(memory_format=torch.contiguous_format)
         for sequence in step.editors(path):
-            if TOKENS not in shape:
+            if (axis := token_axis(shape)) is None:
                 part = value[sequence]
-            elif KEYS not in shape:
+            elif not has_keys(shape):
                 own = step.slices[sequence]
-                part = value[0].narrow(shape.index(TOKENS), own.start, own.stop - own.start)
+                part = value[0].narrow(axis, own.start, own.stop - own.start)
             elif sequence == turn:
                 part = value[0]
             else:
@@ -216,16 +227,15 @@ class TorchBackend:
         self, step: Step, index: int, path: str, seen: dict[str, list[Tensor]], narrowed: set[str]
     ) -> Array:
         """Returns one sequence's part of a packed value."""
-        shape = self.architecture.graph.boxes[path].shape
-        if TOKENS not in shape:
+        box = self.architecture.graph.boxes[path]
+        shape, (step, index) = box.shape, step.side(box, index)
+        if (axis := token_axis(shape)) is None:
             value = seen[path][0][index]
         else:
             picked = step.picked_slices[index]
             rows = np.arange(picked.start, picked.stop) if path in narrowed else step.picked[picked]
             packed, start = (
-                (seen[path][index], step.slices[index].start) if KEYS in shape else (seen[path][0], 0)
+                (seen[path][index], step.slices[index].start) if has_keys(shape) else (seen[path][0], 0)
             )
-            value = packed[0].index_select(
-                shape.index(TOKENS), torch.from_numpy(rows - start).to(self.device)
-            )
+            value = packed[0].index_select(axis, torch.from_numpy(rows - start).to(self.device))
         return value.float().cpu().numpy()

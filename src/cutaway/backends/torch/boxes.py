@@ -1,8 +1,8 @@
 """The PyTorch module for each kind of leaf. A value has a batch axis, followed by its box's shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +34,9 @@ class BoxModule(nn.Module, Generic[L]):
     leaf: L
     weight: Tensor
     bias: Tensor | None
+    # The module whose weight it shares, if any. It is in a list, so that the weight is registered once and
+    # stays tied through casts and moves.
+    table: Sequence["BoxModule[Any]"] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -45,9 +48,16 @@ class BoxModule(nn.Module, Generic[L]):
         self.box = box
         for name, parameter in box.parameters().items():
             initial = torch.empty(parameter.shape).normal_(parameter.mean, parameter.std)
-            self.register_parameter(name.rpartition(".")[2], nn.Parameter(initial))
+            if parameter.learned:
+                self.register_parameter(name.rpartition(".")[2], nn.Parameter(initial))
+            else:
+                self.register_buffer(name.rpartition(".")[2], initial)
         if not hasattr(self, "bias"):
             self.register_parameter("bias", None)
+
+    def matrix(self) -> Tensor:
+        """Returns its weight, or the one that it is tied to."""
+        return self.table[0].weight if self.table else self.weight
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in vars(self.leaf).items() if name != "name")
@@ -55,7 +65,7 @@ class BoxModule(nn.Module, Generic[L]):
 
 class Lookup(BoxModule[leaves.Lookup]):
     def forward(self, context: Context) -> Tensor:
-        return functional.embedding(getattr(context, self.leaf.source) + self.leaf.offset, self.weight)
+        return functional.embedding(getattr(context, self.leaf.source) + self.leaf.offset, self.matrix())
 
 
 def _angles(positions: Tensor, frequencies: list[float]) -> Tensor:
@@ -66,13 +76,11 @@ def _angles(positions: Tensor, frequencies: list[float]) -> Tensor:
 class Sinusoid(BoxModule[leaves.Sinusoid]):
     def forward(self, context: Context) -> Tensor:
         angles = _angles(context.positions, self.leaf.frequencies())
-        return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., : self.leaf.width]
+        waves = torch.stack([angles.sin(), angles.cos()], dim=-1 if self.leaf.interleaved else -2)
+        return waves.flatten(-2)[..., : self.leaf.width]
 
 
 class Linear(BoxModule[leaves.Linear]):
-    def matrix(self) -> Tensor:
-        return self.weight
-
     def forward(self, context: Context, x: Tensor) -> Tensor:
         if self.box.experts is None:
             return functional.linear(x, self.weight, self.bias)
@@ -89,12 +97,6 @@ class Linear(BoxModule[leaves.Linear]):
 
 
 class Unembed(BoxModule[leaves.Unembed]):
-    # In a list, so that the table is registered once and stays tied through casts and moves.
-    table: list[nn.Module]
-
-    def matrix(self) -> Tensor:
-        return self.table[0].get_parameter("weight")
-
     def forward(self, context: Context, x: Tensor) -> Tensor:
         return functional.linear(x, self.matrix(), self.bias)
 
@@ -189,17 +191,13 @@ def visible(queries: int, keys: int, window: int | None, device: torch.device) -
     return (behind >= 0) & (behind < (window or keys))
 
 
-def same_document(documents: Tensor) -> Tensor:
-    return documents[:, None, :, None] == documents[:, None, None, :]
-
-
 class Scores(BoxModule[leaves.Scores]):
     def forward(self, context: Context, query: Tensor, key: Tensor) -> Tensor:
         return query @ for_each_query(key, query.shape[1]).mT * self.leaf.scale
 
 
 class ScoreBias(BoxModule[L]):
-    """The base class of stages that add a fixed bias to the scores, which fused attention can do."""
+    """The base class of stages that add a bias to the scores, which fused attention can do."""
 
     def term(self, heads: int, queries: int, keys: int, device: torch.device) -> Tensor:
         """Returns the bias, as heads × queries × keys."""
@@ -216,6 +214,18 @@ class Alibi(ScoreBias[leaves.Alibi]):
         return -slopes[:, None, None] * distances(queries, keys, device).abs()
 
 
+class RelativeBias(ScoreBias[leaves.RelativeBias]):
+    def __init__(self, box: Box) -> None:
+        super().__init__(box)
+        self._buckets = self.leaf.bucket_by_offset()
+
+    def term(self, heads: int, queries: int, keys: int, device: torch.device) -> Tensor:
+        farthest = self.leaf.max_distance
+        offsets = (farthest - distances(queries, keys, device)).clamp(0, 2 * farthest)
+        buckets = torch.tensor(self._buckets, device=device)[offsets]
+        return functional.embedding(buckets, self.matrix()).permute(2, 0, 1)
+
+
 class Mask(BoxModule[leaves.Mask]):
     def forward(self, context: Context, scores: Tensor) -> Tensor:
         seen = visible(scores.shape[2], scores.shape[3], self.leaf.window, scores.device)
@@ -224,8 +234,8 @@ class Mask(BoxModule[leaves.Mask]):
 
 class Softmax(BoxModule[leaves.Softmax]):
     def forward(self, context: Context, scores: Tensor) -> Tensor:
-        if context.documents is not None:
-            scores = scores.masked_fill(~same_document(context.documents), -torch.inf)
+        if (same := context.same_document(self.box.shape)) is not None:
+            scores = scores.masked_fill(~same, -torch.inf)
         return scores.softmax(-1)
 
 

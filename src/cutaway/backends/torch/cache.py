@@ -1,7 +1,9 @@
 """The PyTorch backend's KV cache."""
 
 from collections.abc import Mapping
+from itertools import chain
 
+import torch
 from torch import Tensor
 
 from cutaway.architecture.cache import LayerCache
@@ -19,17 +21,34 @@ class TorchCache(Cache):
         self._layers = layers
         self._capacity = capacity
         self._held: dict[str, Tensor] = {}  # 2 × 1 × kv_heads × capacity × head_size
+        self._source: dict[str, tuple[Tensor, Tensor]] = {}  # cross-attention's keys and values
 
     @property
     def nbytes(self) -> int:
-        return sum(held.nbytes for held in self._held.values())
+        return sum(held.nbytes for held in chain(self._held.values(), *self._source.values()))
 
     def copy(self, length: int, capacity: int) -> "TorchCache":
         twin = TorchCache(self._layers, max(length, capacity))
-        for path, held in self._held.items():
-            twin.extend(path, *held[..., :length, :].unbind())
-        twin.length = length
+        twin._source, twin.source_length = dict(self._source), self.source_length
+        twin._take(self, 0, length)
         return twin
+
+    def follow(self, other: "TorchCache", shared: int) -> None:
+        self._take(other, shared, other.length)
+
+    @torch.inference_mode()
+    def _take(self, other: "TorchCache", start: int, end: int) -> None:
+        self.length = start
+        for path, held in other._held.items():
+            self.extend(path, *held[..., start:end, :].unbind())
+        self.length = end
+
+    def keep_source(self, path: str, key: Tensor, value: Tensor) -> None:
+        """Stores a cross-attention's keys and values. They are copied, so the whole step's can be freed."""
+        self._source[path] = key.clone(), value.clone()
+
+    def source(self, path: str) -> tuple[Tensor, Tensor]:
+        return self._source[path]
 
     def extend(self, path: str, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Store the new tokens' keys and values, and return those of every token so far."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from cutaway.architecture.shapes import SOURCE, Shape
 from cutaway.backends.torch.cache import TorchCache
 
 
@@ -28,6 +29,11 @@ class Context:
     picks: Mapping[str, Tensor] | None = None
     # For a packed step, whose batch is one row: each sequence's columns, and its cache.
     spans: list[tuple[slice, TorchCache | None]] = field(default_factory=list)
+    # For an encoder-decoder: the Context of the boxes that are computed for the source's tokens. A target's
+    # document attends to the source's document of the same number, in the same row. In a packed step it is
+    # None if the caches hold every source, and `source_columns` has the columns of each that they do not.
+    source: "Context | None" = None
+    source_columns: Mapping[int, slice] = field(default_factory=dict)
     # Called with the value of each box in `watched`; what it returns takes that value's place.
     watched: Collection[str] = ()
     observe: Callable[[str, Tensor], Tensor] = lambda path, value: value
@@ -36,9 +42,27 @@ class Context:
     # Inside a Mixture: the chosen experts, batch × tokens × active.
     chosen: Tensor = field(default_factory=lambda: torch.empty(0))
 
+    def same_document(self, shape: Shape) -> Tensor | None:
+        """For scores of this shape: which keys are in each query's document, or None if they all are."""
+        if self.source is None or shape[-1] != SOURCE:
+            return None if self.documents is None else _equal(self.documents, self.documents)
+        if self.source.documents is None:
+            return None
+        queries = torch.zeros_like(self.tokens) if self.documents is None else self.documents
+        same = _equal(queries, self.source.documents)
+        return same | ~same.any(-1, keepdim=True)  # padding may have no source, and would then give NaN
+
+    def watch(self, paths: Collection[str], observe: Callable[[str, Tensor], Tensor]) -> None:
+        for context in filter(None, (self, self.source)):
+            context.watched, context.observe = paths, observe
+
     def stop_if_finished(self) -> None:
         if self.finished:
             raise Finished
 
     def seen(self, path: str, value: Tensor) -> Tensor:
         return self.observe(path, value) if path in self.watched else value
+
+
+def _equal(queries: Tensor, keys: Tensor) -> Tensor:
+    return queries[:, None, :, None] == keys[:, None, None, :]

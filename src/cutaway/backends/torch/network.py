@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +56,9 @@ class Group(nn.Module):
         sources = {one: (graph.groups.get(one) or graph.boxes[one]).inputs for one in members}
         # An attention runs as one step, from Q, K and V, since it may be fused or may use a cache.
         self._attention: _Wiring | None = None
+        self._cross = False
         if site := graph.attention_in(path):
+            self._cross = site.cross
             inner = [one for one in members if graph.box(one).path in (*site.inside, site.output)]
             inner = inner[: inner.index(site.output) + 1]
             # The arms get names of their own, since two may be one box while only the keys come from a cache.
@@ -64,6 +67,9 @@ class Group(nn.Module):
             self._attention = _Wiring(graph, (".query", ".key", ".value"), stages)
             sources[site.output] = site.query, site.key, site.value
         self._wiring = _Wiring(graph, graph.groups[path].inputs if path else (), sources)
+        # The members that read the source, in a group that otherwise reads the target.
+        reading = [] if path and graph.box(path).on_source else members
+        self._on_source = {one.rpartition(".")[2] for one in reading if graph.box(one).on_source}
         for member in members:
             if hasattr(self, name := member.rpartition(".")[2]):
                 raise CutawayError(f"PyTorch reserves the name {name!r}. Give {member} another.")
@@ -81,21 +87,37 @@ class Group(nn.Module):
         context.stop_if_finished()
         if name == "mix" and self._attention:
             value = self._attend_each(context, *inputs)
-        else:
+        elif name not in self._on_source:
             value = getattr(self, name)(context, *inputs)
+        elif context.source:
+            value = getattr(self, name)(context.source, *inputs)
+        else:  # the caches hold all that comes of it
+            return torch.empty(0)
         return context.seen(join(self.path, name), value) if context.watched else value
 
     def _attend_each(self, context: Context, *arms: Tensor) -> Tensor:
         """In a packed step, each sequence attends on its own, to its cache and to its new tokens."""
         if not context.spans:
             return self._attend(context, *arms)
-        mixed = []
-        for span, cache in context.spans:
-            query, key, value = (arm[:, :, span] for arm in arms)
-            if cache:
-                key, value = cache.extend(join(self.path, "mix"), key, value)
-            mixed.append(self._attend(context, query, key, value))
+        query, key, value = arms
+        mixed = [
+            self._attend(context, query[:, :, span], *self._attended(context, index, key, value))
+            for index, (span, _) in enumerate(context.spans)
+        ]
         return torch.cat(mixed, dim=2)
+
+    def _attended(self, context: Context, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns all of one sequence's keys and values, and adds the step's new ones to its cache."""
+        (span, cache), path = context.spans[index], join(self.path, "mix")
+        if self._cross and cache and index not in context.source_columns:
+            return cache.source(path)
+        columns = context.source_columns[index] if self._cross else span
+        key, value = key[:, :, columns], value[:, :, columns]
+        if cache and not self._cross:
+            return cache.extend(path, key, value)
+        if cache:
+            cache.keep_source(path, key, value)
+        return key, value
 
     def _attend(self, context: Context, *arms: Tensor) -> Tensor:
         assert self._attention
@@ -116,8 +138,8 @@ class Network(Group):
         super().__init__(architecture.graph, "")
         self.architecture = architecture
         for module in self.modules():
-            if isinstance(module, boxes.Unembed):
-                module.table = [self.get_submodule(module.leaf.table)]
+            if isinstance(module, boxes.BoxModule) and module.leaf.tied_to:
+                module.table = [cast("boxes.BoxModule[Any]", self.get_submodule(module.leaf.tied_to))]
 
     def forward(  # type: ignore[override]
         self,
@@ -125,12 +147,28 @@ class Network(Group):
         segments: Tensor | None = None,
         positions: Tensor | None = None,
         documents: Tensor | None = None,
+        *,
+        source: Tensor | None = None,
+        source_documents: Tensor | None = None,
     ) -> Tensor:
         """Takes ids as batch × tokens. Returns the logits, or the hidden states if there is no head.
 
         Tokens attend only to those with the same number in `documents`. Give padding a number of its own.
+
+        An encoder-decoder also takes the ids of its `source`. A token attends to those that have its number
+        in `source_documents`. Without `documents` that number is 0, so mark the source's padding with 1.
         """
-        if positions is None:
-            positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
-        segments = torch.zeros_like(ids) if segments is None else segments
-        return self.flow(Context(ids, positions, segments, documents))
+        if self.architecture.has_encoder != (source is not None):
+            fault = "an encoder, so it needs a" if source is None else "no encoder, so it takes no"
+            raise CutawayError(f"{self.architecture.name} has {fault} `source`.")
+        context = _context(ids, positions, segments, documents)
+        context.source = None if source is None else _context(source, None, None, source_documents)
+        return self.flow(context)
+
+
+def _context(
+    ids: Tensor, positions: Tensor | None, segments: Tensor | None, documents: Tensor | None
+) -> Context:
+    if positions is None:
+        positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
+    return Context(ids, positions, torch.zeros_like(ids) if segments is None else segments, documents)
