@@ -55,7 +55,6 @@ class _FillOptions(TypedDict, total=False):
 
 
 class _ScoreOptions(TypedDict, total=False):
-    context: str
     bos: bool
     within_word: bool
 
@@ -149,12 +148,16 @@ class Model:
         return ModelTokenizer(self._runner.checkpoint)
 
     def require(self, task: str) -> None:
-        """Raises a CutawayError unless its head suits `task`: "generate", "chat", "fill" or "classify"."""
-        check_choice("`task`", task, ("generate", "chat", "fill", "classify"))
+        """Raises a CutawayError unless its head suits `task`: generate, chat, fill, classify or answer."""
+        check_choice("`task`", task, ("generate", "chat", "fill", "classify", "answer"))
         if task == "fill":
             self._runner.require_head("fill masks", "masked")
         elif task == "classify":
             self._runner.require_head(task, "classify", "tokens")
+        elif task == "answer":
+            self._runner.require_head("answer questions", "answer")
+        elif task == "chat":
+            self._runner.require_chat()
         else:
             self._runner.require_causal(task)
 
@@ -186,16 +189,36 @@ class Model:
 
     def detokenize(self, ids: TokenIds) -> str:
         """The text that token ids stand for, with any special tokens written out."""
-        return self._runner.tokenizer.decode(list(self._runner.span(whole_numbers(ids, "token ids")).ids))
+        return self._runner.tokenizer.decode(self._runner.checked_ids(ids))
 
-    def logits(self, text: Input, pair: str | None = None, *, segments: TokenIds | None = None) -> Floats:
-        """The head's output, for text or token ids: tokens × vocab for a language model."""
-        self._runner.require_head("give logits", "next-token", "masked", "classify", "tokens")
-        return self._value(self._runner.span(text, pair, segments), "head")
+    def logits(
+        self,
+        text: Input,
+        pair: str | None = None,
+        *,
+        segments: TokenIds | None = None,
+        target: Input | None = None,
+    ) -> Floats:
+        """The head's output, for text or token ids: tokens × vocab for a language model.
 
-    def hidden(self, text: Input, pair: str | None = None, *, segments: TokenIds | None = None) -> Floats:
-        """The last hidden states, tokens × width, after any final norm."""
-        return self._value(self._runner.span(text, pair, segments), self.architecture.hidden_path)
+        For an encoder-decoder, `text` is the source, and there is a row for each token that the decoder
+        reads. A `target` of ids is read as it stands. A text is put after the start token, with no end token.
+        """
+        self._runner.require_head("give logits", "next-token", "masked", "classify", "tokens", "answer")
+        return self._value(self._runner.span(text, pair, segments, target=target), "head")
+
+    def hidden(
+        self,
+        text: Input,
+        pair: str | None = None,
+        *,
+        segments: TokenIds | None = None,
+        target: Input | None = None,
+    ) -> Floats:
+        """The last hidden states, tokens × width, after any final norm. With an encoder, the decoder's."""
+        return self._value(
+            self._runner.span(text, pair, segments, target=target), self.architecture.hidden_path
+        )
 
     def _value(self, span: Span, path: str) -> Floats:
         return np.ascontiguousarray(self._backend.run([span], [path])[0][path])
@@ -207,16 +230,20 @@ class Model:
         *,
         pair: str | None = None,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         edits: Edits | None = None,
     ) -> "Trace":
         """The values at the paths in `keep`, where * stands for one part of a path and ** for any number.
 
         `edits` replaces values during the run. For each path or pattern it holds a number, an array, or
         a function from the old value to the new one, which may also take `positions`.
+
+        For an encoder-decoder, here and in every way to look inside, `text` is the source and `target` is
+        what the decoder reads, as in `logits`.
         """
         from cutaway.analysis.trace import trace
 
-        return trace(self._runner, self._runner.span_to_inspect(text, pair, segments, edits), keep)
+        return trace(self._runner, self._runner.span_to_inspect(text, pair, segments, edits, target), keep)
 
     def inspect(
         self,
@@ -224,6 +251,7 @@ class Model:
         pair: str | None = None,
         *,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         layers: Sequence[int] | str | None = None,
         max_page_mb: float = 64,
         **options: Unpack[Options],
@@ -232,12 +260,20 @@ class Model:
 
         It holds every value of `layers`, or of as many as fit in `max_page_mb` megabytes. With `max_tokens`
         it steps through generation, which is greedy unless `temperature` is given. The other options,
-        `edits` among them, are those of `generate`.
+        `edits` among them, are those of `generate`. An encoder-decoder that is given no `target`
+        generates one.
         """
         from cutaway.views.explorer.page import explore
 
         return explore(
-            self._runner, text, pair, segments=segments, layers=layers, max_page_mb=max_page_mb, **options
+            self._runner,
+            text,
+            pair,
+            segments=segments,
+            target=target,
+            layers=layers,
+            max_page_mb=max_page_mb,
+            **options,
         )
 
     def predictions(
@@ -248,6 +284,7 @@ class Model:
         positions: int | Sequence[int] | None = None,
         pair: str | None = None,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         edits: Edits | None = None,
     ) -> "Predictions":
         """The likeliest tokens or labels, with their probabilities both before and after any `edits`.
@@ -257,7 +294,7 @@ class Model:
         """
         from cutaway.analysis.predictions import predictions
 
-        span = self._runner.span_to_inspect(text, pair, segments, edits)
+        span = self._runner.span_to_inspect(text, pair, segments, edits, target)
         return predictions(self._runner, span, top_k, positions, edits)
 
     def lens(
@@ -270,6 +307,7 @@ class Model:
         token: str | int | None = None,
         pair: str | None = None,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         edits: Edits | None = None,
     ) -> "Lens":
         """The `top_k` tokens that each layer's output gives through the final norm and the head.
@@ -278,7 +316,7 @@ class Model:
         """
         from cutaway.analysis.lens import lens
 
-        span = self._runner.span_to_inspect(text, pair, segments, edits)
+        span = self._runner.span_to_inspect(text, pair, segments, edits, target)
         return lens(self._runner, span, top_k, paths, positions, token)
 
     def contributions(
@@ -291,6 +329,7 @@ class Model:
         center: bool = True,
         pair: str | None = None,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         edits: Edits | None = None,
     ) -> "Contributions":
         """What each sublayer and head adds directly to the logit of `token`, by default the likeliest.
@@ -299,7 +338,7 @@ class Model:
         """
         from cutaway.analysis.contributions import contributions
 
-        span = self._runner.span_to_inspect(text, pair, segments, edits)
+        span = self._runner.span_to_inspect(text, pair, segments, edits, target)
         return contributions(self._runner, span, token, against, position, center)
 
     def routing(
@@ -308,12 +347,13 @@ class Model:
         *,
         pair: str | None = None,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         edits: Edits | None = None,
     ) -> "Routing":
         """The experts that each mixture chose for each token, and their weights."""
         from cutaway.analysis.routing import routing
 
-        return routing(self._runner, self._runner.span_to_inspect(text, pair, segments, edits))
+        return routing(self._runner, self._runner.span_to_inspect(text, pair, segments, edits, target))
 
     def patch(
         self,
@@ -327,6 +367,7 @@ class Model:
         position: int | None = None,
         pair: str | None = None,
         segments: TokenIds | None = None,
+        target: Input | None = None,
         progress: Callable[[int, float | None], None] | None = None,
     ) -> "Patching":
         """Run `text` many times, each with one place's value taken from `source`, which has as many tokens.
@@ -336,7 +377,9 @@ class Model:
         """
         from cutaway.analysis.patching import patch
 
-        span, donor = (self._runner.span_to_inspect(one, pair, segments) for one in (text, source))
+        span, donor = (
+            self._runner.span_to_inspect(one, pair, segments, target=target) for one in (text, source)
+        )
         return patch(self._runner, span, donor, over, paths, token, against, position, progress)
 
     @overload
@@ -344,7 +387,11 @@ class Model:
     @overload
     def generate(self, prompt: Sequence[Input], **options: Unpack[Options]) -> list[Completion]: ...
     def generate(self, prompt: Any = "", **options: Unpack[Options]) -> Completion | list[Completion]:
-        """Continue a prompt, given as text or ids. A list of prompts runs as one batch, and gives a list."""
+        """Continue a prompt, given as text or ids. A list of prompts runs as one batch, and gives a list.
+
+        An encoder-decoder takes the prompt as its source, and writes a target, such as a translation. By
+        default it decodes as its checkpoint's generation config says, and otherwise greedily.
+        """
         prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
         many = isinstance(prompt, list | tuple) and not any(
             isinstance(item, int | np.integer) for item in prompt
@@ -413,29 +460,36 @@ class Model:
         return Chat(self._runner, [*opening, *messages], options)
 
     @overload
-    def score(self, text: str, pair: str | None = None, **how: Unpack[_ScoreOptions]) -> "Score": ...  # type: ignore[overload-overlap]
+    def score(  # type: ignore[overload-overlap]
+        self, text: str, pair: str | None = None, *, context: str = "", **how: Unpack[_ScoreOptions]
+    ) -> "Score": ...
     @overload
     def score(
-        self, text: Texts, pair: Texts | None = None, **how: Unpack[_ScoreOptions]
+        self, text: Texts, pair: Texts | None = None, *, context: Texts = "", **how: Unpack[_ScoreOptions]
     ) -> list["Score"]: ...
     def score(
         self,
         text: Texts,
         pair: Texts | None = None,
         *,
-        context: str = "",
+        context: Texts = "",
         bos: bool = True,
         within_word: bool = False,
     ) -> "Score | list[Score]":
         """How likely each text is, in all and by token and word. A `context` is read first, but not scored.
 
         A causal model starts from its start token, unless `bos` is off. A masked one gives the
-        pseudo-log-likelihood; `within_word` also hides the later pieces of each word.
+        pseudo-log-likelihood; `within_word` also hides the later pieces of each word. For an encoder-decoder,
+        `context` is the source, and the score includes the end token. A list gives each text its own.
         """
         from cutaway.tasks.score import score
 
-        scores = score(self._runner, *_paired(text, pair), context, bos, within_word)
-        return scores[0] if _is_single(text, pair) else scores
+        texts, pairs = _paired(text, pair)
+        contexts = [context] * len(texts) if isinstance(context, str) else _as_list(context)
+        if is_single := _is_single(text, pair):
+            texts, pairs = texts * len(contexts), pairs * len(contexts)
+        scores = score(self._runner, texts, pairs, contexts, bos, within_word)
+        return scores[0] if is_single and isinstance(context, str) else scores
 
     def perplexity(
         self,

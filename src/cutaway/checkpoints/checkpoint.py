@@ -66,12 +66,25 @@ class Checkpoint:
         named = (token for config in configs for token in _token_ids(config, "bos_token_id") if token < vocab)
         return next((token for token in named if not tokenizer or token in tokenizer.special_ids), None)
 
-    def end_tokens(self) -> frozenset[int]:
-        """The tokenizer's end token, and those of generation_config.json or, if there is none, the config."""
-        overridden = self.has_file(files.GENERATION_CONFIG)
-        named = _token_ids(
-            self.settings(files.GENERATION_CONFIG) if overridden else self.config, "eos_token_id"
+    def generation_config(self) -> Config:
+        """What generation_config.json holds or, if there is none, the config."""
+        return (
+            self.settings(files.GENERATION_CONFIG) if self.has_file(files.GENERATION_CONFIG) else self.config
         )
+
+    def target_start(self) -> int:
+        """The token that an encoder-decoder's target begins with.
+
+        If no config names one, it is the start token, or else an end token, or else 0.
+        """
+        configs = (self.generation_config(), self.config)
+        named = [token for config in configs for token in _token_ids(config, "decoder_start_token_id")]
+        start = self.start_token()
+        return named[0] if named else min(self.end_tokens(), default=0) if start is None else start
+
+    def end_tokens(self) -> frozenset[int]:
+        """The tokenizer's end token, and those of the generation config."""
+        named = _token_ids(self.generation_config(), "eos_token_id")
         own = self.tokenizer.special_id("eos_token") if self.tokenizer else None
         return frozenset(named if own is None else [*named, own])
 

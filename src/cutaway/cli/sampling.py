@@ -14,4 +14,6 @@ def _unescaped(text: str) -> str:
 
 def sampling_options(without: Collection[str] = ()) -> Decorator:
     stop = f"{settings_of(Options)['stop'].help} In it, \\n is a line end. May be repeated."
-    return flags(Options, without, stop={"multiple": True, "type": _unescaped, "help": stop})
+    return flags(
+        Options, without, pass_defaults=False, stop={"multiple": True, "type": _unescaped, "help": stop}
+    )

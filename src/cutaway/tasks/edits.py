@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.shapes import KEYS, TOKENS, Shape, sizes
+from cutaway.architecture.shapes import TOKENS, Shape, has_keys, sizes, token_axis
 from cutaway.backends.protocol import Edit, Floats, Ids
 from cutaway.errors import CutawayError
 from cutaway.tasks.paths import Place, places
@@ -22,12 +22,13 @@ Edits = Mapping[str, Callable[..., ArrayLike] | ArrayLike]
 
 
 def prepare(
-    architecture: Architecture, edits: Edits | None, tokens: int, sliding: bool = False
+    architecture: Architecture, edits: Edits | None, tokens: int, sliding: bool = False, source: int = 0
 ) -> dict[str, Edit]:
     """Returns one function for each edited box, by the box's path.
 
     `tokens` is the length of the prompt. `sliding` says that generation may drop the prompt's first tokens to
-    stay within the context, which would leave an array edit at the wrong positions.
+    stay within the context, which would leave an array edit at the wrong positions. `source` is the length of
+    an encoder-decoder's source.
     """
     if edits is None:
         return {}
@@ -43,7 +44,7 @@ def prepare(
             edit = (
                 _function(one, given)
                 if callable(given)
-                else _constant(one, given, one.shape(architecture), tokens, sliding)
+                else _constant(one, given, one.shape(architecture), tokens, sliding, source)
             )
             by_box[path].append((one, edit))
     return {path: partial(_in_turn, own) for path, own in by_box.items()}
@@ -85,12 +86,12 @@ def _function(where: Place, function: Callable[..., Any]) -> Edit:
     raise CutawayError(f"The edit of {where} takes {signature}. It must take (value) or (value, positions).")
 
 
-def _constant(where: Place, given: object, shape: Shape, tokens: int, sliding: bool) -> Edit:
+def _constant(where: Place, given: object, shape: Shape, tokens: int, sliding: bool, source: int) -> Edit:
     array = _numbers(where, given, "is")
     if array.ndim == 0:
         return lambda value, positions: np.full_like(value, array)
-    _check_shape(where, array, sizes(shape, tokens), "is an array of")
-    if TOKENS not in shape:
+    _check_shape(where, array, sizes(shape, tokens, source=source), "is an array of")
+    if TOKENS not in shape:  # it is computed once, and whole
         return lambda value, positions: array
     if sliding:
         raise CutawayError(
@@ -100,8 +101,8 @@ def _constant(where: Place, given: object, shape: Shape, tokens: int, sliding: b
 
     def overwrite(value: Floats, positions: Ids) -> Floats:
         own = positions[positions < tokens]
-        rows = array.take(own, shape.index(TOKENS))
-        if KEYS in shape:
+        rows = array.take(own, token_axis(shape))
+        if has_keys(shape):
             rows = rows[..., : value.shape[-1]]
         value[tuple(map(slice, rows.shape))] = rows
         return value

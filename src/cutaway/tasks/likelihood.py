@@ -1,6 +1,7 @@
 """Log-probabilities of given tokens, without ever holding the logits of more than one step."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,30 +20,39 @@ def chosen_log_probs(logits: Floats, targets: Sequence[int]) -> list[float]:
     return log_probs
 
 
-def next_token_log_probs(
-    runner: Runner, sequences: Sequence[tuple[Sequence[int], int]]
-) -> Iterator[list[float]]:
-    """For each (ids, count): the log-probabilities of the last `count` ids, each given all before it."""
-    short = [(ids, count) for ids, count in sequences if count and len(ids) - 1 <= STEP_TOKENS]
-    spans = (Span(ids[:-1], rows=range(len(ids) - 1 - count, len(ids) - 1)) for ids, count in short)
+class Scored(NamedTuple):
+    """A sequence whose last `scored` tokens are to be scored."""
+
+    ids: Sequence[int]
+    scored: int
+    source: Sequence[int] | None = None
+
+
+def next_token_log_probs(runner: Runner, sequences: Sequence[Scored]) -> Iterator[list[float]]:
+    """For each sequence: the log-probabilities of its scored tokens, each given all before it."""
+    spans = (
+        Span(ids[:-1], rows=range(len(ids) - 1 - count, len(ids) - 1), source=source)
+        for ids, count, source in sequences
+        if count and len(ids) - 1 <= STEP_TOKENS
+    )
     packed = runner.values(spans, "head")
-    for ids, count in sequences:
+    for ids, count, source in sequences:
         if not count:
             yield []
         elif len(ids) - 1 <= STEP_TOKENS:
             yield chosen_log_probs(next(packed), ids[-count:])
         else:
-            yield _in_chunks(runner, ids, count)
+            yield _in_chunks(runner, ids, count, source)
 
 
-def _in_chunks(runner: Runner, ids: Sequence[int], count: int) -> list[float]:
+def _in_chunks(runner: Runner, ids: Sequence[int], count: int, source: Sequence[int] | None) -> list[float]:
     """Runs a long sequence a step at a time, through a KV cache."""
     inputs, first_row = ids[:-1], len(ids) - 1 - count
     cache, log_probs = runner.backend.new_cache(len(inputs)), []
     for start in range(0, len(inputs), STEP_TOKENS):
         chunk = inputs[start : start + STEP_TOKENS]
         rows = range(max(0, first_row - start), len(chunk))
-        (logits,) = runner.values([Span(chunk, cache=cache, rows=rows)], "head")
+        (logits,) = runner.values([Span(chunk, cache=cache, rows=rows, source=source)], "head")
         log_probs += chosen_log_probs(logits, [ids[start + row + 1] for row in rows])
         del logits  # before the next chunk's are made
     return log_probs

@@ -14,7 +14,7 @@ from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, check_count
 from cutaway.io.decoding import open_text
 from cutaway.io.files import names_a_file
-from cutaway.tasks.likelihood import next_token_log_probs
+from cutaway.tasks.likelihood import Scored, next_token_log_probs
 from cutaway.tasks.runner import Input, Runner
 
 
@@ -74,6 +74,9 @@ def perplexity(
     progress: Callable[[int], None],
 ) -> Perplexity:
     runner.require_causal("measure perplexity")
+    runner.refuse_encoder(
+        "measure the perplexity of one text", "Score its targets, with each source as `context`."
+    )
     context = runner.architecture.context
     window = context if window is None else window
     check_count("`window`", window)
@@ -91,7 +94,9 @@ def perplexity(
     windows = _windows(iter(tokens), window, stride, start)
     total, count = 0.0, 0
     while batch := list(islice(windows, max(1, STEP_TOKENS // window))):
-        for log_probs in next_token_log_probs(runner, [(runner.span(ids).ids, new) for ids, new in batch]):
+        for log_probs in next_token_log_probs(
+            runner, [Scored(runner.checked_ids(ids), new) for ids, new in batch]
+        ):
             total, count = total + math.fsum(log_probs), count + len(log_probs)
         progress(count)
     if not count:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,10 @@ from cutaway.architecture.recipe import Head
 from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
+from cutaway.checkpoints.decoding import Decoding, read_decoding
 from cutaway.checkpoints.folder import VOCABULARIES
-from cutaway.checkpoints.tokenizers.long_text import has_over
-from cutaway.checkpoints.tokenizers.special_tokens import encode_input
+from cutaway.checkpoints.tokenizers.long_text import has_over, stream_ids
+from cutaway.checkpoints.tokenizers.special_tokens import encode_input, with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, check_text
 from cutaway.errors import CutawayError, TooLongError
 from cutaway.tasks.edits import Edits, prepare
@@ -32,6 +34,7 @@ _HEAD_DESCRIPTIONS: dict[Head, str] = {
     "masked": "a masked-LM head, for fill and score",
     "classify": "a classification head, for classify",
     "tokens": "a token classification head, for classify",
+    "answer": "a question-answering head, for answer",
     "none": "no head, so it serves only for embed and hidden states",
 }
 
@@ -57,6 +60,20 @@ class Preprocessor:
     @cached_property
     def end_tokens(self) -> frozenset[int]:
         return self.checkpoint.end_tokens()
+
+    @cached_property
+    def target_start(self) -> int:
+        return self.checkpoint.target_start()
+
+    @cached_property
+    def decoding(self) -> Decoding:
+        """How the checkpoint says to decode. Only an encoder-decoder's is followed."""
+        if not self.architecture.has_encoder:
+            return Decoding()
+        try:
+            return read_decoding(self.checkpoint.generation_config(), self.architecture.vocab, self.name)
+        except CutawayError as error:
+            raise CutawayError(f"In the generation config of {self.name}: {error}") from None
 
     @cached_property
     def unused_ids(self) -> list[int]:
@@ -114,25 +131,45 @@ class Preprocessor:
                 f"{self.name} cannot {task}: its attention is not causal, so tokens see later ones."
             )
 
+    def require_chat(self) -> None:
+        self.require_causal("chat")
+        self.refuse_encoder("chat", "Give it one instruction at a time, with generate or as a completion.")
+
+    def refuse_encoder(self, task: str, advice: str) -> None:
+        if self.architecture.has_encoder:
+            raise CutawayError(f"{self.name} cannot {task}: it is an encoder-decoder. {advice}")
+
     def span(
         self,
         given: Input,
         pair: str | None = None,
         segments: TokenIds | None = None,
         edits: Edits | None = None,
+        target: Input | None = None,
     ) -> Span:
-        """Checks a text or a list of ids, and makes it one sequence for the backend to run."""
-        if isinstance(given, str):
-            self.refuse_huge(given, pair)
-            encoding = encode_input(self.tokenizer, given, pair)
-            ids, own = encoding.ids, self.segments(encoding.type_ids)
-        elif pair is not None:
-            raise CutawayError("`pair` goes with text. With token ids, pass `segments` instead.")
+        """Checks a text or a list of ids, and makes it one sequence for the backend to run.
+
+        For an encoder-decoder it is the source, and `target` is what the decoder reads.
+        """
+        if self.architecture.has_encoder:
+            if segments is not None:
+                raise CutawayError(f"{self.name} is an encoder-decoder, and takes no `segments`.")
+            span = self.reading(self.source_ids(given, pair))
+            span = span if target is None else replace(span, ids=self.target_ids(target))
+        elif target is not None:
+            raise CutawayError(
+                f"A `target` is what a decoder reads beside an encoder's source, but {self.name} has 0 "
+                f"encoder layers: all of its layers ({len(self.architecture.graph.blocks):,}) read one "
+                "sequence. Join the two texts, or use an encoder-decoder such as t5-small."
+            )
         else:
-            ids, own = whole_numbers(given, "token ids"), None
-        check_ids(ids, self.architecture.vocab, "token", self.name)
-        own = own if segments is None else whole_numbers(segments, "segment ids")
-        return Span(ids, own, edits=prepare(self.architecture, edits, len(ids)))
+            ids, own = self._encoded(given, pair)
+            span = Span(ids, own if segments is None else whole_numbers(segments, "segment ids"))
+        if edits is None:
+            return span
+        return replace(
+            span, edits=prepare(self.architecture, edits, len(span.ids), source=len(span.source or ()))
+        )
 
     def span_to_inspect(
         self,
@@ -140,11 +177,67 @@ class Preprocessor:
         pair: str | None = None,
         segments: TokenIds | None = None,
         edits: Edits | None = None,
+        target: Input | None = None,
     ) -> Span:
         """As `span`, but a mask may be written in either of the ways that `fill` takes."""
         given = self.normalize_masks(given) if isinstance(given, str) else given
         pair = self.normalize_masks(pair) if isinstance(pair, str) else pair
-        return self.span(given, pair, segments, edits)
+        return self.span(given, pair, segments, edits, target)
+
+    def reading(self, ids: Sequence[int], segments: Sequence[int] | None = None) -> Span:
+        """The sequence with which the model reads some ids, when it is given no target.
+
+        The decoder of an encoder-decoder that predicts tokens then has just its start token. Any other, such
+        as BART's classifier, reads the source too, moved one place to the right.
+        """
+        if not self.architecture.has_encoder:
+            return Span(ids, segments)
+        shifted = [] if self.architecture.head == "next-token" else ids[:-1]
+        return Span([self.target_start, *shifted], source=ids)
+
+    def source_ids(self, given: Input, pair: str | None = None, advice: str = "Split it.") -> list[int]:
+        """The ids that an encoder reads, once they are known to fit."""
+        if isinstance(given, str):
+            self.refuse_huge(given, pair, advice=advice)
+        ids, context = self._encoded(given, pair)[0], self.architecture.context
+        if not ids:
+            raise CutawayError(
+                f"The source has no tokens, so {self.name} has nothing to read. Give some text."
+            )
+        if len(ids) > context:
+            facts = f"The source has {len(ids):,} tokens, but the encoder of {self.name} holds {context:,}."
+            raise TooLongError(facts, advice)
+        return ids
+
+    def target_ids(self, target: Input) -> list[int]:
+        """The ids that a decoder reads. A text is put after the start token, and ids stand as they are."""
+        if not isinstance(target, str):
+            return self.checked_ids(target)
+        check_text(target)
+        self.refuse_huge(target)
+        return self.checked_ids([*self.target_frame[0], *stream_ids(self.tokenizer.target, target)])
+
+    @cached_property
+    def target_frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens before a target's text, from the start token on, and those that end it."""
+        special, _, (text_at,) = with_special_tokens(self.tokenizer.target, [])
+        return [self.target_start, *special[:text_at]], special[text_at:] or sorted(self.end_tokens)[:1]
+
+    def checked_ids(self, given: object) -> list[int]:
+        ids = whole_numbers(given, "token ids")
+        check_ids(ids, self.architecture.vocab, "token", self.name)
+        return ids
+
+    def _encoded(self, given: Input, pair: str | None) -> tuple[list[int], list[int] | None]:
+        """Returns the token ids and the segment ids of a text, or of ids that stand for one."""
+        if isinstance(given, str):
+            self.refuse_huge(given, pair)
+            encoding = encode_input(self.tokenizer, given, pair)
+            check_ids(encoding.ids, self.architecture.vocab, "token", self.name)
+            return encoding.ids, self.segments(encoding.type_ids)
+        if pair is not None:
+            raise CutawayError("`pair` goes with text. With token ids, pass `segments` instead.")
+        return self.checked_ids(given), None
 
     def refuse_huge(self, *texts: str | None, limit: int | None = None, advice: str = "Shorten it.") -> None:
         """Refuses a very long text as soon as it is known not to fit, without tokenising the rest of it.
@@ -176,11 +269,12 @@ class Runner(Preprocessor):
         step: list[Span] = []
         tokens = 0
         for span in spans:
-            if step and tokens + len(span.ids) > STEP_TOKENS:
+            length = max(len(span.ids), len(span.source or ()))
+            if step and tokens + length > STEP_TOKENS:
                 yield from (values[path] for values in self.backend.run(step, [path]))
                 step, tokens = [], 0
             step.append(span)
-            tokens += len(span.ids)
+            tokens += length
         if step:
             yield from (values[path] for values in self.backend.run(step, [path]))
 

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from cutaway.backends.protocol import Span
@@ -11,7 +11,7 @@ from cutaway.checkpoints.tokenizers.long_text import Token, stream_ids, stream_t
 from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.checkpoints.tokenizers.tokenizer import check_text
 from cutaway.errors import CutawayError, TooLongError
-from cutaway.tasks.likelihood import chosen_log_probs, next_token_log_probs
+from cutaway.tasks.likelihood import Scored, chosen_log_probs, next_token_log_probs
 from cutaway.tasks.runner import Runner
 
 
@@ -78,23 +78,28 @@ class _Text:
     offsets: list[tuple[int, int]]  # of each of those tokens in the text
     words: Sequence[int] = ()  # for each of those tokens, the number of the word that it is a piece of
     segments: list[int] | None = None
+    source: list[int] | None = None
+    framing: Collection[int] = ()  # the indices in `ids` of special tokens that are scored, but in no word
 
 
 def score(
     runner: Runner,
     texts: Sequence[str],
     pairs: Sequence[str | None],
-    context: str,
+    contexts: Sequence[str],
     bos: bool,
     within_word: bool,
 ) -> list[Score]:
     runner.require_head("score text", "next-token", "masked")
-    check_text(context)
-    runner.refuse_huge(context, *texts, *pairs, advice=_advice(runner))
+    if len(contexts) != len(texts):
+        raise CutawayError(
+            f"There are {len(texts):,} texts but {len(contexts):,} contexts. Give one for each."
+        )
+    for context in contexts:
+        check_text(context)
+    runner.refuse_huge(*set(contexts), *texts, *pairs, advice=_advice(runner))
     if runner.architecture.head == "masked":
-        prepared = [
-            _masked_text(runner, text, pair, context) for text, pair in zip(texts, pairs, strict=True)
-        ]
+        prepared = [_masked_text(runner, *one) for one in zip(texts, pairs, contexts, strict=True)]
         log_probs: Iterator[Sequence[float | None]] = _pseudo_log_probs(runner, prepared, within_word)
     else:
         runner.require_causal("score text")
@@ -102,8 +107,13 @@ def score(
             raise CutawayError(
                 f"`pair` and `within_word` are for masked models. With {runner.name}, use `context`."
             )
-        prepared = [_causal_text(runner, text, context, bos) for text in texts]
-        wanted = [(one.ids, len([index for index in one.indices if index])) for one in prepared]
+        prepare = _target_text if runner.architecture.has_encoder else _causal_text
+        prepared = [
+            prepare(runner, text, context, bos) for text, context in zip(texts, contexts, strict=True)
+        ]
+        wanted = [
+            Scored(one.ids, len([index for index in one.indices if index]), one.source) for one in prepared
+        ]
         log_probs = next_token_log_probs(runner, wanted)
     return [_summary(runner, one, own) for one, own in zip(prepared, log_probs, strict=True)]
 
@@ -124,6 +134,28 @@ def _causal_text(runner: Runner, text: str, context: str, bos: bool) -> _Text:
     _check_length(runner, len(ids) - 1, len(before) + len(own))
     indices = list(range(len(ids) - len(own), len(ids)))
     return _Text(text, ids, indices, [_offsets(token, shift) for token in own])
+
+
+def _target_text(runner: Runner, text: str, source: str, bos: bool) -> _Text:
+    """An encoder-decoder's target. Every token after the start token is scored, the end token too."""
+    if not source or not bos:
+        raise CutawayError(
+            f"{runner.name} is an encoder-decoder, so it scores a target from its start token, given a source. "
+            + ("Leave `bos` on." if source else "Pass the source as `context`.")
+        )
+    check_text(text)
+    own, (before, after) = list(stream_tokens(runner.tokenizer.target, text)), runner.target_frame
+    ids = runner.checked_ids([*before, *(token.id for token in own), *after])
+    _check_length(runner, len(ids) - 1, len(ids) - 1)
+    offsets = [
+        *[(0, 0)] * (len(before) - 1),
+        *(_offsets(token, 0) for token in own),
+        *[(len(text), len(text))] * len(after),
+    ]
+    framing = {*range(len(before)), *range(len(ids) - len(after), len(ids))}
+    return _Text(
+        text, ids, list(range(1, len(ids))), offsets, source=runner.source_ids(source), framing=framing
+    )
 
 
 def _masked_text(runner: Runner, text: str, pair: str | None, context: str) -> _Text:
@@ -162,7 +194,8 @@ def _check_length(runner: Runner, needed: int, tokens: int) -> None:
 
 
 def _advice(runner: Runner) -> str:
-    return "Split it." if runner.architecture.head == "masked" else "Split it, or measure it with perplexity."
+    has_perplexity = runner.architecture.head != "masked" and not runner.architecture.has_encoder
+    return "Split it, or measure it with perplexity." if has_perplexity else "Split it."
 
 
 def _pseudo_log_probs(runner: Runner, texts: list[_Text], within_word: bool) -> Iterator[list[float]]:
@@ -186,7 +219,7 @@ def _summary(runner: Runner, one: _Text, scored: Sequence[float | None]) -> Scor
     log_probs = [*[None] * (len(one.indices) - len(scored)), *scored]
     tokens = [
         TokenScore(
-            runner.tokenizer.piece(one.ids[index]), one.ids[index], *offsets, *_in_both_units(log_prob)
+            runner.tokenizer.target.piece(one.ids[index]), one.ids[index], *offsets, *_in_both_units(log_prob)
         )
         for index, offsets, log_prob in zip(one.indices, one.offsets, log_probs, strict=True)
     ]
@@ -194,8 +227,9 @@ def _summary(runner: Runner, one: _Text, scored: Sequence[float | None]) -> Scor
     found = list(re.finditer(r"\S+", one.text))
     ends = [word.end() for word in found]
     by_word: list[list[float | None]] = [[] for _ in found]
-    for token in tokens if found else ():
-        by_word[min(bisect_right(ends, token.start), len(found) - 1)].append(token.log_prob)
+    for index, token in zip(one.indices, tokens, strict=True):
+        if found and index not in one.framing:
+            by_word[min(bisect_right(ends, token.start), len(found) - 1)].append(token.log_prob)
     words = [
         WordScore(word[0], *_in_both_units(None if None in own else _total(own)))
         for word, own in zip(found, by_word, strict=True)

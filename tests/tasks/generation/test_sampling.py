@@ -10,13 +10,14 @@ import transformers as hf
 from cutaway import CutawayError
 from cutaway.io.settings import checked
 from cutaway.tasks.generation.options import Options
+from cutaway.tasks.generation.rules import Rules
 from cutaway.tasks.generation.sampling import Sampler, likeliest
 
 LOGITS = np.random.default_rng(0).normal(0, 2, 200).astype(np.float32)
 
 
 def draws(count=1, logits=LOGITS, **options):
-    sampler = Sampler(checked(Options, {"seed": 0, **options}), [], [])
+    sampler = Sampler(checked(Options, {"seed": 0, **options}))
     return [sampler.choose(logits.copy()) for _ in range(count)]
 
 
@@ -40,7 +41,7 @@ def test_frequencies_follow_the_filtered_distribution(options, filters):
 
 def exact_chances(logits, **options):
     """Of each token, from following every course that the sampler's draws can take."""
-    sampler, chances = Sampler(checked(Options, options), [], []), np.zeros(len(logits))
+    sampler, chances = Sampler(checked(Options, options)), np.zeros(len(logits))
     courses = [([], 1.0)]
     while courses:
         course, chance = courses.pop()
@@ -119,8 +120,11 @@ def test_a_vocabulary_of_many_blocks_is_drawn_from_evenly(top_p):
     ],
 )
 def test_openais_penalties_count_chosen_tokens_and_not_the_prompts(options, tokens):
-    sampler = Sampler(checked(Options, {"temperature": 0, **options}), [0, 0, 0], [])
-    assert [sampler.choose(np.array([1, 0.5, 0], np.float32)) for _ in tokens] == tokens
+    rules, chosen = Rules(checked(Options, options), [0, 0, 0]), []
+    for _ in tokens:
+        rules.apply(logits := np.array([1, 0.5, 0], np.float32), chosen)
+        chosen.append(int(logits.argmax()))
+    assert chosen == tokens
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 20, 3000, 4000])

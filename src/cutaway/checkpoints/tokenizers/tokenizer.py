@@ -60,6 +60,11 @@ class Tokenizer:
                 return self.core.encode_batch([whole], add_special_tokens=special)[0]
             return self.core.encode(text, pair, add_special_tokens=special)
 
+    @property
+    def target(self) -> "Tokenizer":
+        """The tokenizer of the text that an encoder-decoder writes."""
+        return self
+
     def decode(self, ids: list[int]) -> str:
         return str(self.core.decode(ids, skip_special_tokens=False))
 

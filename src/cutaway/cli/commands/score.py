@@ -13,7 +13,7 @@ from cutaway.cli.output import SUFFIXES, Output
 from cutaway.cli.results import Form
 from cutaway.cli.terminal import colourful, one_line, styled
 from cutaway.cli.texts import Texts
-from cutaway.errors import check_choice
+from cutaway.errors import CutawayError, check_choice
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
@@ -36,9 +36,9 @@ def _numbers(log_prob: float | None, bits: float | None) -> str:
     return f"{'-':>9} {'-':>7}" if log_prob is None or bits is None else f"{log_prob:9.3f} {bits:7.2f}"
 
 
-def _scores(row: "Row", score: "Score", by: str | None) -> str:
+def _scores(row: "Row", score: "Score", by: str | None, scores_pair: bool) -> str:
     """One text gets a table. Many get a line each, unless a table is asked for."""
-    text, pieces, done = row.text if row.pair is None else f"{row.text} {row.pair}", [], 0
+    text, pieces, done = row.text if row.pair is None or not scores_pair else f"{row.text} {row.pair}", [], 0
     for token in score.tokens if colourful() else ():
         pieces.append(_shaded(text[done : token.end], token.surprisal))
         done = max(done, token.end)
@@ -59,13 +59,21 @@ def _totals(score: "Score") -> dict[str, object]:
 @click.command
 @options.model
 @option("--by", metavar="word|token", help="What the table's rows are.")
-@option("--context", default="", metavar="TEXT", show_default=False, help="Comes first, and is not scored.")
+@option(
+    "--context",
+    default="",
+    metavar="TEXT",
+    show_default=False,
+    help="Comes first, and is not scored. For an encoder-decoder it is the source, which --pair-column may give.",
+)
 @options.bos
 @switch("--within-word", help="For a masked model, also hide the later pieces of each word.")
 @options.texts(pairs=True)
 @options.results()
 @options.running
-def score(model: str, by: str | None, texts: Texts, output: Output, running: Running, **how: Any) -> None:
+def score(
+    model: str, by: str | None, context: str, texts: Texts, output: Output, running: Running, **how: Any
+) -> None:
     """Give the log-probability and surprisal of each word and token.
 
     \b
@@ -77,6 +85,13 @@ def score(model: str, by: str | None, texts: Texts, output: Output, running: Run
     output.check(SUFFIXES)
     rows = texts.rows(output.output)
     loaded = running.load(model)
-    form = Form(Score, partial(_scores, by=by), _totals)
-    task = Task(loaded, lambda firsts, seconds: loaded.score(firsts, seconds, **how), form, batch_size=64)
-    run_job(task, texts, rows, output)
+    form = Form(Score, partial(_scores, by=by, scores_pair=not loaded.architecture.has_encoder), _totals)
+
+    def scored(firsts: list[str], seconds: list[str | None]) -> list[Score]:
+        if not loaded.architecture.has_encoder or not any(seconds):
+            return loaded.score(firsts, seconds, context=context, **how)
+        if context:
+            raise CutawayError("The second text of each pair is its source, so leave out --context.")
+        return loaded.score(firsts, context=[source or "" for source in seconds], **how)
+
+    run_job(Task(loaded, scored, form, batch_size=64), texts, rows, output)

@@ -26,7 +26,7 @@ class Chat:
     """
 
     def __init__(self, runner: Runner, messages: Sequence[Message], options: Options) -> None:
-        runner.require_causal("chat")
+        runner.require_chat()
         Generation(runner, [0], options)  # checks the options before the first turn
         self.messages = list(messages)
         self.reused_tokens = 0

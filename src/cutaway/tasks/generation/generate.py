@@ -1,19 +1,21 @@
 """Generating text: one sequence's progress, from its prompt to its end."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
 from cutaway.backends.protocol import Cache, Floats, Span
 from cutaway.backends.step import check_ids
-from cutaway.checkpoints.tokenizers.long_text import last_ids
-from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
-from cutaway.checkpoints.tokenizers.tokenizer import check_text
-from cutaway.errors import TooLongError
-from cutaway.io.settings import checked
+from cutaway.errors import CutawayError
 from cutaway.tasks.edits import prepare
+from cutaway.tasks.generation.beams import FIRST_ROOM, BeamSearch
+from cutaway.tasks.generation.defaults import settled
 from cutaway.tasks.generation.log_probs import TokenLogProbs, token_log_probs
 from cutaway.tasks.generation.options import NEW_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner
+from cutaway.tasks.generation.prompts import fitted
+from cutaway.tasks.generation.rules import Rules
 from cutaway.tasks.generation.sampling import Sampler
 from cutaway.tasks.generation.streaming import TextStream
 from cutaway.tasks.runner import Input, Runner
@@ -45,16 +47,20 @@ class Generation:
     set after the last of them.
 
     Attributes:
-        token_ids: The tokens that have been chosen so far.
+        token_ids: The tokens that have been chosen so far. A beam search adds a token once every beam
+            that could still win has it.
         pieces: For each of those, the text that became final with it. It is empty while the text is only
             part of a character, or may be the start of a stop string.
         log_probs: A TokenLogProbs for each of them, if `top_logprobs` was given.
         prompt_log_probs: With `score_prompt`, one for each token of the prompt but the first.
         finish_reason: None until it ends, and then "stop" or "length", as in a Completion.
         failure: The error that ended it, or None. The rest of the batch goes on.
-        window: The ids that the model sees: the prompt's, and then the new ones.
+        prompt_ids: The prompt's token ids. For an encoder-decoder, they are the source.
+        window: The ids that the model sees: the prompt's, or an encoder-decoder's start token, and then the
+            new ones. In a beam search, each beam has its own new ones instead.
         prompt_length: How many tokens the prompt has.
         max_tokens: The most new tokens that it may get.
+        beams: How many beams it searches with. It is 1 if it samples, or is greedy.
         reused_tokens: How many tokens of the prompt came from another generation's KV cache.
     """
 
@@ -77,22 +83,21 @@ class Generation:
         the likeliest tokens. `score_prompt` keeps the same for the prompt's tokens.
         """
         runner.require_causal("generate")
-        options = checked(Options, options)
+        if score_prompt and runner.architecture.has_encoder:
+            raise CutawayError(
+                f"{runner.name} is an encoder-decoder, so it does not predict its prompt's tokens."
+            )
+        options = settled(runner, options)
         self.owner = owner
         self.context = runner.architecture.context
-        if isinstance(prompt, str) and options["truncate"]:  # so it may be of any length
-            check_text(prompt)
-            ending = last_ids(runner.tokenizer, prompt, self.context)
-            prompt = with_special_tokens(runner.tokenizer, ending).ids
-        elif isinstance(prompt, str):
-            runner.refuse_huge(
-                prompt, advice="Shorten it, or pass `truncate=True` to drop the oldest tokens."
-            )
-        ids = list(runner.span(prompt).ids) or [runner.start_token()]
-        self.max_tokens = _max_tokens(runner, len(ids), options, default_tokens)
-        self.window = ids[-self.context :]
-        self.prompt_length = len(self.window)
-        self.edits = prepare(runner.architecture, options["edits"], self.prompt_length, options["truncate"])
+        self.window, self.source, self.max_tokens = fitted(runner, prompt, options, default_tokens)
+        options["max_tokens"], self.beams = self.max_tokens, options["beams"] or 1
+        self.prompt_ids = list(self.source or self.window)
+        self.prompt_length = len(self.prompt_ids)
+        slides = options["truncate"] and self.source is None
+        self.edits = prepare(
+            runner.architecture, options["edits"], len(self.window), slides, len(self.source or ())
+        )
         self.cache: Cache | None = None  # it holds the beginning of the window
         self.reused_tokens = 0
         self.token_ids: list[int] = []
@@ -105,12 +110,22 @@ class Generation:
         check_ids(
             list(options["logit_bias"] or ()), runner.architecture.vocab, "logit_bias token", runner.name
         )
-        self._sampler = Sampler(options, self.window, runner.unused_ids, sample)
+        self._longest = min(self.context, len(self.window) + self.max_tokens)
+        model = runner.architecture
+        self._source_room = (
+            -(-model.cache_bytes(0, len(self.source)) // max(1, model.cache_bytes(1))) if self.source else 0
+        )
         self._top_logprobs = top_logprobs
         self._end_tokens = frozenset() if options["ignore_eos"] else runner.end_tokens
-        stops = list(options["stop"] or ())
-        decode = runner.tokenizer.decode if stops or runner.checkpoint.tokenizer else lambda ids: ""
-        self._text = TextStream(decode, self.window, stops)
+        self._rules = Rules(options, self.window, runner.unused_ids, self._end_tokens, runner.decoding)
+        self._text = _text_stream(runner, self.window, list(options["stop"] or ()))
+        self._sampler = Sampler(options, sample)
+        self._search: BeamSearch | None = None
+        if self.beams > 1 and self.max_tokens:
+            text = copy(self._text) if options["stop"] else None
+            self._search = BeamSearch(
+                options, runner.decoding, self._rules, self._end_tokens, text, top_logprobs
+            )
 
     @property
     def done(self) -> bool:
@@ -122,58 +137,104 @@ class Generation:
         return bool(self.token_ids) and self.token_ids[-1] in self._end_tokens
 
     @property
+    def decoding(self) -> bool:
+        """Whether its prompt has run, so that each step gives it a new token."""
+        return bool(self._search and self._search.has_caches) or self.uncached == 1
+
+    @property
     def uncached(self) -> int:
-        """How many tokens of its window have yet to run."""
-        return len(self.window) - (self.cache.length if self.cache else 0)
+        """How many tokens of its window and its source have yet to run."""
+        source = 0 if self.cache and self.cache.source_length else len(self.source or ())
+        return source + max(0, len(self.window) - (self.cache.length if self.cache else 0))
 
     @property
     def max_length(self) -> int:
-        """The most tokens that its cache will hold."""
-        return min(self.context, self.prompt_length + self.max_tokens)
+        """The most tokens that its caches will hold, counting those of every beam and of any source."""
+        return self.beams * self._longest + self._source_room
+
+    @property
+    def first_capacity(self) -> int:
+        """How many tokens its cache should have room for at first. That of a long reply grows."""
+        return min(self._longest, len(self.window) + (FIRST_ROOM if self.source or self._search else 1024))
 
     @property
     def shareable(self) -> list[int]:
-        """The tokens whose keys and values another sequence could reuse: none, if edits changed them."""
-        return [] if self.edits else self.window
+        """The tokens whose keys and values another sequence could reuse: none, after edits or a source."""
+        return [] if self.edits or self.source else self.window
 
-    def next_span(self, most: int) -> Span:
-        """The tokens that are not in its cache yet, or the first `most` of them."""
+    def release_cache(self) -> Cache | None:
+        """Gives up its caches, and returns the one that holds the beginning of its window."""
+        cache, self.cache = self.cache, None
+        if self._search:
+            self._search.drop_caches()
+        return cache
+
+    def next_spans(self, most: int) -> list[Span]:
+        """The tokens that are not in its cache yet, or the first `most` of them. Each beam has a span."""
+        if self._search and self._search.has_caches:
+            return self._search.spans(self.edits)
         start = self.cache.length if self.cache else 0
         ids = self.window[start : start + most]
         last = [len(ids) - 1] if start + len(ids) == len(self.window) else []
-        every = self.scores_prompt and not self.token_ids
-        return Span(ids, cache=self.cache, rows=range(len(ids)) if every else last, edits=self.edits)
+        rows = (
+            range(len(ids))
+            if self.scores_prompt and len(self.prompt_log_probs) + 1 < self.prompt_length
+            else last
+        )
+        return [Span(ids, cache=self.cache, rows=rows, edits=self.edits, source=self.source)]
 
-    def accept(self, logits: Floats) -> None:
-        """Take the logits of the rows that its latest span asked for."""
-        end = self.cache.length if self.cache else 0
-        for following, row in enumerate(logits, end - len(logits) + 1):
+    def accept(self, logits: Sequence[Floats]) -> None:
+        """Take the logits of the rows that each of its latest spans asked for."""
+        if self._search and self._search.has_caches:
+            return self._advance(self._search, [rows[0] for rows in logits])
+        assert self.cache
+        for following, row in enumerate(logits[0], self.cache.length - len(logits[0]) + 1):
             if following < len(self.window):
-                self.prompt_log_probs.append(
-                    token_log_probs(row, self.window[following], self._top_logprobs or 0)
-                )
+                if following > len(self.prompt_log_probs):  # or it was scored before a pause
+                    self.prompt_log_probs.append(
+                        token_log_probs(row, self.window[following], self._top_logprobs or 0)
+                    )
+            elif self._search:
+                self._search.start_from(self.cache)
+                if not self._search.beams[0].tokens:  # or it was paused, and its beams must catch up
+                    self._advance(self._search, [row])
             elif self.max_tokens:
                 self._extend(row)
             else:
                 self.finish_reason = "length"
+        return None
 
     def _extend(self, logits: Floats) -> None:
         # The log-probabilities are the model's own, from before any penalty or temperature.
-        token = self._sampler.choose(logits if self._top_logprobs is None else logits.copy())
+        scores = logits if self._top_logprobs is None else logits.copy()
+        self._rules.apply(scores, self.token_ids)
+        token = self._sampler.choose(scores)
         if self._top_logprobs is not None:
             self.log_probs.append(token_log_probs(logits, token, self._top_logprobs))
-        self.token_ids.append(token)
         self.window.append(token)
-        ended = self.reached_end_token
-        piece = "" if ended else self._text.push(token)
-        last = ended or self._text.stopped or len(self.token_ids) == self.max_tokens
-        self.pieces.append(piece + self._text.flush() if last else piece)
-        if last:
-            self.finish_reason = "stop" if ended or self._text.stopped else "length"
-        elif len(self.window) > self.context and self.cache:
+        self._add(token)
+        if not self.done and len(self.window) > self.context and self.cache:
             # Every token that is kept gets a new position, so its keys must be made again.
             self.window = self.window[-max(1, self.context // 2) :]
             self.cache.truncate(0)
+
+    def _advance(self, search: BeamSearch, logits: list[Floats]) -> None:
+        search.advance(logits)
+        beam, count = search.settled(len(self.token_ids))
+        self.log_probs += beam.log_probs[len(self.token_ids) : count]
+        for token in beam.tokens[len(self.token_ids) : count]:
+            self._add(token)
+
+    def _add(self, token: int) -> None:
+        """Adds a token to the results, and ends the generation if it is the last."""
+        self.token_ids.append(token)
+        ended, full = self.reached_end_token, len(self.token_ids) == self.max_tokens
+        piece = "" if ended else self._text.push(token)
+        last = ended or self._text.stopped or full
+        self.pieces.append(piece + self._text.flush() if last else piece)
+        if last:
+            chose_to_end = ended and not self._rules.forced(len(self.token_ids) - 1)
+            self.finish_reason = "stop" if chose_to_end or self._text.stopped else "length"
 
     def completion(self) -> Completion:
         """Its result, once it is done. If it failed, this raises its `failure`."""
@@ -182,20 +243,12 @@ class Generation:
         return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")
 
 
-def _max_tokens(runner: Runner, prompt: int, options: Options, default: int) -> int:
-    """How many tokens to generate at most. Raises if the prompt and that many would not fit."""
-    wanted, context = options["max_tokens"], runner.architecture.context
-    if options["truncate"]:
-        return default if wanted is None else wanted
-    holds, otherwise = f"{runner.name} holds {context:,}", "or pass `truncate=True` to drop the oldest tokens"
-    if prompt > context or (prompt == context and wanted != 0):
-        full = ", which leaves no room for more" if prompt == context else ""
-        raise TooLongError(
-            f"The prompt has {prompt:,} tokens, but {holds}{full}.", f"Shorten it, {otherwise}."
-        )
-    if wanted is not None and prompt + wanted > context:
-        raise TooLongError(
-            f"The prompt has {prompt:,} tokens and {wanted:,} more are asked for, but {holds}.",
-            f"Ask for at most {context - prompt:,}, {otherwise}.",
-        )
-    return min(default, context - prompt) if wanted is None else wanted
+def _text_stream(runner: Runner, prompt: list[int], stops: list[str]) -> TextStream:
+    if not (stops or runner.checkpoint.tokenizer):
+        return TextStream(lambda ids: "", prompt, stops)
+    if not runner.architecture.has_encoder:
+        return TextStream(runner.tokenizer.decode, prompt, stops)
+    # A target is a text of its own, without the special tokens that frame it, such as BART's <s>.
+    tokenizer = runner.tokenizer.target
+    framing = {*runner.target_frame[0], tokenizer.special_id("pad_token")} & tokenizer.special_ids
+    return TextStream(lambda ids: tokenizer.decode([one for one in ids if one not in framing]), [], stops)

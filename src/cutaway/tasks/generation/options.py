@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 NEW_TOKENS = 100  # unless max_tokens is given
 REPLY_TOKENS = 1024  # the same, in a chat
+SOURCE_MULTIPLE = 3  # an encoder-decoder may write this many times its source's length, if that is more
 MAX_BIAS = 100
+MAX_BEAMS = 256
 
 
 def _checked_bias(bias: object) -> Mapping[int, float]:
@@ -36,12 +38,22 @@ class Options(TypedDict, total=False):
     max_tokens: Annotated[
         int | None,
         Setting(
-            f"The most new tokens. By default {NEW_TOKENS}, or {REPLY_TOKENS:,} in a chat, if they fit.",
+            f"The most new tokens. By default {NEW_TOKENS}, or {REPLY_TOKENS:,} in a chat, if they fit. An "
+            f"encoder-decoder has its checkpoint's limit, or else at least {SOURCE_MULTIPLE} times its "
+            "source's length.",
             minimum=0,
         ),
     ]
+    min_tokens: Annotated[
+        int | None, Setting("Allow no end token until there are this many new tokens.", minimum=0)
+    ]
     temperature: Annotated[
-        float, Setting("Higher is more random. 0 always picks the likeliest token.", default=0.8, minimum=0)
+        float,
+        Setting(
+            "Higher is more random. 0 always picks the likeliest token, as encoder-decoders do by default.",
+            default=0.8,
+            minimum=0,
+        ),
     ]
     top_k: Annotated[
         int | None, Setting("Keep only this many of the likeliest tokens. 0 keeps them all.", minimum=0)
@@ -63,6 +75,26 @@ class Options(TypedDict, total=False):
             minimum=0,
             maximum=1,
         ),
+    ]
+    beams: Annotated[
+        int | None,
+        Setting(
+            "Search for the likeliest text with this many beams, in place of sampling. By default 1, or what "
+            "an encoder-decoder's checkpoint says.",
+            maximum=MAX_BEAMS,
+        ),
+    ]
+    length_penalty: Annotated[
+        float | None,
+        Setting(
+            "A beam's log-probability is divided by its length to this power, so more gives longer texts. By "
+            "default 1, or what an encoder-decoder's checkpoint says.",
+            minimum=-10,
+            maximum=10,
+        ),
+    ]
+    no_repeat_ngram: Annotated[
+        int | None, Setting("Never repeat a run of this many tokens. 0 allows any repeat.", minimum=0)
     ]
     repetition_penalty: Annotated[
         float,
@@ -105,7 +137,13 @@ class Options(TypedDict, total=False):
         Setting("End just before this text, or the first of several.", check=_checked_stops, metavar="TEXT"),
     ]
     ignore_eos: Annotated[bool, Setting("Go on past the model's end token.", default=False)]
-    truncate: Annotated[bool, Setting("When the context is full, drop the oldest tokens.", default=False)]
+    truncate: Annotated[
+        bool,
+        Setting(
+            "When the context is full, drop the oldest tokens. Cut an encoder-decoder's source to fit.",
+            default=False,
+        ),
+    ]
     edits: Annotated[
         "Edits | None",
         Setting("Replaces the values of boxes as the model runs, as in `trace`.", python_only=True),

@@ -1,8 +1,6 @@
 """Choosing the next token from its logits."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +15,10 @@ _BLOCK = 256
 
 
 def check_finite(highest_logit: float) -> None:
+    if highest_logit == -math.inf:
+        raise CutawayError(
+            "Every token is banned as the next one. Raise `no_repeat_ngram`, or lower `min_tokens`."
+        )
     if not math.isfinite(highest_logit):
         raise CutawayError(
             f"The model's logits are {highest_logit}. Either its weights are damaged, or an edit made a "
@@ -43,40 +45,19 @@ def _nth_highest(values: Floats, rank: int) -> float:
 class Sampler:
     """Chooses one sequence's tokens. It has its own random stream, so no other sequence affects it.
 
-    The options are applied in this order: the penalties, the bias, temperature, top-k, top-p and min-p.
+    The options are applied in this order: temperature, top-k, top-p and min-p.
     """
 
-    def __init__(self, options: Options, prompt: Collection[int], banned: list[int], sample: int = 0) -> None:
+    def __init__(self, options: Options, sample: int = 0) -> None:
         """`options` must come from `checked`. Each `sample` of one seed gets a different stream."""
         self.options = options
-        self._seen = set(prompt if options["repetition_penalty"] != 1 else ())
-        self._chosen = Counter[int]()
-        self._banned = np.array(banned, np.int64)
-        self._bias = _as_arrays(options["logit_bias"] or {})
         self._random = np.random.default_rng(np.random.SeedSequence(options["seed"], spawn_key=[sample]))
 
     def choose(self, logits: Floats) -> int:
         """The next token. It works in place, so `logits` is spoilt afterwards."""
-        self._adjust(logits)
         token = int(logits.argmax())
         check_finite(logits[token])
-        if self.options["temperature"]:
-            token = self._sample(logits, logits[token])
-        self._seen.add(token)
-        self._chosen[token] += 1
-        return token
-
-    def _adjust(self, logits: Floats) -> None:
-        options = self.options
-        if (penalty := options["repetition_penalty"]) != 1:
-            seen = np.fromiter(self._seen, np.int64)
-            logits[seen] = np.where(logits[seen] < 0, logits[seen] * penalty, logits[seen] / penalty)
-        if options["presence_penalty"] or options["frequency_penalty"]:
-            chosen, counts = _as_arrays(self._chosen)
-            logits[chosen] -= options["presence_penalty"] + options["frequency_penalty"] * counts
-        if options["logit_bias"]:
-            logits[self._bias[0]] += self._bias[1]
-        logits[self._banned] = -np.inf
+        return self._sample(logits, logits[token]) if self.options["temperature"] else token
 
     def _sample(self, logits: Floats, highest: float) -> int:
         options, tokens = self.options, None
@@ -110,7 +91,3 @@ class Sampler:
         running = np.cumsum(weights, dtype=np.float64)
         # The point is above 0 and at most the total, so it never falls on a weight of 0.
         return int(np.searchsorted(running, (1 - self._random.random()) * running[-1]))
-
-
-def _as_arrays(by_token: Mapping[int, float]) -> tuple[NDArray[np.int64], Floats]:
-    return np.fromiter(by_token, np.int64), np.fromiter(by_token.values(), np.float32)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple, Unpack
 
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Span
@@ -129,7 +130,7 @@ class Scheduler:
         if generation not in self.running:
             return
         self.running.remove(generation)
-        cache, generation.cache = generation.cache, None
+        cache = generation.release_cache()
         tokens, owner = generation.shareable[: cache.length if cache else 0], generation.owner
         if not cache or len(tokens) < _MIN_PREFIX or generation.failure:
             return
@@ -145,15 +146,16 @@ class Scheduler:
         if not self.running:
             return
         spans = self._next_spans()
-        for generation, values in zip(spans, self._backend.run([*spans.values()], ["head"]), strict=True):
+        results = iter(self._backend.run([*chain(*spans.values())], ["head"]))
+        for generation, own in spans.items():
             try:
-                generation.accept(values["head"])
+                generation.accept([next(results)["head"] for _ in own])
             except CutawayError as error:  # the others go on
                 generation.failure = error
             if generation.done:
                 self.remove(generation)
 
-    def _next_spans(self) -> dict[Generation, Span]:
+    def _next_spans(self) -> dict[Generation, list[Span]]:
         """Divide a step's tokens among the running generations.
 
         Those that are decoding go first, so that they never wait for a prompt. The rest of the step is
@@ -161,24 +163,26 @@ class Scheduler:
         """
         prompts: dict[Owner, list[Generation]] = {}
         for generation in self.running:
-            if generation.uncached > 1:
+            if not generation.decoding:
                 prompts.setdefault(generation.owner, []).append(generation)
-        spans: dict[Generation, Span] = {}
+        spans: dict[Generation, list[Span]] = {}
         budget = self._step_tokens
-        budget -= self._fill(spans, [one for one in self.running if one.uncached == 1], budget)
+        budget -= self._fill(spans, [one for one in self.running if one.decoding], budget)
         # The owner who needs least goes first, and what it leaves of its share goes to the others.
         groups = sorted(prompts.values(), key=lambda group: sum(one.uncached for one in group))
         for index, group in enumerate(groups):
             budget -= self._fill(spans, group, math.ceil(budget / (len(groups) - index)))
         return spans
 
-    def _fill(self, spans: dict[Generation, Span], generations: list[Generation], budget: int) -> int:
+    def _fill(self, spans: dict[Generation, list[Span]], generations: list[Generation], budget: int) -> int:
         """Add spans of up to `budget` tokens in all, the oldest generation first. Returns how many tokens."""
         used = 0
         for generation in generations:
             if used < budget and (generation.cache or self._start(generation)):
-                spans[generation] = generation.next_span(budget - used)
-                used += len(spans[generation].ids)
+                # A source cannot be read in chunks, so it may run past the budget.
+                source = generation.uncached - len(generation.window) if generation.source else 0
+                spans[generation] = generation.next_spans(budget - used)
+                used += max(0, source) + sum(len(span.ids) for span in spans[generation])
         return used
 
     def _start(self, generation: Generation) -> bool:
@@ -197,7 +201,7 @@ class Scheduler:
                 length, donor = ready, other.cache
         if coming >= length + _MIN_PREFIX:
             return False
-        capacity = min(generation.max_length, len(generation.window) + 1024)  # a long reply's cache grows
+        capacity = generation.first_capacity
         generation.cache = donor.copy(length, capacity) if donor else self._backend.new_cache(capacity)
         if not generation.token_ids:  # or it was paused, and this is not its first cache
             generation.reused_tokens = length
@@ -207,9 +211,10 @@ class Scheduler:
 def _transcript(generation: Generation) -> list[int] | None:
     """The prompt and reply that another owner must repeat, to reuse an ended generation's cache.
 
-    None if no other owner may: its own has a cache key, or the reply is unfinished or very short.
+    None if no other owner may: its own has a cache key, or the reply is unfinished or very short, or is not
+    in the cache, since it came from a beam search.
     """
-    if generation.owner.cache_key is not None or not generation.finish_reason:
+    if generation.owner.cache_key is not None or not generation.finish_reason or generation.beams > 1:
         return None
     unseen = int(generation.reached_end_token)  # the reply's text leaves that token out
     if len(generation.token_ids) - unseen < _MIN_REPLY:

@@ -26,7 +26,7 @@ class TextStream:
 
     def push(self, token: int) -> str:
         """Takes the next token, and returns the text that is now final, which may be none."""
-        self._new.append(token)
+        self._new = [*self._new, token]  # not in place, so that a shallow copy goes its own way
         text = self._pending()
         if not text or text.endswith(_INCOMPLETE):
             return ""

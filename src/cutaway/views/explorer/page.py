@@ -54,6 +54,7 @@ def explore(
     pair: str | None = None,
     *,
     segments: TokenIds | None = None,
+    target: Input | None = None,
     layers: Layers | None = None,
     max_page_mb: float = 64,
     **options: Unpack[Options],
