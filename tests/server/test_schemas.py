@@ -35,7 +35,7 @@ def answer(server, path, change):
         *((path, {"add_special_tokens": False}, "add_special_tokens") for path in (EMBED, FILL, CLASSIFY)),
         (CLASSIFY, {"text_pair": "b"}, "text_pair: .* Send it as pair"),
         (TEXT, {"skip_special_tokens": True}, "skip_special_tokens"),
-        (TEXT, {"length_penalty": 2}, "length_penalty"),
+        (TEXT, {"typical_p": 0.5}, "typical_p"),
         (TEXT, {"max_completion_tokens": 1}, "max_completion_tokens"),
         (TEXT, {"stream_options": {"continuous_usage_stats": True}}, "stream_options.continuous_usage_stats"),
         (TEXT, {"\ud800": 1}, "not supported"),

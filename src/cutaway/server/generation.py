@@ -6,17 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, cast
 
 from pydantic import Field
 from starlette.responses import Response
 
 from cutaway.results import Generation
-from cutaway.server.errors import as_api_error, reporting_too_long, too_large
+from cutaway.server.errors import ApiError, as_api_error, reporting_too_long, too_large
 from cutaway.server.registry import HEARTBEAT, ServedModel
 from cutaway.server.responses import EventStream, Json, event
 from cutaway.server.schemas import ANY_VALUE, EMPTY, Body, Harmless, RequestBody, Text, one_of, with_settings
-from cutaway.server.settings import MAX_LOGPROBS, MAX_PROMPT_TOKENS
+from cutaway.server.settings import MAX_BEAMS, MAX_LOGPROBS, MAX_PROMPT_TOKENS
 from cutaway.tasks.generation.options import MAX_BIAS, Options
 
 Choice = dict[str, Any]
@@ -42,22 +42,27 @@ class StreamOptions(Body):
 # Options of OpenAI's and of other servers that do nothing while they are off.
 _OFF = (
     "allowed_token_ids bad_words early_stopping grammar guided_choice guided_grammar guided_json "
-    "guided_regex include_stop_str_in_output json_schema logits_processors min_tokens mirostat "
-    "no_repeat_ngram_size regex return_token_ids return_tokens_as_token_ids skip_special_tokens "
+    "guided_regex include_stop_str_in_output json_schema logits_processors mirostat "
+    "regex return_token_ids return_tokens_as_token_ids skip_special_tokens "
     "spaces_between_special_tokens stop_token_ids structured_outputs top_a use_beam_search"
 )
 
 
 # Where OpenAI's default or range differs from the library's, the server follows OpenAI.
-@with_settings(Options, without=["truncate"], temperature={"default": 1, "maximum": 2}, top_p={"default": 1})
+@with_settings(
+    Options,
+    without=["truncate"],
+    temperature={"default": 1, "maximum": 2},
+    top_p={"default": 1},
+    beams={"maximum": MAX_BEAMS},
+)
 class GenerationRequest(RequestBody):
     harmless: ClassVar[Harmless] = {
         **RequestBody.harmless,
         **dict.fromkeys(_OFF.split(), EMPTY),
-        **dict.fromkeys(("length_penalty", "num_beams", "repeat_penalty", "tfs_z", "typical_p"), (1,)),
+        **dict.fromkeys(("repeat_penalty", "tfs_z", "typical_p"), (1,)),
         **dict.fromkeys(("prompt_cache_options", "prompt_cache_retention", "store"), ANY_VALUE),
         "cache_prompt": (True,),
-        "do_sample": (True,),
         "response_format": ({"type": "text"},),
     }
 
@@ -68,6 +73,10 @@ class GenerationRequest(RequestBody):
     prompt_cache_key: _CacheKey = ""  # requests with the same key may reuse each other's cached prefixes
     cache_salt: _CacheKey = ""  # vLLM's name for prompt_cache_key
     max_new_tokens: TokenCount | None = None  # some of lm-eval's tasks send it beside max_tokens
+    # transformers' names for beams and no_repeat_ngram, and its ways to ask for the usual defaults.
+    num_beams: Annotated[int, Field(ge=1, le=MAX_BEAMS)] | None = None
+    no_repeat_ngram_size: TokenCount | None = None
+    do_sample: Literal[True] | None = None
     # The library's options that a request spells in another way, or that the server limits.
     logit_bias: Annotated[_Bias, Field(max_length=1024)] = {}  # noqa: RUF012 (pydantic copies it)
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
@@ -79,16 +88,33 @@ class GenerationRequest(RequestBody):
         keys = self.prompt_cache_key, self.cache_salt
         return repr(keys) if any(keys) or share_cache else None
 
-    def options(self, max_tokens: int | None, default: int | None = None) -> Options:
-        """The library's options. If the request has two limits on its new tokens, the lower holds."""
+    def options(self, max_tokens: int | None, default: int | None = None, sampled: bool = True) -> Options:
+        """The library's options. If the request has two limits on its new tokens, the lower holds.
+
+        `sampled` says whether a request that does not choose how to decode is sampled, as OpenAI's are.
+        """
         limits = [limit for limit in (max_tokens, self.max_new_tokens) if limit is not None]
-        same = {name: value for name, value in self if name in Options.__annotations__}
-        return cast(Options, same) | {
+        given: dict[str, Any] = {"beams": self.num_beams, "no_repeat_ngram": self.no_repeat_ngram_size}
+        given |= {
+            name: getattr(self, name) for name in self.model_fields_set & Options.__annotations__.keys()
+        }
+        if (given["beams"] or 1) == 1 and (sampled or self._asks_for_samples(given)):
+            given.setdefault("temperature", 1)
+        elif self.do_sample or (self.n > 1 and (given["beams"] or 1) > 1):
+            param = "do_sample" if self.do_sample else "n"
+            raise ApiError(
+                400, f"Beams give one text, and do not sample. Leave out beams or {param}.", param=param
+            )
+        return cast(Options, {"top_p": 1} | given) | {
             "max_tokens": min(limits, default=default),
             "top_k": max(0, self.top_k),
             "seed": None if self.seed is None else self.seed % 2**64,
             "logit_bias": {int(token): bias for token, bias in self.logit_bias.items()},
         }
+
+    def _asks_for_samples(self, given: dict[str, Any]) -> bool:
+        cuts = given.get("top_p", 1) < 1 or self.top_k > 0 or given.get("min_p", 0) > 0
+        return bool(cuts or self.do_sample or self.n > 1)
 
 
 Request = TypeVar("Request", bound=GenerationRequest)
@@ -161,7 +187,10 @@ class Reply(ABC, Generic[Request]):
         if self._logprob_count > MAX_LOGPROBS:
             facts = f"The reply could hold over {MAX_LOGPROBS:,} log-probabilities."
             raise too_large(f"{facts} Split the request, or ask for fewer tokens, samples or alternatives.")
-        self.generations += [first, *(sample(first.window, sample=index) for index in range(1, self.samples))]
+        self.generations += [
+            first,
+            *(sample(first.prompt_ids, sample=index) for index in range(1, self.samples)),
+        ]
 
     async def response(self) -> Response:
         if self.body.stream:

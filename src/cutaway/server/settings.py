@@ -9,6 +9,7 @@ from cutaway.tasks.options import TOO_LONG, TooLong
 
 # The limits that no flag changes. docs/serving.md lists them for users.
 MAX_SEQUENCES = 32  # of one model, that run at once
+MAX_BEAMS = 16  # of one sequence
 MAX_CONTEXTS = 64  # how many times a model's context one text may be
 MAX_EXPANSION = 4  # how many times the largest body a request's texts may come to, with their repeats
 MAX_LARGE_BODIES = 16  # how many times the largest body all unanswered requests may come to

@@ -140,7 +140,7 @@ def _target_text(runner: Runner, text: str, source: str, bos: bool) -> _Text:
     """An encoder-decoder's target. Every token after the start token is scored, the end token too."""
     if not source or not bos:
         raise CutawayError(
-            f"{runner.name} is an encoder-decoder, so it scores a target from its start token, given a source. "
+            f"{runner.name} is an encoder-decoder, so it scores a target given a source and a start token. "
             + ("Leave `bos` on." if source else "Pass the source as `context`.")
         )
     check_text(text)

@@ -9,7 +9,7 @@ from cutaway.cli.options import Running
 from cutaway.cli.output import SUFFIXES, Output
 from cutaway.cli.results import Form
 from cutaway.cli.sampling import sampling_options
-from cutaway.cli.terminal import escaped, show, show_pieces, styled
+from cutaway.cli.terminal import escaped, one_line, show, show_pieces, styled
 from cutaway.cli.texts import Texts
 from cutaway.tasks.generation.options import Options
 
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 def _continued(row: "Row", done: "Completion") -> str:
     return f"{styled(escaped(row.text), bold=True)}{escaped(done.text)}\n"
+
+
+def _target(row: "Row", done: "Completion") -> str:
+    """One line for each source, so that the output of a file stays aligned with it."""
+    return one_line(done.text)
 
 
 def _cells(done: "Completion") -> dict[str, object]:
@@ -39,16 +44,19 @@ def generate(
     running: Running,
     **sampling: Unpack[Options],
 ) -> None:
-    """Continue a prompt.
+    """Continue a prompt, or translate or summarise it with an encoder-decoder.
 
     \b
     Example: cutaway generate gpt2 "The transformer is" --max-tokens 40
+    Example: cutaway generate t5-small "translate English to German: Hello." --beams 4
     """
     output.check(SUFFIXES)
     if texts.text is not None and not output.as_json and not output.output:
         texts.check()
-        pieces = running.load(model).stream(texts.text, **sampling)
-        show(styled(escaped(texts.text), bold=True), end="", colours=True)
+        loaded = running.load(model)
+        pieces = loaded.stream(texts.text, **sampling)
+        if not loaded.architecture.has_encoder:
+            show(styled(escaped(texts.text), bold=True), end="", colours=True)
         return show_pieces(pieces)
     # Imported here, since the case above is the one whose start-up time matters most.
     from cutaway.cli.job import Task, run_job
@@ -58,6 +66,6 @@ def generate(
     loaded = running.load(model)
     if texts.has_rows:
         loaded.stream([0], **sampling)  # checks the options, so that a bad one is not blamed on every row
-    form = Form(Completion, _continued, _cells)
+    form = Form(Completion, _target if loaded.architecture.has_encoder else _continued, _cells)
     task = Task(loaded, lambda prompts, _: loaded.generate(prompts, **sampling), form, batch_size=32)
     return run_job(task, texts, rows, output)

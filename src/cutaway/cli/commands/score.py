@@ -64,7 +64,7 @@ def _totals(score: "Score") -> dict[str, object]:
     default="",
     metavar="TEXT",
     show_default=False,
-    help="Comes first, and is not scored. For an encoder-decoder it is the source, which --pair-column may give.",
+    help="Comes first, and is not scored. An encoder-decoder's source, which --pair-column may give too.",
 )
 @options.bos
 @switch("--within-word", help="For a masked model, also hide the later pieces of each word.")

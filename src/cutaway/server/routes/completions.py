@@ -66,9 +66,12 @@ class _Completion(Reply[CompletionRequest]):
     def prepare(self) -> None:
         body, model = self.body, self.served.model
         model.require("generate")
-        options = body.options(
-            body.max_tokens if "max_tokens" in body.model_fields_set else None, body.max_tokens
-        )
+        limit = body.max_tokens if "max_tokens" in body.model_fields_set else None
+        # OpenAI's defaults would cut a translation short, and make it up at random.
+        if model.architecture.has_encoder:
+            options = body.options(limit, sampled=self.samples > 1)
+        else:
+            options = body.options(limit, body.max_tokens)
         # best_of ranks the samples by their log-probabilities, even if the reply shows none.
         top_logprobs = 0 if body.logprobs is None and self.samples > body.n else body.logprobs
         scored = body.echo and body.logprobs is not None
@@ -126,7 +129,7 @@ class _Completion(Reply[CompletionRequest]):
     def opening(self, index: int) -> Iterator[Choice]:
         generation, logprobs = self.generations[index], None
         if self.body.echo and self.body.logprobs is not None:
-            ids = generation.window[: generation.prompt_length]
+            ids = generation.prompt_ids
             offsets = self._prompt_offsets[index // self.samples]
             logprobs = in_columns(self.served.tokenizer, ids, generation.prompt_log_probs, offsets)
         if self.body.echo:

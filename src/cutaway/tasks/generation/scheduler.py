@@ -179,10 +179,11 @@ class Scheduler:
         used = 0
         for generation in generations:
             if used < budget and (generation.cache or self._start(generation)):
-                # A source cannot be read in chunks, so it may run past the budget.
+                # A source cannot be read in chunks, so it may run past the budget. A search counts as one of
+                # its beams, or a few searches would leave nothing for the others.
                 source = generation.uncached - len(generation.window) if generation.source else 0
                 spans[generation] = generation.next_spans(budget - used)
-                used += max(0, source) + sum(len(span.ids) for span in spans[generation])
+                used += max(0, source) + len(spans[generation][0].ids)
         return used
 
     def _start(self, generation: Generation) -> bool:
