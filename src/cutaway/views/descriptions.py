@@ -13,6 +13,7 @@ from cutaway.architecture.graph import Box
 from cutaway.architecture.leaves import Description
 from cutaway.architecture.leaves.attention import spell_heads
 from cutaway.architecture.node import Role
+from cutaway.architecture.shapes import without_source
 from cutaway.errors import CutawayError
 from cutaway.io.units import counted, spell_number, unbroken
 
@@ -21,7 +22,13 @@ _HEADS = {
     "masked": "Masked-LM head",
     "classify": "Sequence classifier",
     "tokens": "Token classifier",
+    "answer": "Answer head",
     "none": "Head",
+}
+_CACHE_NOTES = {
+    "growing": "kept in the KV cache",
+    "windowed": "last {window} read from the KV cache",
+    "read-only": "cached once for the source",
 }
 _FEED_FORWARD_FORMULAS = {
     ("up", "act", "down"): "down(act(up(x)))",
@@ -45,11 +52,26 @@ def describe(model: Architecture, path: str) -> Description:
             notes.append("tied to the unembedding")
     for layer in model.cache if box.role in ("key", "value") else ():
         if path in layer.boxes:
-            windowed = layer.kind == "windowed"
-            notes.append(
-                f"last {layer.window} read from the KV cache" if windowed else "kept in the KV cache"
-            )
-    return replace(own, role=own.role or box.role, notes=tuple(notes))
+            notes.append(_CACHE_NOTES[layer.kind].format(window=layer.window))
+    reads = own.reads
+    if reads and model.has_encoder:
+        reads = f"{'source' if box.on_source else 'target'} {reads.removeprefix('token ')}"
+    return replace(own, role=own.role or box.role, notes=tuple(notes), reads=reads)
+
+
+def holds_cross_attention(model: Architecture, path: str) -> bool:
+    """Whether a path is that of a group with a cross-attention inside it."""
+    graph = model.graph
+    return (
+        path in graph.groups and graph.encoded in graph.groups[path].inputs and not graph.box(path).on_source
+    )
+
+
+def block_name(model: Architecture, path: str) -> str:
+    """Returns what the block at a path is called, which in an encoder-decoder tells its stack."""
+    if not model.has_encoder:
+        return "Block"
+    return "Encoder block" if model.graph.box(path).on_source else "Decoder block"
 
 
 def settings(model: Architecture, path: str) -> dict[str, str]:
@@ -85,8 +107,8 @@ def describe_output(model: Architecture) -> Description:
         return Description("Sigmoid", "", "", notes=("a probability for each label",))
     if problem == "regression" or model.graph.box("head").shape[-1].size == 1:
         return Description("scores", "", "")
-    outcome = {"next-token": "next-token", "masked": "masked-token"}.get(model.head, "label")
-    return Description("Softmax", "", "", notes=(f"{outcome} probabilities",))
+    outcomes = {"next-token": "next-token", "masked": "masked-token", "answer": "start and end"}
+    return Description("Softmax", "", "", notes=(f"{outcomes.get(model.head, 'label')} probabilities",))
 
 
 def _leaf(model: Architecture, box: Box) -> Description:
@@ -95,7 +117,9 @@ def _leaf(model: Architecture, box: Box) -> Description:
             f"{kind.__name__} cannot be drawn or explained, since it has no describe method. "
             "Add one to its declaration in architecture/leaves."
         )
-    return box.leaf.describe(box.role, *(model.graph.boxes[path].shape for path in box.inputs))
+    return box.leaf.describe(
+        box.role, *(without_source(model.graph.boxes[path].shape) for path in box.inputs)
+    )
 
 
 def _spell(value: object) -> str:
@@ -122,6 +146,11 @@ def _summary(model: Architecture, path: str, role: Role, boxes: list[Box]) -> De
         case "embedding":
             explanation = "Turns each token into a vector. This is where the residual stream starts."
             return Description("Input", "", explanation)
+        case "encoder":
+            explanation = (
+                "Reads the whole source, once. Each cross-attention in the decoder reads its output."
+            )
+            return Description("Encoder", "", explanation)
         case "stack":
             return Description(
                 "Blocks", "", "All of the blocks, one after another. Its value is the last one's."
@@ -144,18 +173,31 @@ def _outline(model: Architecture, boxes: list[Box], separator: str) -> str:
     return separator.join(titles if len(boxes) <= 8 else [*titles[:7], "…"])
 
 
+def norm_placement(model: Architecture, path: str) -> str | None:
+    """Returns where the block at a path has its norms, or None in a tree that was composed by hand."""
+    if not model.recipe:
+        return None
+    return (model.recipe.of_encoder() if model.graph.box(path).on_source else model.recipe).norm_placement
+
+
 def _block(model: Architecture, path: str, boxes: list[Box]) -> Description:
     groups = model.graph.groups
     inner = (_group(model, member) for member in model.graph.members[path] if member in groups)
     notes = [": ".join([one.title, *one.notes[:1]]) for one in inner]
     norms = dict.fromkeys(type(box.leaf).__name__ for box in boxes if isinstance(box.leaf, leaves.Norm))
-    placement = [model.recipe.norm_placement.removesuffix("-norm") + "-norm"] if model.recipe else []
+    if any(isinstance(box.leaf, leaves.RelativeBias) for box in boxes):
+        notes.append("positions by relative bias")
+    placement = [placed.removesuffix("-norm") + "-norm"] if (placed := norm_placement(model, path)) else []
     notes.append(", ".join([*placement, *norms]) if norms else "no norm")
     if not any("attention" in box.roles for box in boxes):
         return Description(
             "Block", "", "One of several copies, each with its own weights.", notes=tuple(notes)
         )
     explanation = "Attention lets the tokens exchange information, and then each is worked on alone."
+    if holds_cross_attention(model, path):
+        explanation = (
+            "The tokens exchange information, then look at the source, and then each is worked on alone."
+        )
     return Description("Transformer block", "", explanation, notes=tuple(notes))
 
 
@@ -181,10 +223,21 @@ def _attention(model: Architecture, boxes: list[Box]) -> Description:
     traits += [one.title for one in (_leaf(model, box) for box in extra) if not one.trait]
     weights = "weights" if extra else "softmax(Q Kᵀ · scale + mask)" if site.mask else "softmax(Q Kᵀ · scale)"
     sharing = _leaf(model, scores).figure
+    title = "Grouped-query attention" if sharing else "Self-attention"
+    explanation = (
+        "Each token gathers information from the tokens that it can see. Nowhere else do tokens meet."
+    )
+    if site.cross:
+        title, traits[0] = "Cross-attention", "K and V from the encoder"
+        explanation = "Each target token gathers information from the whole source, as the encoder read it."
+    elif model.has_encoder:
+        title = f"Masked {title.lower()}" if site.mask else title
+        side = "source" if scores.on_source else "target"
+        explanation = f"Each {side} token gathers information from the {side} tokens that it can see."
     return Description(
-        "Grouped-query attention" if sharing else "Self-attention",
+        title,
         f"concat({weights} V) Wₒ",
-        "Each token gathers information from the tokens that it can see. Nowhere else do tokens meet.",
+        explanation,
         notes=(
             spell_heads(*(graph.boxes[path].shape for path in scores.inputs)),
             ", ".join(dict.fromkeys(filter(None, traits))),

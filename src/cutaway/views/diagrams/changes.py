@@ -9,7 +9,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
-from cutaway.views.descriptions import describe, settings
+from cutaway.views.descriptions import describe, norm_placement, settings
 from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
 from cutaway.views.diagrams.layout import common_order
 from cutaway.views.tables.table import Table
@@ -52,7 +52,9 @@ def _name(part: Tile | Frame) -> str:
     if isinstance(part, Frame):
         alone = part.path and tiles(part.body)[0].path != part.path
         return part.path if alone else f"{part.path}..{part.hue}"
-    return part.path or (f".{part.title}" if is_origin(part) else ".output")
+    if is_origin(part):  # a decoder's "target ids" are the "token ids" of a model with no encoder
+        return "." + part.title.removeprefix("target ").removeprefix("token ")
+    return part.path or ".output"
 
 
 def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[str]) -> None:
@@ -111,7 +113,7 @@ def _differences(models: Models, path: str) -> list[str]:
         for name in sorted(dict.fromkeys([*old, *new]), key=lambda name: name in _MINOR)
         if old.get(name) != new.get(name)
     ]
-    placements = [model.recipe.norm_placement for model in models if model.recipe]
+    placements = [placement for model in models if (placement := norm_placement(model, path))]
     if len(set(placements)) == 2 and path in models[0].graph.blocks:  # a whole block in one tile
         found.insert(0, f"norm_placement: {' → '.join(placements)}")
     if len(found) > 3 and all(path in model.graph.groups for model in models):

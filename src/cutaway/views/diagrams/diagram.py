@@ -48,6 +48,7 @@ class Tile:
     stream: bool = False  # its output is the residual stream
     opened: bool = False  # a side panel shows its inside
     change: Change | None = None
+    cross: bool = False  # a closed group that also takes the encoder's output
 
 
 @dataclass(eq=False)
@@ -60,6 +61,7 @@ class Fork:
     arms: list["Series"]
     join: Tile
     bridged: bool = False  # the end of the first arm also feeds the start of the second
+    cross: bool = False  # the last arm takes the encoder's output instead, as cross-attention's K and V do
 
 
 @dataclass(eq=False)
@@ -85,21 +87,32 @@ class Link:
     source: Tile
     target: Tile
     change: Change | None = None
+    cross: bool = False  # it carries the encoder's output to a cross-attention
 
     @property
     def stream(self) -> bool:
-        return self.source.stream and self.target.trunk
+        return self.source.stream and self.target.trunk and not self.cross
 
 
 class Panel:
-    """One connected drawing. Its links are in running order."""
+    """One connected drawing. Its links are in running order.
+
+    Its body is one tower, unless it starts again from inputs partway. Then all that comes before is the
+    `encoder`, whose last tile feeds whatever is marked `cross`.
+    """
 
     def __init__(self, body: Series, title: str = "", inset: bool = False) -> None:
         self.body = body
         self.title = title
         self.inset = inset  # it shows the inside of the part that is `opened`
+        split = max((index for index, item in enumerate(body) if is_origin(tiles([item])[0])), default=0)
+        self.encoder, self.decoder = body[:split], body[split:]
         self.links: list[Link] = []
-        self._link(body, None)
+        self._encoded: Tile | None = None
+        self._encoded = self._link(self.encoder, None)
+        self._link(self.decoder, None)
+        for link in self.links:
+            link.cross = link.source is self._encoded
         order = {tile: index for index, tile in enumerate(tiles(body))}
         self.links.sort(key=lambda link: order[link.target])
 
@@ -109,11 +122,13 @@ class Panel:
             match item:
                 case Tile():
                     self.links += [Link(source, item)] if source and not is_origin(item) else []
+                    self.links += [Link(self._encoded, item)] if self._encoded and item.cross else []
                     source = item
                 case Frame():
                     source = self._link(item.body, source)
                 case Fork():
-                    ends = [self._link(arm, source) for arm in item.arms]
+                    ends = [self._link(arm, source) for arm in item.arms[:-1]]
+                    ends.append(self._link(item.arms[-1], self._encoded if item.cross else source))
                     if item.bridged and ends[0]:
                         self.links.append(Link(ends[0], tiles(item.arms[1])[0]))
                     self.links += [Link(end, item.join) for end in ends if end]
@@ -135,7 +150,7 @@ def is_origin(tile: Tile) -> bool:
 class Key:
     """One entry of the legend."""
 
-    symbol: Hue | Change | Literal["stream", "add", "multiply", "repeat", "old-link", "new-link"]
+    symbol: Hue | Change | Literal["stream", "cross", "add", "multiply", "repeat", "old-link", "new-link"]
     meaning: str
 
 
@@ -171,6 +186,7 @@ class Diagram:
         used |= {part.change for part in every} | {part.title for part in every if isinstance(part, Tile)}
         used |= {"repeat" for part in every if isinstance(part, Frame) and part.count}
         used |= {"stream" for link in links if link.stream}
+        used |= {"cross" for link in links if link.cross}
         used |= {"old-link" for link in links if link.change == "removed"}
         used |= {"new-link" for link in links if link.change == "added"}
         return [key for key in _KEYS if _SIGNS.get(key.symbol, key.symbol) in used]
@@ -179,6 +195,7 @@ class Diagram:
 _SIGNS = {"add": "⊕", "multiply": "⊗"}
 _KEYS = (
     Key("stream", "residual stream"),
+    Key("cross", "encoder's output"),
     Key("add", "add"),
     Key("multiply", "multiply"),
     Key("repeat", "repeated"),
@@ -210,6 +227,11 @@ def items(series: Series) -> Iterator[Item]:
             for arm in item.arms:
                 yield from items(arm)
             yield item.join
+
+
+def crosses(series: Series) -> bool:
+    """Whether anything in a series takes the encoder's output."""
+    return any(item.cross for item in items(series) if not isinstance(item, Frame))
 
 
 def parts(series: Series) -> list[Tile | Frame]:

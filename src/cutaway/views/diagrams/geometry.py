@@ -52,9 +52,11 @@ class Spacing:
     margin: int  # between a line and any text beside it
     junction: tuple[int, int]  # a junction's width and height on the page
     room: int  # the width that text may fill, which arms share if the flow runs down
+    between: int  # on either side of the line that carries an encoder's output
     hang: int | None = None  # from the main line to the near side of its tiles; None centres them
     slack: int = 0  # how much a frame may grow on each side to keep its title in its corner
     turned: bool = False
+    stacked: bool = False  # a decoder follows its encoder, for want of room beside it
 
 
 class Medium(Protocol):
@@ -67,7 +69,7 @@ class Medium(Protocol):
     def title_size(self, frame: Frame) -> tuple[int, int]: ...
 
 
-@dataclass
+@dataclass(eq=False)
 class Route:
     target: Tile
     points: list[Point]

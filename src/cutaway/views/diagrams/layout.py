@@ -2,15 +2,29 @@
 
 The layout is always computed as if the flow ran down, with the main line at x = 0. For a flow to the right,
 widths and heights are swapped beforehand, and x and y are swapped afterwards.
+
+An encoder stands to the left of its decoder. The decoder is mirrored, with its sublayers on the left of the
+residual stream, so that the encoder's output reaches them without crossing the stream.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 
-from cutaway.views.diagrams.diagram import Fork, Frame, Item, Panel, Series, Tile, is_origin, items, parts
+from cutaway.views.diagrams.diagram import (
+    Fork,
+    Frame,
+    Item,
+    Panel,
+    Series,
+    Tile,
+    crosses,
+    is_origin,
+    items,
+    parts,
+)
 from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route, WrappedText
 
 
@@ -22,10 +36,12 @@ class _Piece(Layout):
     left: int = 0
     right: int = 0
     end: int = 0
+    # The routes from the encoder. No box stands between the first point of each and the piece's left side.
+    taps: list[Route] = field(default_factory=list)
 
     @property
     def inlets(self) -> list[Route]:
-        return [route for route in self.routes if route.source is None]
+        return [route for route in self.routes if route.source is None and route not in self.taps]
 
     def shift(self, x: int) -> None:
         self.move(x, 0)
@@ -39,6 +55,7 @@ class _Piece(Layout):
         self.rects |= other.rects
         self.captions |= other.captions
         self.routes += other.routes
+        self.taps += other.taps
         self.cover(Rect(other.left, other.end, other.right - other.left, 0))
         self.last = other.last
 
@@ -46,6 +63,19 @@ class _Piece(Layout):
         """Routes all of the piece's incoming links from one point on the main line, at height `y`."""
         for route in self.inlets:
             route.points[:0] = [(0, y), (route.points[0][0], y)]
+
+    def tap(self, y: int) -> None:
+        """Feeds the piece from the encoder, along a line at height `y`."""
+        for route in self.inlets:
+            route.points.insert(0, (route.points[0][0], y))
+            self.taps.append(route)
+
+    def lift_taps(self, y: int, gap: int) -> None:
+        """Leads the routes from the encoder up the piece's left side to height `y`, to pass a neighbour."""
+        if low := [route for route in self.taps if route.points[0][1] > y]:
+            self.left -= gap
+            for route in low:
+                route.points[:0] = [(self.left, y), (self.left, route.points[0][1])]
 
 
 def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> list[Layout]:
@@ -117,6 +147,7 @@ class _Placer:
         self._letter(panel.body, self.spacing.room)
         self.sizes = {tile: self._turn(text.width, text.height) for tile, text in self.wrapped.items()}
         self._even_out()
+        self.mirrored: set[Item] = set(items(panel.decoder)) if panel.encoder else set()
         self.floors: Mapping[str, int] = {}
 
     def _letter(self, series: Series, room: int) -> None:
@@ -156,7 +187,32 @@ class _Placer:
 
     def place(self, floors: Mapping[str, int]) -> _Piece:
         self.floors = floors
-        return self._series(self.panel.body, 0)
+        return self._towers() if self.panel.encoder else self._series(self.panel.body, 0)
+
+    def _towers(self) -> _Piece:
+        """Lays out an encoder and a decoder, and routes the output of the one to its readers in the other."""
+        spacing, encoder = self.spacing, self._series(self.panel.encoder, 0)
+        assert encoder.last
+        source, below = encoder.last, encoder.end + spacing.step
+        decoder = self._series(self.panel.decoder, below + spacing.turn if spacing.stacked else 0)
+        lane = decoder.left - spacing.between  # where the route runs beside the decoder
+        if spacing.stacked:
+            x = decoder.left - encoder.left
+        elif all(route.points[0][1] >= below for route in decoder.taps):  # it can run straight down
+            beside = [rect.x for rect in decoder.rects.values() if rect.y < below]
+            x = lane = min(lane, min(beside, default=lane) - spacing.between - encoder.right)
+        else:
+            x = lane - spacing.between - encoder.right
+        encoder.shift(x)
+        for route in decoder.taps:
+            around = [] if x == lane else [(x, below), (lane, below)]
+            route.points[:0] = [(x, encoder.rects[source].bottom), *around, (lane, route.points[0][1])]
+            route.source = source
+        whole = _Piece(left=decoder.left, right=decoder.right)
+        whole.absorb(encoder)
+        whole.absorb(decoder)
+        whole.cover(Rect(lane - spacing.clearance // 2, below, 1, max(1, spacing.clearance // 2)))
+        return whole
 
     def finish(self, piece: _Piece) -> Layout:
         piece.move(-piece.left, 0)
@@ -174,6 +230,7 @@ class _Placer:
         for before, item in pairwise([None, *series]):
             assert item is not None
             stretches = isinstance(before, Tile) and before.form == "box" and _spreads(item)
+            stretches &= not (isinstance(before, Tile) and before.cross)  # a route already ends at its side
             piece = self._item(item, y, funnelled=before is not None and not stretches)
             if whole.last:
                 rect = whole.rects[whole.last]
@@ -200,8 +257,14 @@ class _Placer:
     def _tile(self, tile: Tile, y: int) -> _Piece:
         width, height = self.sizes[tile]
         hang = self.spacing.hang if tile.trunk and self.one_sided else None
+        if hang and tile in self.mirrored:
+            hang = width - 1 - hang
         rect = Rect(-(hang or width // 2), y, width, height)
         piece = _Piece({tile: rect}, routes=[] if is_origin(tile) else [Route(tile, [(0, y)])], last=tile)
+        if tile.cross:
+            piece.taps = [Route(tile, [(rect.x, y + height // 2)])]
+            piece.routes += piece.taps
+            piece.left = rect.x - self.spacing.clearance // 2  # room for the arrowhead
         piece.cover(rect)
         return piece
 
@@ -216,7 +279,10 @@ class _Placer:
         title = Rect(rect.x, y, *self._turn(*self.medium.title_size(frame)))
         if self.spacing.turned:
             title.y += margin
-            rect.height = max(rect.height, title.height + 2 * margin)
+            for crossing in sorted(route.points[0][1] for route in piece.taps):
+                if title.y - margin <= crossing <= title.bottom + margin // 2:
+                    title.y = crossing + margin
+            rect.height = max(rect.height, title.bottom + margin - y)
         else:  # the title takes the first stretch of the top edge that no line crosses
             crossings = sorted(route.points[0][0] for route in piece.inlets)
             lacking = title.right + 2 * margin - min(crossings, default=rect.right)
@@ -235,9 +301,18 @@ class _Placer:
         """Lays out a fork's arms side by side. Returns them, and the x of each arm's own line."""
         arms: list[_Piece] = []
         lines: list[int] = []
-        for series in fork.arms:
+        step = -1 if self._reversed(fork) else 1
+        placed = fork.arms[::step]
+        overhead = fork.cross or any(map(crosses, placed[1:]))  # the encoder's output passes over the arms
+        for series in placed:
             bridge = arms[0].last if fork.bridged and arms else None
-            arm = self._series(series, arms[0].rects[bridge].y if bridge else y)
+            nested = fork.cross and isinstance(series[0], Fork) and series[0].cross  # it shares that line
+            top = y + self.spacing.turn * (overhead and not nested)
+            arm = self._series(series, arms[0].rects[bridge].y if bridge else top)
+            if fork.cross and series is fork.arms[-1]:
+                arm.tap(y)
+            if arms:
+                arm.lift_taps(y, self.spacing.between)
             if not series:
                 arm.left, arm.right = -self.spacing.clearance, self.spacing.clearance
             gap = self.spacing.gap + self.spacing.clearance * fork.bridged
@@ -249,7 +324,14 @@ class _Placer:
                 level = (end.y + min(start.bottom, end.bottom)) // 2
                 arm.routes.append(Route(target, [(start.right, level), (end.x, level)], bridge))
             arms.append(arm)
-        return arms, lines
+        return arms[::step], lines[::step]
+
+    def _reversed(self, fork: Fork) -> bool:
+        """Whether a fork's arms are placed from right to left, so that its last is nearest the encoder."""
+        if fork not in self.mirrored or fork.bridged:
+            return False
+        on_stream = self.one_sided and fork.join.trunk
+        return fork.cross or (fork.join.form == "junction" and (on_stream or crosses(fork.arms[-1])))
 
     def _gather(self, fork: Fork, arms: list[_Piece], lines: list[int], y: int, rect: Rect) -> _Piece:
         """Routes each arm to the join at `rect`: straight down if above the join, or else into its side."""
@@ -269,10 +351,11 @@ class _Placer:
         """Lays out a fork whose arms end in a box that is as wide as all of them together."""
         arms, lines = self._side_by_side(fork, y)
         natural, height = self.sizes[fork.join]
-        span = arms[-1].right - arms[0].left
+        left = min(arm.left for arm in arms)
+        span = max(arm.right for arm in arms) - left
         width = max(natural, span)
         top = max(max(arm.end for arm in arms) + self.spacing.step, self.floors.get(fork.join.path, 0))
-        rect = Rect(arms[0].left - (width - span) // 2, top, width, height)
+        rect = Rect(left - (width - span) // 2, top, width, height)
         whole = self._gather(fork, arms, lines, y, rect)
         whole.shift(-(rect.x + width // 2))
         return whole
@@ -299,7 +382,9 @@ class _Placer:
         rect = Rect(main - width // 2, top, width, height)
         whole = self._gather(fork, arms, lines, y, rect)
         if self.wrapped[fork.join].lines:
-            whole.captions[fork.join] = Rect(main + spacing.margin, rect.bottom, *self.sizes[fork.join])
+            wide, high = self.sizes[fork.join]
+            x = main + 1 - spacing.margin - wide if self._reversed(fork) else main + spacing.margin
+            whole.captions[fork.join] = Rect(x, rect.bottom, wide, high)
             whole.cover(whole.captions[fork.join])
         whole.shift(-main)
         whole.funnel(y)

@@ -63,7 +63,7 @@ class Palette:
     def link(self, link: Link) -> str:
         if link.change in ("added", "removed"):
             return self.hues[link.change]
-        colour = self.stream if link.stream else self.line
+        colour = self.hues["attention"] if link.cross else self.stream if link.stream else self.line
         return mix(self.paper, colour, 0.5) if link.change else colour
 
 

@@ -10,6 +10,7 @@ from cutaway.architecture.containers import (
     Attention,
     Branch,
     Chain,
+    Encoder,
     Mixture,
     Named,
     Pattern,
@@ -19,10 +20,17 @@ from cutaway.architecture.containers import (
 from cutaway.architecture.graph import join
 from cutaway.architecture.leaves import Leaf
 from cutaway.architecture.node import Node
-from cutaway.architecture.shapes import KEYS, TOKENS, Shape
+from cutaway.architecture.shapes import SOURCE, Shape
 from cutaway.errors import CutawayError
 from cutaway.io.units import unbroken
-from cutaway.views.descriptions import describe, describe_output, settings, weights_note
+from cutaway.views.descriptions import (
+    block_name,
+    describe,
+    describe_output,
+    holds_cross_attention,
+    settings,
+    weights_note,
+)
 from cutaway.views.diagrams.diagram import Fork, Frame, Line, Panel, Series, Tile, hue_of, parts, tiles
 from cutaway.views.diagrams.options import Detail
 
@@ -36,6 +44,7 @@ _TITLED = {
     *("tokens", "positions", "segments", "norm", "attn_norm", "ffn_norm", "final_norm", "attn", "ffn"),
     *("router", "route", "dispatch", "experts", "combine", "head", "pick", "dense", "act", "out"),
     *("unembed", "scale", "masked", "weights", "mix", "merge", "q_norm", "k_norm", "q_rope", "k_rope"),
+    *("cross", "cross_norm"),
 }
 
 
@@ -67,6 +76,7 @@ class View:
     focus: str = ""  # of a Repeat's copies, the one that contains this path is drawn
     breaks: Collection[str] = ()  # copies that are not folded into the ones before them
     only: str = ""  # the group that is drawn, in place of the whole model
+    source_tokens: int | None = None
 
     def panel(self, title: str = "") -> Panel:
         """Returns the panel of the whole model, or of the group at `only`."""
@@ -90,14 +100,19 @@ class View:
         last = self.model.graph.box(self.only).path
         whole = View(self.model, "tensor", focus=last).panel()
         trunk = any(tile.path == last and tile.stream for tile in tiles(whole.body))
-        return self._fed(self._inside(self.only, trunk), self.model.graph.groups[self.only].inputs, trunk)
+        return self._fed(self._inside(self.only, trunk), self.only, trunk)
 
     def _inside(self, path: str, trunk: bool) -> Series:
         return self._series(self.model.graph.groups[path].body, _Place(path, (path,), trunk))
 
-    def _fed(self, body: Series, inputs: Collection[str], trunk: bool = False) -> Series:
-        """Returns `body`, preceded by a terminal for each of its inputs."""
-        shapes = {path: self._shape(self.model.graph.box(path).shape) for path in inputs}
+    def _fed(self, body: Series, whole: str, trunk: bool = False) -> Series:
+        """Returns `body`, which shows the box or group at `whole`, after a terminal for each of its inputs."""
+        graph = self.model.graph
+        inputs = (graph.groups.get(whole) or graph.boxes[whole]).inputs
+        shapes = {path: self._shape(graph.box(path).shape) for path in inputs}
+        encoder: Series = []
+        if holds_cross_attention(self.model, whole):
+            encoder = [Tile("encoder's output", "plain", shapes.pop(inputs[-1]), "terminal")]
         sources: Series = [
             Tile(
                 "input" if self.only else f"from {path}",
@@ -110,34 +125,39 @@ class View:
             for path, lines in shapes.items()
         ]
         if len(sources) > 1:
-            return [Fork([[source] for source in sources], tiles(body)[0]), *body[1:]]
-        return [*sources, *body]
+            return [*encoder, Fork([[source] for source in sources], tiles(body)[0]), *body[1:]]
+        return [*encoder, *sources, *body]
 
     def inset(self) -> Panel:
         """Returns the side panel, which shows the box or group at `focus` at tensor detail."""
         graph, close = self.model.graph, replace(self, detail="tensor", unfold=False, only="")
         if self.focus in graph.groups:
-            body, inputs = close._inside(self.focus, trunk=False), graph.groups[self.focus].inputs
+            body = close._inside(self.focus, trunk=False)
         else:
             drawn = (tile for tile in tiles(close.panel().body) if tile.path == self.focus)
             tile = replace(next(drawn), trunk=False, stream=False, opened=False, copies=(self.focus,))
             named = [Line(f"{key}: {value}") for key, value in settings(self.model, tile.path).items()]
             tile.lines = named + [line for line in tile.lines if line.style == "shape" or not named]
-            body, inputs = [tile], graph.box(self.focus).inputs
-        return Panel(close._fed(body, inputs), f"Inside {self.focus}", inset=True)
+            body = [tile]
+        return Panel(close._fed(body, self.focus), f"Inside {self.focus}", inset=True)
 
     def _series(self, node: Node, place: _Place) -> Series:
         match node:
             case leaves.Dropout() if self.detail != "tensor":
                 return []
             case Leaf(arity=0):
-                source = describe(self.model, join(place.scope, node.name)).reads
-                ids = Tile(source, "plain", self._shape((TOKENS,)), "terminal", trunk=place.trunk)
-                return [ids, self._box(node.name, place)]
+                box = self.model.graph.boxes[join(place.scope, node.name)]
+                reads, shape = describe(self.model, box.path).reads, self._shape(box.shape[:1])
+                return [
+                    Tile(reads, "plain", shape, "terminal", trunk=place.trunk),
+                    self._box(node.name, place),
+                ]
             case Leaf():
                 return [self._box(node.name, place)]
             case Named():
                 return self._group(node.body, place.inside(node.name))
+            case Encoder():
+                return self._series(node.body, place.inside(node.group().name))
             case Repeat():
                 return self._repeat(node, place)
             case Mixture():
@@ -180,7 +200,8 @@ class View:
         scores, stages = self._box("scores", place.branch()), self._series(node.stages, place.branch())
         mix = self._box("mix", place)
         heads = self.model.graph.box(mix.path).shape[0].size
-        body: Series = [Fork([[Fork([query, key], scores), *stages], value], mix)]
+        weights = [Fork([query, key], scores, cross=node.cross), *stages]
+        body: Series = [Fork([weights, value], mix, cross=node.cross)]
         return Frame(f"Head ×{heads}", "attention", body, count=heads)
 
     def _mixture(self, node: Mixture, place: _Place) -> Fork:
@@ -211,7 +232,7 @@ class View:
             inner = replace(place, scope=join(place.scope, shown), copies=copies)
             closed = self.detail == "overview" and self.model.graph.boxes_in(inner.scope)
             body: Series = [self._tile(inner)] if closed else self._series(node.body, inner)
-            title = f"Block {shown}" if self.unfold else f"Block ×{len(run)}"
+            title = block_name(self.model, inner.scope) + (f" {shown}" if self.unfold else f" ×{len(run)}")
             followed = join(place.scope, str(int(run[-1]) + 1)) in self.model.graph.groups
             if not self.unfold and (followed or run[0] != "0"):
                 title += f" ({'–'.join(dict.fromkeys([run[0], run[-1]]))})"
@@ -262,6 +283,7 @@ class View:
             path=place.scope,
             copies=place.copies,
             trunk=place.trunk,
+            cross=holds_cross_attention(self.model, place.scope),
         )
 
     def _tag(self, title: str, place: _Place) -> str:
@@ -270,16 +292,17 @@ class View:
         return "" if known or (name in _TITLED and self.detail != "tensor") else name
 
     def _shape(self, shape: Shape) -> list[Line]:
-        shown = self.detail == "tensor" or self.batch or self.tokens
-        return [Line(_spell_shape(shape, self.batch, self.tokens), "shape")] if shown else []
+        shown = self.detail == "tensor" or self.batch or self.tokens or self.source_tokens
+        spelled = _spell_shape(shape, self.batch, self.tokens, self.source_tokens or self.tokens)
+        return [Line(spelled, "shape")] if shown else []
 
 
-def _spell_shape(shape: Shape, batch: int | None, tokens: int | None) -> str:
+def _spell_shape(shape: Shape, batch: int | None, tokens: int | None, source: int | None) -> str:
     """Writes a shape as text, starting with the batch axis. An axis of unknown size shows its name."""
     axes = [str(batch or "batch")]
     for axis in shape:
-        if axis in (TOKENS, KEYS):
-            axes.append(str(tokens or axis.name))
+        if axis.size is None:
+            axes.append(str((source if axis == SOURCE else tokens) or axis.name))
         else:
             axes.append(unbroken(f"{_COUNTED_AXES.get(axis.name, '')} {axis.size}".strip()))
     return " × ".join(axes)
@@ -287,6 +310,8 @@ def _spell_shape(shape: Shape, batch: int | None, tokens: int | None) -> str:
 
 def repeat_starts(node: Node, scope: str = "") -> Iterator[str]:
     """Yields the path of the first copy of each Repeat."""
+    if isinstance(node, Encoder):
+        node = node.group()
     if isinstance(node, Repeat):
         node = node.copies()[0]
         yield join(scope, node.name)

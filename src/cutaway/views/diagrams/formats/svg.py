@@ -120,6 +120,8 @@ def _symbol(key: Key, x: int, y: int, palette: Palette) -> str:
     match key.symbol:
         case "stream":
             return element("path", d=line, stroke=palette.stream, stroke_width=4)
+        case "cross":
+            return element("path", d=line, stroke=palette.hues["attention"], stroke_width=2.2)
         case "old-link":
             return element(
                 "path", d=line, stroke=palette.hues["removed"], stroke_width=2.5, stroke_dasharray=DASHES

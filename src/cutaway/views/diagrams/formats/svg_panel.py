@@ -17,8 +17,10 @@ DASHES = "6 4"
 _PAD_X, _PAD_Y, _FIGURE_GAP, _TAG_GAP, _RADIUS = 8, 7, 6, 7, 13
 _WIDEST = 290  # the longest line of text, in pixels
 _SPACINGS = {
-    "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 790, slack=56),
-    "right": Spacing(24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 192, turned=True),
+    "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 790, 26, slack=56),
+    "right": Spacing(
+        24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 192, 22, turned=True
+    ),
 }
 
 
@@ -173,7 +175,7 @@ def badge(mark: str, x: int, y: int, fill: str, palette: Palette) -> str:
 
 
 def _link(link: Link, points: list[Point], palette: Palette) -> str:
-    colour, marked = palette.link(link), link.change in MARKS
+    colour, marked = palette.link(link), link.change in MARKS or link.cross
     weight, long, half = (4.5, 10, 6.5) if link.stream else (2.2, 8, 5.0) if marked else (1.5, 7, 4.0)
     (x, y), (dx, dy) = points[-1], bearing(*points[-2:])
     base = (x - dx * long, y - dy * long)

@@ -19,8 +19,8 @@ _BETWEEN = 3  # columns between panels
 _WIDEST = 44  # the longest line in a tile, in columns
 _ROOMS = range(72, 19, -2)  # text widths to try in turn, until the picture fits the page
 _SPACINGS = {
-    "down": Spacing(1, 2, 1, (2, 1), (2, 2), 1, 1, 2, (3, 1), _ROOMS[0], hang=3),
-    "right": Spacing(3, 3, 1, (3, 2), (1, 1), 0, 1, 1, (3, 1), 20, turned=True),
+    "down": Spacing(1, 2, 1, (2, 1), (2, 2), 1, 1, 2, (3, 1), _ROOMS[0], 2, hang=3),
+    "right": Spacing(3, 3, 1, (3, 2), (1, 1), 0, 1, 1, (3, 1), 20, 2, turned=True),
 }
 _ARROWS = {(0, 1): "▼", (0, -1): "▲", (1, 0): "▶", (-1, 0): "◀"}
 _SYMBOLS = {"stream": "━━", "add": "⊕", "multiply": "⊗", "repeat": "╌╌", "old-link": "▼−", "new-link": "▼+"}
