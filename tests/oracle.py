@@ -19,9 +19,12 @@ AUTO = {
     "masked": transformers.AutoModelForMaskedLM,
     "classify": transformers.AutoModelForSequenceClassification,
     "tokens": transformers.AutoModelForTokenClassification,
+    "answer": transformers.AutoModelForQuestionAnswering,
+    "seq2seq": transformers.AutoModelForSeq2SeqLM,  # an encoder-decoder's next-token head
     "none": transformers.AutoModel,
 }
-ENCODERS = ["bert", "roberta", "xlm-roberta", "distilbert"]
+ENCODERS = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet"]
+ENCODER_DECODERS = ["t5", "bart", "marian"]
 DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe", "granitemoe", "starcoder2"]
 
 _COMMON = {
@@ -34,7 +37,37 @@ _BERT = {"intermediate_size": 40, "layer_norm_eps": 1e-3}
 # Four query heads on two KV heads: with one, a wrong order of sharing would not show.
 _LLAMA = {"intermediate_size": 40, "num_key_value_heads": 2, "rms_norm_eps": 1e-3, "rope_theta": 500.0}
 _LATE_WINDOW = {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1}
+# The encoder differs from the decoder in every size that the family lets it.
+_BART = {
+    "d_model": 24,
+    "max_position_embeddings": CONTEXT,
+    "decoder_start_token_id": 3,
+    "encoder_layers": 3,
+    "encoder_attention_heads": 2,
+    "encoder_ffn_dim": 28,
+    "decoder_layers": 2,
+    "decoder_attention_heads": 4,
+    "decoder_ffn_dim": 40,
+    "forced_eos_token_id": None,
+}
+_T5 = {
+    "d_model": 24,
+    "num_layers": 3,
+    "num_decoder_layers": 2,
+    "num_heads": 4,
+    "d_kv": 5,
+    "d_ff": 40,
+    "relative_attention_num_buckets": 12,
+    "relative_attention_max_distance": 20,
+    "n_positions": CONTEXT,
+    "layer_norm_epsilon": 1e-3,
+    "decoder_start_token_id": 0,
+}
 _SETTINGS = {
+    "t5": _T5,
+    "bart": _BART,
+    "marian": _BART | {"scale_embedding": True, "activation_function": "swish"},
+    "mpnet": _BERT | {"pad_token_id": 1, "max_position_embeddings": CONTEXT + 2},
     "gpt2": {"layer_norm_epsilon": 1e-3},
     "bert": _BERT,
     "roberta": _BERT | {"pad_token_id": 3, "max_position_embeddings": CONTEXT + 4},
@@ -55,19 +88,23 @@ _SETTINGS = {
 
 
 def usual_head(family):
-    return "masked" if family in ENCODERS else "next-token"
+    return "masked" if family in ENCODERS else "seq2seq" if family in ENCODER_DECODERS else "next-token"
 
 
 def tiny(folder, family, head=None, **changes):
     """Save a tiny model in which every parameter is random, and return it."""
     tokens = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
-    config = transformers.AutoConfig.for_model(family, **_COMMON | tokens | _SETTINGS[family] | changes)
+    common = {} if family in ENCODER_DECODERS else _COMMON
+    config = transformers.AutoConfig.for_model(family, **common | tokens | _SETTINGS[family] | changes)
     torch.manual_seed(0)
     model = AUTO[head or usual_head(family)].from_config(config).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             is_gain = parameter.ndim == 1 and name.endswith("weight")
-            parameter.normal_(1.0 if is_gain else 0.0, 0.3)
+            if not (family == "marian" and "embed_positions" in name):  # its sinusoids are fixed
+                parameter.normal_(1.0 if is_gain else 0.0, 0.3)
+        if hasattr(model, "final_logits_bias"):
+            model.final_logits_bias.normal_(0.0, 0.3)
     model.save_pretrained(folder)
     return model
 
@@ -79,7 +116,10 @@ def some_ids(count=CONTEXT, seed=0, vocab=VOCAB):
 
 @torch.no_grad()
 def their_logits(model, ids, **inputs):
+    """An encoder-decoder takes `decoder_input_ids=`. An answer head gives tokens × 2."""
     output = model(torch.tensor([ids]), **{name: torch.tensor([value]) for name, value in inputs.items()})
+    if "start_logits" in output:
+        return torch.stack([output.start_logits[0], output.end_logits[0]], -1).numpy()
     return (output.logits if "logits" in output else output.last_hidden_state)[0].numpy()
 
 

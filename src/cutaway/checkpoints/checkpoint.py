@@ -13,6 +13,7 @@ from cutaway.checkpoints.config import family_of, read_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.hub_cache import Snapshot
+from cutaway.checkpoints.reconciling import corrections, lacks_its_head, warn_of_spare_table
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
@@ -67,10 +68,11 @@ class Checkpoint:
         return next((token for token in named if not tokenizer or token in tokenizer.special_ids), None)
 
     def generation_config(self) -> Config:
-        """What generation_config.json holds or, if there is none, the config."""
-        return (
-            self.settings(files.GENERATION_CONFIG) if self.has_file(files.GENERATION_CONFIG) else self.config
-        )
+        """What generation_config.json holds or, if there is none, the config with its family's defaults."""
+        if self.has_file(files.GENERATION_CONFIG):
+            return dict(self.settings(files.GENERATION_CONFIG))
+        family = family_of(self.config) if self.folder else None
+        return family.generation | self.config if family else self.config
 
     def target_start(self) -> int:
         """The token that an encoder-decoder's target begins with.
@@ -115,12 +117,16 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
     stored = read_config(config, name)
     tensors = TensorFiles(files.weight_files(folder, name), family_of(config))
     tensors.check_explained(stored, folder)
+    changes = corrections(stored, tensors)
+    if tensors.family and lacks_its_head(stored, tensors, folder):
+        config = config | {"architectures": [tensors.family.heads["none"].class_name]}
+        changes["head"] = "none"
     architecture = source.architecture if source.changed else stored
-    if architecture.recipe and stored.recipe and (copy := tensors.differing_copy(stored)):
-        warn(f"{name} is said to tie its head to its embedding, but {copy} differs. Both are kept.")
-        stored, architecture = (
-            build(one.changed({"tied": False}), name) for one in (stored.recipe, architecture.recipe)
-        )
+    if changes and architecture.recipe and stored.recipe:
+        wanted = {key: value for key, value in changes.items() if key not in source.changed & {"head"}}
+        stored = build(stored.recipe.changed(changes), name)
+        architecture = build(architecture.recipe.changed(wanted), name)
+    warn_of_spare_table(stored, tensors)
     if (folder / files.ADAPTER_CONFIG).exists():
         from cutaway.checkpoints.adapter import apply_adapter
 

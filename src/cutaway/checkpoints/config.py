@@ -8,21 +8,11 @@ from cutaway.architecture.recipe import Head, Recipe
 from cutaway.architecture.transformer import build
 from cutaway.architecture.tree_json import OWN_TYPE
 from cutaway.checkpoints.families import FAMILIES
+from cutaway.checkpoints.families.activations import read_activation, write_activation
 from cutaway.checkpoints.families.family import Config, Family, Settings
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
 from cutaway.io.limits import MAX_LABELS
 
-# transformers' names for Cutaway's activations. Where several name one function, the first is saved.
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_python": "gelu",
-    "gelu_new": "gelu-tanh",
-    "gelu_pytorch_tanh": "gelu-tanh",
-    "gelu_fast": "gelu-tanh",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
 _PROBLEMS = {
     "single_label_classification": "single-label",
     "multi_label_classification": "multi-label",
@@ -52,6 +42,15 @@ _SYNONYMS = {
     "num_attention_heads": "heads",
     "max_position_embeddings": "context",
 }
+_ENCODER_SIZES = ("heads", "ffn_width")  # those that a config may give apart from the decoder's
+# The keys of a generation config, which older checkpoints keep in config.json.
+GENERATION_KEYS = re.compile(
+    r"""(bos|eos|pad|decoder_start|forced_bos|forced_eos)_token_id | (max|min)_(length|new_tokens)
+    | do_sample | temperature | top_k | top_p | min_p | typical_p | num_beams | num_beam_groups
+    | num_return_sequences | (length|repetition|diversity)_penalty | early_stopping | bad_words_ids
+    | (encoder_)?no_repeat_ngram_size | (begin_)?suppress_tokens | renormalize_logits""",
+    re.VERBOSE,
+)
 # Keys about training, generation or bookkeeping, which play no part in a forward pass.
 _HARMLESS = re.compile(
     r"""(_|output_|summary_|router_|sbert_|pooler_|unsloth_).*
@@ -61,8 +60,8 @@ _HARMLESS = re.compile(
     | use_cache | return_dict | torchscript | use_bfloat16 | reorder_and_upcast_attn | chunk_size_feed_forward
     | n_ctx | n_special | predict_special_tokens | tie_weights_ | directionality | pad_token_type_id
     | is_llama_config | sentence_transformers | transformers.js_config
-    | do_sample | max_length | min_length | temperature | top_k | top_p | num_beams | num_return_sequences
-    | length_penalty | repetition_penalty | early_stopping | no_repeat_ngram_size""",
+    | init_std | initializer_factor | (en|de)coder_layerdrop | prefix | force_bos_token_to_be_generated | """
+    + GENERATION_KEYS.pattern,
     re.VERBOSE,
 )
 _DROPOUT = re.compile(r".*(dropout.*|_pdrop)")
@@ -105,6 +104,7 @@ def unknown_keys(config: Config) -> list[str]:
         *family.write(Recipe()),
         *_UNSUPPORTED,
         *_SYNONYMS,
+        *family.synonyms,
         "is_causal",
         "auto_map",
     }
@@ -120,18 +120,23 @@ def _recipe(family: Family, config: Config) -> Recipe:
     if config.get("is_causal") not in (None, family.base.get("causal", True)):
         raise CutawayError(f"is_causal = {config['is_causal']!r} is not supported for {family.model_type}.")
     settings = dict(family.base)
-    for key, setting in {**family.keys, **_SYNONYMS}.items():
+    for key, setting in {**family.keys, **_SYNONYMS, **family.synonyms}.items():
         if config.get(key) is not None:
-            settings[setting] = _activation(key, config[key]) if setting == "activation" else config[key]
+            settings[setting] = read_activation(key, config[key]) if setting == "activation" else config[key]
         elif key in config:  # null asks for the Recipe's own default
             settings.pop(setting, None)
     head = _head(family, config, tied=bool(settings.get("tied", True)))
     settings |= family.read(config) | family.heads[head].settings | {"head": head}
     if head in ("classify", "tokens"):
-        settings |= _classifier(config)
+        settings |= _classifier(config, family.default_labels)
     for part in ("attention.qkv_bias", "attention.out_bias"):  # where it agrees, let it follow `bias`
         if settings.get(part) == settings.get("bias", True):
             del settings[part]
+    if "encoder.layers" in family.base:
+        check_count("The number of encoder layers", settings.get("encoder.layers"), 1)
+    for size in _ENCODER_SIZES:  # where it agrees, let it follow the decoder's
+        if settings.get(f"encoder.{size}") == settings.get(size):
+            settings.pop(f"encoder.{size}", None)
     recipe = Recipe().changed(settings)
     _check_stray_window(family, config, recipe)
     return recipe
@@ -151,25 +156,20 @@ def _check_stray_window(family: Family, config: Config, recipe: Recipe) -> None:
         )
 
 
-def _activation(key: str, name: object) -> str:
-    check_choice(key, name, _ACTIVATIONS)
-    return _ACTIVATIONS[str(name)]
-
-
 def _head(family: Family, config: Config, tied: bool) -> Head:
     usual = next(iter(family.heads))
     names = config.get("architectures")
     name = str(names[0]) if isinstance(names, list) and names else family.heads[usual].class_name
     heads = {layout.class_name: head for head, layout in family.heads.items()}
-    head = heads.get(name.replace("ForPreTraining", "ForMaskedLM"))
+    head = heads.get(name.replace("ForPreTraining", "ForMaskedLM")) or family.old_classes.get(name)
     if head is None:
         raise CutawayError(f"The class {name} is not supported. Cutaway reads {', '.join(heads)}.")
     # A tied decoder holds all of its head even when it was saved without one.
     return usual if head == "none" and usual == "next-token" and tied else head
 
 
-def _classifier(config: Config) -> Settings:
-    count = config.get("num_labels", 2)
+def _classifier(config: Config, default_count: int) -> Settings:
+    count = config.get("num_labels", default_count)
     check_count("num_labels", count, 1, MAX_LABELS)
     names = config.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}
     if not isinstance(names, dict) or set(names) != set(map(str, range(len(names)))):
@@ -218,10 +218,10 @@ def same_head(one: Architecture, other: Architecture) -> bool:
 
 def _config(family: Family, recipe: Recipe) -> Config:
     settings = recipe.settings()
-    # An activation that transformers has no name for cannot be read back, so no family will express it.
-    settings["activation"] = next(
-        (key for key, name in _ACTIVATIONS.items() if name == recipe.activation), ""
-    )
+    settings["activation"] = write_activation(recipe.activation)
+    if recipe.encoder.layers:
+        encoder = recipe.of_encoder()
+        settings |= {f"encoder.{size}": getattr(encoder, size) for size in _ENCODER_SIZES}
     config: Config = {
         "model_type": family.model_type,
         "architectures": [family.heads[recipe.head].class_name],
@@ -245,5 +245,7 @@ def _expresses(family: Family, config: Config, recipe: Recipe) -> bool:
     divides = recipe.width % recipe.heads == 0 or family.model_type != "llama"
     stacked = bool(recipe.experts) == ("experts" in family.base)
     segmented = bool(recipe.segments) == ("segments" in family.base)
-    same = build(read_back.changed({"dropout": recipe.dropout, "head": recipe.head})) == build(recipe)
+    logit_bias = read_back.logit_bias and recipe.logit_bias  # a file may leave it out
+    kept = {"dropout": recipe.dropout, "head": recipe.head, "logit_bias": logit_bias}
+    same = build(read_back.changed(kept)) == build(recipe)
     return divides and stacked and segmented and same

@@ -209,7 +209,7 @@ def _tensors(checkpoint: Checkpoint, config: Config) -> dict[str, Array]:
         weight = checkpoint.weights[name]
         for piece in pieces:
             part = weight[piece.ours]
-            for stored_name in piece.names:
+            for stored_name in piece.saved_as or piece.names:
                 if stored_name not in tensors:
                     tensors[stored_name] = np.empty(piece.shape, weight.dtype)
                 tensors[stored_name][piece.theirs] = part.T if piece.transposed else part

@@ -12,7 +12,7 @@ import numpy as np
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Parameter
 from cutaway.checkpoints.families.family import Family
-from cutaway.checkpoints.layout import WHOLE, Piece, layout, tied_names
+from cutaway.checkpoints.layout import WHOLE, Piece, layout, sinusoid_names, tied_names
 from cutaway.checkpoints.tensors import TYPE_NAMES, Array, Tensor, open_tensors, widen
 from cutaway.errors import CutawayError, listing
 
@@ -68,7 +68,8 @@ class TensorFiles:
         pieces = (piece for parts in layout(architecture, self.family).values() for piece in parts)
         names = [
             *(name for piece in pieces for name in piece.names),
-            *tied_names(architecture, self.family).values(),
+            *(name for copies in tied_names(architecture, self.family).values() for name in copies),
+            *sinusoid_names(architecture, self.family),
         ]
         known = set(map(self._plain, names))
         shortened = {tensor.name: tensor.name.removeprefix(prefix) for tensor in self._tensors.values()}
@@ -91,15 +92,6 @@ class TensorFiles:
                 )
         raise CutawayError(fault)
 
-    def differing_copy(self, architecture: Architecture) -> str | None:
-        """The name of a head's matrix that should equal the embedding it is tied to, but does not."""
-        pieces = layout(architecture, self.family)
-        for table, copy in tied_names(architecture, self.family).items():
-            first, second = self.find(*pieces[table][0].names), self.find(copy)
-            if first and second and not first.equals(second):
-                return second.name
-        return None
-
 
 class StoredWeights(Mapping[str, Array]):
     """The parameters of an architecture that a checkpoint can supply, each assembled when it is asked for."""
@@ -111,8 +103,7 @@ class StoredWeights(Mapping[str, Array]):
         self._pieces: dict[str, list[tuple[Piece, Tensor]]] = {}
         copies = tied_names(architecture, files.family)
         for name, pieces in layout(architecture, files.family).items():
-            also = [copies[name]] if name in copies else []
-            found = [(piece, files.find(*piece.names, *also)) for piece in pieces]
+            found = [(piece, files.find(*piece.names, *copies.get(name, ()))) for piece in pieces]
             faults = [fault for piece, tensor in found if (fault := _fault(piece, tensor))]
             if faults or not pieces:
                 self.faults[name] = faults[0] if faults else f"{name} is new"
@@ -135,15 +126,22 @@ class StoredWeights(Mapping[str, Array]):
         ]
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        stored = {tensor.dtype for _, tensor in self._pieces[name]}
+        # A parameter that the files leave out takes the type of the first one.
+        stored = {tensor.dtype for _, tensor in self._pieces[name] or next(iter(self._pieces.values()))}
         return stored.pop() if len(stored) == 1 else np.dtype(np.float32)
+
+    def tensor(self, name: str) -> Tensor:
+        """The tensor that a parameter, or its first part, comes from."""
+        return self._pieces[name][0][1]
 
     def table(self, name: str) -> Callable[[Array], Array]:
         """A function from indices to those rows of a lookup table. A large one stays on disk."""
-        _, tensor = self._pieces[name][0]
+        tensor = self.tensor(name)
         return tensor.rows if tensor.array().nbytes > _SMALL_TABLE else tensor.array().copy().__getitem__
 
     def __getitem__(self, name: str) -> Array:
+        if not self._pieces[name]:
+            return np.zeros(self._shapes[name], self.dtype(name))
         first, tensor = self._pieces[name][0]
         if first.ours == WHOLE:
             view: Array = tensor.array()[first.theirs]
@@ -156,7 +154,7 @@ class StoredWeights(Mapping[str, Array]):
 
 def _fault(piece: Piece, tensor: Tensor | None) -> str | None:
     if tensor is None:
-        return f"{piece.names[0]} is missing"
+        return None if piece.optional else f"{(piece.saved_as or piece.names)[0]} is missing"
     if tensor.shape != piece.shape:
         return f"{tensor.name} is {_spell(tensor.shape)} but should be {_spell(piece.shape)}"
     return None

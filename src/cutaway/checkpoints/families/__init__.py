@@ -1,6 +1,6 @@
 """The model types that Cutaway reads and writes."""
 
-from cutaway.checkpoints.families import bert, gpt2, llama, starcoder2
+from cutaway.checkpoints.families import bart, bert, gpt2, llama, starcoder2, t5
 
 FAMILIES = {
     family.model_type: family
@@ -10,6 +10,7 @@ FAMILIES = {
         bert.ROBERTA,
         bert.XLM_ROBERTA,
         bert.DISTILBERT,
+        bert.MPNET,
         llama.LLAMA,
         llama.MISTRAL,
         llama.QWEN2,
@@ -18,5 +19,8 @@ FAMILIES = {
         llama.QWEN3_MOE,
         llama.GRANITE_MOE,
         starcoder2.STARCODER2,
+        t5.T5,
+        bart.BART,
+        bart.MARIAN,
     )
 }

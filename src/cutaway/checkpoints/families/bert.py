@@ -1,4 +1,4 @@
-"""BERT and its relatives: RoBERTa, XLM-RoBERTa and DistilBERT."""
+"""BERT and its relatives: RoBERTa, XLM-RoBERTa, DistilBERT and MPNet."""
 
 from dataclasses import replace
 
@@ -31,6 +31,7 @@ def _heads(stem: str, masked: dict[str, Stored], dense: str, out: str, pooler: s
         "masked": HeadLayout(f"{stem}ForMaskedLM", masked),
         "classify": HeadLayout(f"{stem}ForSequenceClassification", classifier, {"classifier.pooler": pooler}),
         "tokens": HeadLayout(f"{stem}ForTokenClassification", {"head.out": Stored("classifier")}),
+        "answer": HeadLayout(f"{stem}ForQuestionAnswering", {"head.out": Stored("qa_outputs")}),
         "none": HeadLayout(f"{stem}Model"),
     }
 
@@ -84,7 +85,7 @@ def _read_roberta(config: Config) -> Settings:
     check_count("max_position_embeddings", rows, padding + 2)
     masked = "ForMaskedLM" in str(config.get("architectures") or "ForMaskedLM")
     if masked and config.get("hidden_act", "gelu") != "gelu":
-        raise CutawayError("RoBERTa's masked-LM head always uses gelu, so hidden_act must be gelu too.")
+        raise CutawayError("Its masked-LM head always uses gelu, so hidden_act must be gelu too.")
     return {"embedding.position_offset": padding + 1, "context": rows - padding - 1}
 
 
@@ -96,12 +97,16 @@ def _write_roberta(recipe: Recipe) -> Config:
     }
 
 
-def _roberta(model_type: str, stem: str, vocab: int) -> Family:
+def _roberta_heads(stem: str) -> dict[Head, HeadLayout]:
     masked = {
         "head.dense": Stored("lm_head.dense"),
         "head.norm": Stored("lm_head.layer_norm"),
         "head.unembed": Stored("lm_head.decoder", bias_also="lm_head.bias"),
     }
+    return _heads(stem, masked, "classifier.dense", "classifier.out_proj", "tanh")
+
+
+def _roberta(model_type: str, stem: str, vocab: int) -> Family:
     return replace(
         BERT,
         model_type=model_type,
@@ -109,12 +114,31 @@ def _roberta(model_type: str, stem: str, vocab: int) -> Family:
         base=BERT.base | {"vocab": vocab},
         read=_read_roberta,
         write=_write_roberta,
-        heads=_heads(stem, masked, "classifier.dense", "classifier.out_proj", "tanh"),
+        heads=_roberta_heads(stem),
     )
 
 
 ROBERTA = _roberta("roberta", "Roberta", 50265)
 XLM_ROBERTA = _roberta("xlm-roberta", "XLMRoberta", 30522)
+
+MPNET = replace(
+    ROBERTA,
+    model_type="mpnet",
+    prefix="mpnet.",
+    base=_ENCODER | {"vocab": 30527, "ffn_width": 3072, "attention.relative_bias": True},
+    keys={key: setting for key, setting in BERT.keys.items() if setting != "segments"},
+    # Whatever the config says, transformers uses 32 buckets, and starts the positions after the id 1.
+    fixed={"relative_attention_num_buckets": 32},
+    read=lambda config: _read_roberta(config | {"pad_token_id": 1}),
+    tensors={
+        **BERT.tensors,
+        "blocks.{n}.attn.qkv": Stored(*(f"{_LAYER}.attention.attn.{part}" for part in "qkv")),
+        "blocks.{n}.attn.relative": Stored("encoder.relative_attention_bias"),
+        "blocks.{n}.attn.out": Stored(f"{_LAYER}.attention.attn.o"),
+        "blocks.{n}.attn_norm": Stored(f"{_LAYER}.attention.LayerNorm"),
+    },
+    heads=_roberta_heads("MPNet"),
+)
 
 _DISTIL_LAYER = "transformer.layer.{n}"
 _DISTIL_MASKED = {

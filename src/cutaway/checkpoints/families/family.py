@@ -18,14 +18,14 @@ class Stored:
     """
 
     names: tuple[str, ...]
-    transposed: bool  # the matrix is kept as inputs × outputs
-    half: int | None  # the box is the first (0) or second (1) half of that tensor's outputs
-    bias_also: str | None  # a second name for the bias, which some files use in its place
+    transposed: bool = False  # the matrix is kept as inputs × outputs
+    half: int | None = None  # the box is the first (0) or second (1) half of that tensor's outputs
+    bias_also: str | None = None  # a second name for the bias, which some files use in its place
+    fixed_bias: str | None = None  # the name of a bias that is kept as 1 × outputs, and is 0 if it is absent
+    gated: str | None = None  # the name in a model whose feed-forward networks are gated
 
-    def __init__(
-        self, *names: str, transposed: bool = False, half: int | None = None, bias_also: str | None = None
-    ) -> None:
-        vars(self).update(names=names, transposed=transposed, half=half, bias_also=bias_also)
+    def __init__(self, *names: str, **options: bool | int | str | None) -> None:
+        vars(self).update(options, names=names)
 
 
 @dataclass(frozen=True)
@@ -51,3 +51,11 @@ class Family:
     read: Callable[[Config], Settings] = lambda config: {}
     write: Callable[[Recipe], Config] = lambda recipe: {}
     also_reads: tuple[str, ...] = ()
+    synonyms: Mapping[str, str] = field(default_factory=dict)  # other keys that transformers follows
+    old_classes: Mapping[str, Head] = field(default_factory=dict)  # names that early configs give
+    default_labels: int = 2  # how many a classifier has if its config names none
+    # For an encoder-decoder.
+    generation: Config = field(default_factory=dict)  # the token ids that its config may leave out
+    shared: str | None = None  # the table of tokens, for each stack that stores none of its own
+    always_stores_shared: bool = False  # even if each stack has its own
+    always_says_tied: bool = False  # transformers 5 writes that, whether or not the head has its own matrix
