@@ -41,6 +41,7 @@ class Contributions(ShownAsHeatMap):
         centered: Whether the mean logit is subtracted.
         total: The quantity that is split, from the model's real logits.
         parts: What each part adds, by path and in running order. Then come "bias" and, in int8, "rounding".
+            An encoder is not among them, since it reaches the logits only through cross-attention.
         heads: For each attention in `parts`, what each of its heads adds.
     """
 
@@ -233,10 +234,8 @@ class _Backpropagator:
         match box.leaf:
             case Scale(factor=factor):
                 return direction * np.float32(factor)
-            case Linear():
-                return _times(direction, self.weights[f"{box.path}.weight"])
-            case Unembed(table=table):
-                return _times(direction, self.weights[f"{table}.weight"])
+            case Linear() | Unembed():
+                return _times(direction, self.weights[box.weight_name])
             case Norm(epsilon=epsilon):
                 x = self.values[box.inputs[0]]
                 direction = direction * widen(self.weights[f"{box.path}.weight"])

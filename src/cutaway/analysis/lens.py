@@ -25,7 +25,7 @@ class Lens(ShownAsHeatMap):
     Attributes:
         paths: The layers that were read.
         positions: The positions that were read.
-        tokens: The input's token at each of those positions.
+        tokens: The input's token at each of those positions. In an encoder-decoder, it is the target's.
         token_ids: The likeliest tokens, best first, as layers × positions × top_k.
         probabilities: Their probabilities, in the same shape.
         logits: Their logits, in the same shape.
@@ -115,6 +115,12 @@ def _checked_layers(runner: Runner, patterns: Patterns, last: str) -> list[str]:
     wanted, found = architecture.graph.boxes[last].shape, places(architecture, patterns)
     for one in found:
         shape = one.shape(architecture)
+        if architecture.graph.box(one.path).on_source:
+            raise CutawayError(
+                f"The lens cannot read {one}: it holds the source's tokens, and the head reads only the "
+                f"decoder's stream. Name layers such as {stream.layers(architecture)[-1]}, or use patching "
+                "to see what the encoder adds."
+            )
         if one.head is not None or [axis.size for axis in shape] != [axis.size for axis in wanted]:
             raise CutawayError(
                 f"The lens reads values of {spell_shape(wanted)}, but {one} is {spell_shape(shape)}. "

@@ -9,9 +9,9 @@ import numpy as np
 
 from cutaway.analysis import stream
 from cutaway.analysis.results import ShownAsHeatMap
-from cutaway.analysis.tokens import Token, one_position, token_id
+from cutaway.analysis.tokens import Token, one_position, source_paths, source_tokens, token_id
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.shapes import TOKENS, spell_shape
+from cutaway.architecture.shapes import spell_shape, token_axis
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_choice
 from cutaway.tasks.paths import Patterns, head_count, places
@@ -29,7 +29,7 @@ class Patching(ShownAsHeatMap):
     Attributes:
         over: What was swept: "positions", "heads" or "layers".
         paths: The paths that were patched.
-        tokens: The tokens of the text that is patched.
+        tokens: The tokens of the text that is patched. In an encoder-decoder, they are the target's.
         position: Where the score is read.
         token: The token that is scored.
         against: The token whose logit is subtracted, if there is one.
@@ -37,6 +37,9 @@ class Patching(ShownAsHeatMap):
         source: The score of the prompt that the values come from.
         scores: The score after each patch: paths × positions, paths × heads, or one for each path.
         recovered: The same scores, on a scale from the baseline at 0 to the source at 1.
+        source_tokens: The tokens that an encoder-decoder's encoder reads in the run that is patched, or None.
+        source_paths: Those of `paths` whose positions are `source_tokens`, or None. Where rows of `scores`
+            differ in length, the shorter ones end in NaN.
     """
 
     over: str
@@ -49,6 +52,8 @@ class Patching(ShownAsHeatMap):
     source: float
     scores: Floats
     recovered: Floats
+    source_tokens: list[str] | None = None
+    source_paths: list[str] | None = None
 
 
 def patch(
@@ -65,9 +70,10 @@ def patch(
     architecture = runner.architecture
     runner.require_head("be patched", "next-token", "masked")
     check_choice("over", over, get_args(Over))
-    if len(span.ids) != len(source.ids):
+    length, donor_length = (len(one.source or one.ids) for one in (span, source))
+    if length != donor_length:
         raise CutawayError(
-            f"The text has {len(span.ids):,} tokens, but the source has {len(source.ids):,}. "
+            f"The text has {length:,} tokens, but the source has {donor_length:,}. "
             "Patching goes position by position, so give two of one length."
         )
     swept, row = _swept(architecture, over, paths), one_position(runner, span, position)
@@ -92,7 +98,7 @@ def patch(
         )
 
     (donor,) = runner.backend.run([source], swept)
-    parts = {path: _parts(architecture, over, path, len(span.ids)) for path in swept}
+    parts = {path: _parts(architecture, over, path, donor[path]) for path in swept}
     cells = [(line, column) for line, path in enumerate(swept) for column in range(len(parts[path]))]
     patched = (
         replace(span, edits={architecture.graph.box(path).path: partial(_swapped, donor[path], index)})
@@ -116,19 +122,21 @@ def patch(
         score(other),
         scores,
         (scores - score(own)) / (score(other) - score(own) or np.nan),
+        source_tokens(runner, span),
+        source_paths(runner, swept),
     )
 
 
 _Index = tuple[slice | int, ...]
 
 
-def _parts(architecture: Architecture, over: str, path: str, tokens: int) -> list[_Index]:
+def _parts(architecture: Architecture, over: str, path: str, value: Floats) -> list[_Index]:
     """Returns an index for each part of a value that is patched. Each part gets a run of its own."""
     shape = architecture.graph.box(path).shape
     if over == "heads":
         return [(head,) for head in range(head_count(shape))]
-    if over == "positions":
-        return [(*[slice(None)] * shape.index(TOKENS), position) for position in range(tokens)]
+    if over == "positions" and (axis := token_axis(shape)) is not None:
+        return [(*[slice(None)] * axis, position) for position in range(value.shape[axis])]
     return [()]
 
 
@@ -141,10 +149,13 @@ def _swapped(donor: Floats, index: _Index, value: Floats, positions: Ids) -> Flo
 def _swept(architecture: Architecture, over: str, patterns: Patterns | None) -> list[str]:
     graph = architecture.graph
     if patterns is None:
-        layers = stream.layers(architecture)
+        stacks = [stream.layers(architecture, encoder=True)] if architecture.has_encoder else []
+        stacks.append(stream.layers(architecture))
+        layers = [path for stack in stacks for path in stack]
+        blocks = {path for stack in stacks for path in stack[1:]}
         # Patching a block's whole output would always give the source's score, so a sweep over layers patches
         # each sublayer's output instead.
-        sublayers = [path for path in graph.groups if path.rpartition(".")[0] in layers[1:]]
+        sublayers = [path for path in graph.groups if path.rpartition(".")[0] in blocks]
         heads = [site.output for site in graph.attention]
         paths = {"heads": heads, "positions": layers, "layers": sublayers or layers}[over]
     else:
@@ -153,7 +164,9 @@ def _swept(architecture: Architecture, over: str, patterns: Patterns | None) -> 
             shape = graph.box(one.path).shape
             if one.head is not None:
                 raise CutawayError(f'A sweep takes whole boxes, not {one}. For heads, pass over="heads".')
-            if (over == "heads" and not head_count(shape)) or (over == "positions" and TOKENS not in shape):
+            if (over == "heads" and not head_count(shape)) or (
+                over == "positions" and token_axis(shape) is None
+            ):
                 raise CutawayError(
                     f"{one} has no {over}: its shape is {spell_shape(shape)}. Name another path."
                 )

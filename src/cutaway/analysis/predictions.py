@@ -8,12 +8,15 @@ import numpy as np
 
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import checked_positions, prediction_positions
-from cutaway.backends.protocol import Span
+from cutaway.architecture.recipe import Head
+from cutaway.backends.protocol import Floats, Span
 from cutaway.errors import CutawayError, check_count, listing
 from cutaway.tasks.classify import problem_of, scores_of
 from cutaway.tasks.edits import Edits
 from cutaway.tasks.generation.sampling import likeliest
 from cutaway.tasks.runner import Runner
+
+BOUNDS = ("start", "end")  # the two outputs of an "answer" head
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,8 @@ class Prediction:
 
     Attributes:
         position: The position at which it is predicted, or None for a label of the whole text.
-        token: The token's text, or the label.
+        token: The token's text, or the label. For a model that answers questions, it is "start" or "end",
+            and the probability is that of the answer starting or ending at `position`.
         id: The token's id, or the label's index.
         before: Its probability without any edits. For a regression, the output itself.
         after: The same with the edits, or None if there are none.
@@ -42,12 +46,12 @@ class Predictions(ShownAsHeatMap):
     Attributes:
         rows: A Prediction for each, by position, and at each position the likeliest first. Any that are
             among the likeliest only with the edits come after the others.
-        tokens: The text of each input token.
+        tokens: The text of each input token. In an encoder-decoder, they are the target's.
     """
 
     rows: list[Prediction]
     tokens: list[str]
-    _labelled: bool  # whether the rows are a classifier's labels, and not tokens
+    _head: Head
     _probabilities: bool  # false for a regression, whose values are raw
     _change: str  # what the edits did, in words
 
@@ -70,16 +74,16 @@ def predictions(
     holds them as the user wrote them, for the title.
     """
     head, problem = runner.architecture.head, problem_of(runner.architecture)
-    runner.require_head("predict", "next-token", "masked", "classify", "tokens")
+    runner.require_head("predict", "next-token", "masked", "classify", "tokens", "answer")
+    if head == "answer":
+        return _answer_bounds(runner, span, top_k, positions, edits)
     if head == "classify" and positions is not None:
         raise CutawayError(f"{runner.name} labels a whole text, so it has no position to choose.")
     rows = checked_positions(span, prediction_positions(runner, span) if positions is None else positions)
     rows = rows[:1] if head == "classify" else rows
     top_k = (5 if len(rows) <= 4 else 1) if top_k is None else top_k
     check_count("top_k", top_k)
-    span = replace(span, rows=rows)
-    spans = [replace(span, edits={}), span] if span.edits else [span]
-    runs = [np.atleast_2d(logits) for logits in runner.values(spans, "head")]
+    runs = _logits(runner, replace(span, rows=rows))
     labelled = head in ("classify", "tokens")
     found = []
     for line, position in enumerate(rows):
@@ -89,7 +93,30 @@ def predictions(
             name = runner.architecture.labels[index] if labelled else runner.token_name(index)
             found.append(Prediction(where, name, index, before[index], edited))
     tokens = list(map(runner.token_name, span.ids))
-    return Predictions(found, tokens, labelled, problem != "regression", _in_words(edits or {}))
+    return Predictions(found, tokens, head, problem != "regression", _in_words(edits or {}))
+
+
+def _answer_bounds(
+    runner: Runner, span: Span, top_k: int | None, positions: int | Sequence[int] | None, edits: Edits | None
+) -> Predictions:
+    """Returns the likeliest places for the answer's start, then its end. The softmax is over all tokens."""
+    rows = checked_positions(span, range(len(span.ids)) if positions is None else positions)
+    top_k = 5 if top_k is None else top_k
+    check_count("top_k", top_k)
+    runs = [scores_of(logits.T, "single-label")[:, rows] for logits in _logits(runner, span)]
+    found = []
+    for bound, name in enumerate(BOUNDS):
+        before, *after = (shares[bound].tolist() for shares in runs)
+        for index in dict.fromkeys(int(one) for shares in runs for one in likeliest(shares[bound], top_k)):
+            edited = after[0][index] if after else None
+            found.append(Prediction(rows[index], name, bound, before[index], edited))
+    return Predictions(found, list(map(runner.token_name, span.ids)), "answer", True, _in_words(edits or {}))
+
+
+def _logits(runner: Runner, span: Span) -> list[Floats]:
+    """Returns the head's output without the span's edits, and then with them if it has any."""
+    spans = [replace(span, edits={}), span] if span.edits else [span]
+    return [np.atleast_2d(logits) for logits in runner.values(spans, "head")]
 
 
 def _in_words(edits: Edits) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutaway.analysis.results import ShownAsHeatMap
+from cutaway.analysis.tokens import source_paths, source_tokens
 from cutaway.architecture.leaves import Dispatch
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError
@@ -18,16 +19,20 @@ class Routing(ShownAsHeatMap):
     Each dict has an entry for each mixture, under the path of its Route.
 
     Attributes:
-        tokens: The input's tokens.
+        tokens: The input's tokens. In an encoder-decoder, they are the target's.
         experts: The chosen experts, in order of falling weight, as tokens × active.
         weights: Their weights, in the same shape.
         shares: The same weights as tokens × experts, with 0 for the experts that were not chosen.
+        source_tokens: The tokens of an encoder-decoder's source, or None for any other model.
+        source_paths: The mixtures that have a row for each of those, which are the encoder's, or None.
     """
 
     tokens: list[str]
     experts: dict[str, Ids]
     weights: dict[str, Floats]
     shares: dict[str, Floats]
+    source_tokens: list[str] | None = None
+    source_paths: list[str] | None = None
 
     @property
     def load(self) -> dict[str, Ids]:
@@ -47,4 +52,7 @@ def routing(runner: Runner, span: Span) -> Routing:
     # Ties go to the first expert, as in the backends.
     experts = {path: np.argsort(-shares[path], axis=1, kind="stable")[:, : active[path]] for path in active}
     weights = {path: np.take_along_axis(shares[path], experts[path], 1) for path in active}
-    return Routing(list(map(runner.token_name, span.ids)), experts, weights, shares)
+    tokens = list(map(runner.token_name, span.ids))
+    return Routing(
+        tokens, experts, weights, shares, source_tokens(runner, span), source_paths(runner, active)
+    )

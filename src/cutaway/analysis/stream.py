@@ -8,8 +8,11 @@ from cutaway.backends.step import between
 from cutaway.errors import CutawayError
 
 
-def end(architecture: Architecture) -> str:
-    """Returns the path of the box that holds the last layer's output, before any final norm."""
+def end(architecture: Architecture, encoder: bool = False) -> str:
+    """Returns the path of the box that holds the last layer's output, before any final norm.
+
+    In an encoder-decoder that is the decoder's last layer, or with `encoder` the encoder's.
+    """
     graph = architecture.graph
     adds = [path for path, box in graph.boxes.items() if isinstance(box.leaf, Add)]
     # A norm at the end of a group that holds an addition belongs to a post-norm block. It is not a final
@@ -17,20 +20,20 @@ def end(architecture: Architecture) -> str:
     closing = {
         group.output
         for path, group in graph.groups.items()
-        if not group.inputs or any(add.startswith(f"{path}.") for add in adds)
+        if group.role != "encoder" and (not group.inputs or any(add.startswith(f"{path}.") for add in adds))
     }
-    box = graph.boxes[architecture.hidden_path]
+    box = graph.box("encoder" if encoder else architecture.hidden_path)
     while len(box.inputs) == 1 and box.path not in closing and graph.boxes[box.inputs[0]].shape == box.shape:
         box = graph.boxes[box.inputs[0]]
     return box.path
 
 
-def layers(architecture: Architecture) -> list[str]:
+def layers(architecture: Architecture, encoder: bool = False) -> list[str]:
     """Returns the paths at which the stream can be read between layers, such as embed and each block.
 
     They are the innermost groups whose outputs no connection bypasses.
     """
-    graph, last = architecture.graph, end(architecture)
+    graph, last = architecture.graph, end(architecture, encoder)
     passed = bottlenecks(graph, last)
     groups = {path: group.output for path, group in graph.groups.items() if group.output in passed}
     inner = {
@@ -44,14 +47,18 @@ def layers(architecture: Architecture) -> list[str]:
 
 
 def bottlenecks(graph: Graph, last: str) -> list[str]:
-    """Returns the boxes up to `last` that no connection bypasses, and that are as wide as `last`."""
-    found, awaited = [], {last}
+    """Returns the boxes up to `last` that no connection bypasses, and that are as wide as `last`.
+
+    Cross-attention's keys and values are no bypass, since they do not come from the decoder's stream.
+    """
+    found, awaited, side = [], {last}, graph.boxes[last].on_source
     for box in reversed(graph.boxes.values()):
         if box.path in awaited:
             if len(awaited) == 1 and box.shape[-1].size == graph.boxes[last].shape[-1].size:
                 found.append(box.path)
             # A box with no inputs reads the model's input ids, for which "" stands.
-            awaited = awaited - {box.path} | set(box.inputs or [""])
+            inputs = {path for path in box.inputs if graph.boxes[path].on_source == side}
+            awaited = awaited - {box.path} | (inputs or {""})
     return found[::-1]
 
 

@@ -15,17 +15,29 @@ def token_id(runner: Runner, token: Token) -> int:
         found = _whole(token, "A token is a text or an id")
         check_ids([found], runner.architecture.vocab, "token", runner.name)
         return found
-    piece = runner.tokenizer.core.token_to_id(token) if token.startswith("##") else None
-    ids = runner.tokenizer.encode(token, special=False).ids if piece is None else [piece]
+    tokenizer = runner.tokenizer.target if runner.architecture.has_encoder else runner.tokenizer
+    piece = tokenizer.core.token_to_id(token) if token.startswith("##") else None
+    ids = tokenizer.encode(token, special=False).ids if piece is None else [piece]
     if not ids:
         raise CutawayError(f"{token!r} is no token of {runner.name}. Name one by its text or its id.")
     if len(ids) > 1:
         pieces = listing((repr(runner.token_name(one)) for one in ids), 5)
         raise CutawayError(f"{token!r} is {len(ids)} tokens ({pieces}). Name one, such as the first.")
-    if ids[0] == runner.tokenizer.special_id("unk_token") and token != runner.tokenizer.special("unk_token"):
+    if ids[0] == tokenizer.special_id("unk_token") and token != tokenizer.special("unk_token"):
         raise CutawayError(f"{token!r} is not in the vocabulary of {runner.name}. Name another token.")
     check_ids(ids, runner.architecture.vocab, "token", runner.name)
     return int(ids[0])
+
+
+def source_tokens(runner: Runner, span: Span) -> list[str] | None:
+    """Returns the text of each token that an encoder-decoder's encoder reads, or None for any other model."""
+    return None if span.source is None else list(map(runner.token_name, span.source))
+
+
+def source_paths(runner: Runner, paths: Iterable[str]) -> list[str] | None:
+    """Returns the paths whose values are computed for the source's tokens, or None if there is no encoder."""
+    model = runner.architecture
+    return [path for path in paths if model.graph.box(path).on_source] if model.has_encoder else None
 
 
 def prediction_positions(runner: Runner, span: Span) -> list[int]:

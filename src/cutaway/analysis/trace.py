@@ -7,7 +7,7 @@ from typing import Any
 
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.architecture.leaves import Route, Softmax
-from cutaway.architecture.shapes import Shape
+from cutaway.architecture.shapes import SOURCE, TOKENS, Shape
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.errors import CutawayError
 from cutaway.io.arrays import save_arrays
@@ -23,8 +23,10 @@ class HeatMap(ShownAsHeatMap):
     Attributes:
         path: The path that was asked for.
         value: The array at that path.
-        token_ids: The input's token ids.
+        token_ids: The input's token ids. In an encoder-decoder, they are the target's.
         tokens: The text of each of those tokens.
+        source_ids: The token ids of an encoder-decoder's source, or None for any other model.
+        source_tokens: The text of each of those tokens, or None.
     """
 
     path: str
@@ -34,9 +36,18 @@ class HeatMap(ShownAsHeatMap):
     _shape: Shape
     _shares: bool  # whether the values run from 0 to 1
     _causal: bool
+    source_ids: list[int] | None = None
+    source_tokens: list[str] | None = None
+    _written: list[str] | None = None  # for cross-attention, the token that each row goes on to write
 
     def _arrays(self) -> dict[str, Any]:
-        return {self.path: self.value, "token_ids": self.token_ids, "tokens": self.tokens}
+        return {self.path: self.value} | token_arrays(self)
+
+
+def token_arrays(run: "Trace | HeatMap") -> dict[str, Any]:
+    """Returns the input's tokens and their ids, and those of any source, by the names that files give them."""
+    named = {name: getattr(run, name) for name in ("token_ids", "tokens", "source_ids", "source_tokens")}
+    return {name: one for name, one in named.items() if one is not None}
 
 
 class NotKeptError(CutawayError, KeyError):
@@ -52,11 +63,13 @@ class Trace(Mapping[str, Floats]):
     `trace["blocks.3.attn.weights[5]"]`.
 
     Attributes:
-        token_ids: The input's token ids.
+        token_ids: The input's token ids. In an encoder-decoder, they are the target's, from the start token.
+        source_ids: The token ids of an encoder-decoder's source, or None for any other model.
     """
 
-    def __init__(self, runner: Runner, token_ids: list[int], values: Values, kept: list[str]) -> None:
-        self.token_ids = token_ids
+    def __init__(self, runner: Runner, span: Span, values: Values, kept: list[str]) -> None:
+        self.token_ids = list(span.ids)
+        self.source_ids = None if span.source is None else list(span.source)
         self._runner = runner
         self._architecture = runner.architecture
         self._values = values
@@ -66,6 +79,11 @@ class Trace(Mapping[str, Floats]):
     def tokens(self) -> list[str]:
         """The text of each input token."""
         return list(map(self._runner.token_name, self.token_ids))
+
+    @cached_property
+    def source_tokens(self) -> list[str] | None:
+        """The text of each token of an encoder-decoder's source, or None for any other model."""
+        return None if self.source_ids is None else list(map(self._runner.token_name, self.source_ids))
 
     @property
     def logits(self) -> Floats:
@@ -85,13 +103,22 @@ class Trace(Mapping[str, Floats]):
     def heat_map(self, path: str) -> HeatMap:
         """Returns the value at `path` as a heat map, to print, show in a notebook or save."""
         value, found = self[path], place(self._architecture, path)
-        shares = isinstance(self._architecture.graph.box(found.path).leaf, Softmax | Route)
-        shape = found.shape(self._architecture)
-        return HeatMap(path, value, self.token_ids, self.tokens, shape, shares, self._architecture.causal)
+        model = self._architecture
+        shares, shape = isinstance(model.graph.box(found.path).leaf, Softmax | Route), found.shape(model)
+        written = None
+        if shape[-2:] == (TOKENS, SOURCE) and model.head == "next-token":
+            written = [*self.tokens[1:], self._runner.token_name(int(self.logits[-1].argmax()))]
+        source = self.source_ids, self.source_tokens
+        return HeatMap(
+            path, value, self.token_ids, self.tokens, shape, shares, model.causal, *source, written
+        )
 
     def save(self, path: File) -> None:
-        """Writes an .npz file, with an array for each path, and the input's token_ids and tokens."""
-        save_arrays(destination(path, [".npz"]), {**self, "token_ids": self.token_ids, "tokens": self.tokens})
+        """Writes an .npz file, with an array for each path, and the input's token_ids and tokens.
+
+        An encoder-decoder's also has source_ids and source_tokens.
+        """
+        save_arrays(destination(path, [".npz"]), {**self, **token_arrays(self)})
 
     def __getitem__(self, key: str) -> Floats:
         try:
@@ -110,7 +137,9 @@ class Trace(Mapping[str, Floats]):
         return len(self._kept)
 
     def __repr__(self) -> str:
-        return f"<Trace of {self._architecture.name}: {len(self.token_ids)} tokens, {len(self)} paths>"
+        source = "" if self.source_ids is None else f"{len(self.source_ids)} source and "
+        tokens = f"{source}{len(self.token_ids)}{' target' * bool(source)} tokens"
+        return f"<Trace of {self._architecture.name}: {tokens}, {len(self)} paths>"
 
 
 def trace(runner: Runner, span: Span, keep: Patterns) -> Trace:
@@ -118,4 +147,4 @@ def trace(runner: Runner, span: Span, keep: Patterns) -> Trace:
     kept = {found.path for found in places(architecture, keep)}
     paths = [path for path in architecture.paths if path in kept]
     (values,) = runner.backend.run([span], paths + ["head"] * (architecture.head != "none"))
-    return Trace(runner, list(span.ids), values, paths)
+    return Trace(runner, span, values, paths)

@@ -9,6 +9,7 @@ from cutaway.errors import CutawayError
 class Request:
     """What the flags ask to see."""
 
+    target: str | None
     show: tuple[str, ...]
     lens: bool
     contributions: bool
@@ -52,6 +53,7 @@ class Request:
             (["layers", "max_page_mb"], page, "goes with -o page.html"),
             (["max_tokens"], page or not suffix, "goes with -o page.html, or with no -o"),
             (["temperature", "seed"], self.max_tokens is not None, "goes with --max-tokens"),
+            (["max_tokens"], self.target is None, "generates a target, so it cannot go with --target"),
             (["ablate"], self.patch is None, "cannot go with --patch"),
         ]
         for names, holds, rule in needs:

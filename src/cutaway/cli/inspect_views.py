@@ -1,15 +1,17 @@
 """One text's views, as the flags of `inspect` ask for them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cutaway.analysis.trace import token_arrays
 from cutaway.cli.inspect_request import Request
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
 from cutaway.io.arrays import save_arrays
 from cutaway.model import Model
-from cutaway.results import HeatMap, Predictions, Trace
+from cutaway.results import Completion, HeatMap, Predictions, Trace
 
 if TYPE_CHECKING:
     from cutaway.results import Contributions, Lens, Patching, Routing
@@ -21,8 +23,32 @@ class Inspection:
     def __init__(self, model: Model, request: Request, text: str, pair: str | None) -> None:
         self._model, self._asked, self._text, self._pair = model, request, text, pair
         self._edits = dict.fromkeys(request.ablate, 0.0)
-        self._run: dict[str, Any] = {"pair": pair, "edits": self._edits}  # the arguments that views share
         self._top_k = 5 if request.top_k is None else request.top_k
+        self._predicts_target = model.architecture.has_encoder and model.architecture.head == "next-token"
+
+    @cached_property
+    def _run(self) -> dict[str, Any]:
+        """The arguments that views share."""
+        return {"pair": self._pair, "target": self._target, "edits": self._edits}
+
+    @cached_property
+    def _generated(self) -> Completion | None:
+        """What an encoder-decoder with no --target writes. It is not ablated, so ablations can be compared."""
+        if not self._predicts_target or self._asked.target is not None:
+            return None
+        return self._model.generate(self._ids, **self._sampling())
+
+    @cached_property
+    def _target(self) -> str | list[int] | None:
+        if self._generated is None:
+            return self._asked.target
+        start = self._model.trace(self._ids, []).token_ids
+        return [*start, *self._generated.token_ids[:-1]]  # the last is written, but never read
+
+    @cached_property
+    def _tokens(self) -> Trace:
+        """A trace that keeps no values, for its tokens."""
+        return self._model.trace(self._text, [], pair=self._pair, target=self._target)
 
     def views(self) -> "dict[str, View]":
         """The views that were asked for. Each is under its key in JSON, or a box's under its path."""
@@ -41,7 +67,7 @@ class Inspection:
         if asked.routing:
             views["routing"] = model.routing(text, **self._run)
         if asked.patch is not None:
-            sweep = self._settings("token", "against", "over", "position")
+            sweep = self._settings("token", "against", "over", "position") | {"target": self._target}
             with progress("patches") as update:
                 views["patching"] = model.patch(text, asked.patch, pair=self._pair, progress=update, **sweep)
         return views
@@ -56,7 +82,10 @@ class Inspection:
         if architecture.head == "none":  # it predicts nothing, so its last states stand in
             path = architecture.hidden_path
             return {path: model.trace(self._text, path, **self._run).heat_map(path)}
-        found = model.predictions(self._text, self._asked.top_k, positions=self._asked.position, **self._run)
+        wanted: int | Sequence[int] | None = self._asked.position
+        if wanted is None and self._predicts_target:  # its last prediction is only the end token
+            wanted = range(len(self._tokens.token_ids))
+        found = model.predictions(self._text, self._asked.top_k, positions=wanted, **self._run)
         views: dict[str, View] = {"predictions": found}
         predicts_tokens = architecture.head in ("next-token", "masked") and architecture.head_is_per_token
         if predicts_tokens and not self._edits:
@@ -79,18 +108,18 @@ class Inspection:
         return self._model.tokenize(*map(self._model.tokenizer.normalize_masks, texts))
 
     def completions(self) -> dict[str, str]:
-        if self._asked.max_tokens is None:
+        if self._asked.max_tokens is None and self._generated is None:
             return {}
-        runs = {"before": {}, "after": self._edits} if self._edits else {"continues": {}}
-        # Both runs draw the same random numbers, so that only the ablation tells them apart.
-        sampling: dict[str, Any] = {"seed": 0} | self._sampling()
-        return {
-            name: self._model.generate(self._ids, edits=edits, **sampling).text
-            for name, edits in runs.items()
-        }
+        before = self._generated or self._model.generate(self._ids, **self._sampling())
+        if not self._edits:
+            return {"target" if self._generated else "continues": before.text}
+        after = self._model.generate(self._ids, edits=self._edits, **self._sampling())
+        return {"before": before.text, "after": after.text}
 
     def _sampling(self) -> dict[str, Any]:
-        return {"temperature": 0.0} | self._settings("max_tokens", "temperature", "seed")
+        # Every run draws the same random numbers, so that only an ablation tells two of them apart.
+        defaults: dict[str, Any] = {"seed": 0} | ({} if self._predicts_target else {"temperature": 0.0})
+        return defaults | self._settings("max_tokens", "temperature", "seed")
 
     def _settings(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self._asked, name) for name in self._asked.given(*names)}
@@ -101,6 +130,8 @@ class Inspection:
             "tokens": list(map(self._model.tokenizer.token_name, ids)),
             "token_ids": ids,
         }
+        if self._model.architecture.has_encoder:
+            record |= token_arrays(self._tokens)
         if self._edits:
             record["ablated"] = list(self._edits)
         for name, view in views.items():
@@ -113,14 +144,12 @@ class Inspection:
     def save(self, output: Path) -> None:
         asked, suffix = self._asked, output.suffix.lower()
         if suffix == ".html":
-            settings = self._settings("layers", "max_page_mb")
-            settings |= self._sampling() if asked.max_tokens is not None else {}
+            settings = self._settings("target", "layers", "max_page_mb", "max_tokens", "temperature", "seed")
             self._model.inspect(self._text, self._pair, edits=self._edits, **settings).save(output)
         elif suffix == ".npz" and not asked.views:
             self._trace.save(output)
         elif suffix == ".npz" and asked.show:
-            tokens = {"token_ids": self._trace.token_ids, "tokens": self._trace.tokens}
-            save_arrays(output, {path: self._trace[path] for path in self._shown} | tokens)
+            save_arrays(output, {path: self._trace[path] for path in self._shown} | token_arrays(self._trace))
         elif len(self._shown) > 1:
             raise CutawayError(
                 f"A picture holds one value, but --show names {len(self._shown):,}: {listing(self._shown)}. "

@@ -26,6 +26,7 @@ _SUFFIXES = (".html", ".svg", ".png", ".pdf", ".txt", ".npz")
 _request = gathered(
     "request",
     Request,
+    option("--target", metavar="TEXT", help="An encoder-decoder's target; by default, it generates one."),
     option("--show", multiple=True, metavar="PATH", help="A box's values, as in blocks.3.attn.weights[5]."),
     switch("--lens", help="What each layer would predict, at every position."),
     switch("--contributions", help="What each sublayer and head adds to the prediction."),
@@ -59,6 +60,7 @@ def inspect(
 
     With no view named, it shows the predictions and how they form. -o page.html writes the explorer.
     In a PATH, * stands for one part and ** for any number; --show and --ablate may be repeated.
+    For an encoder-decoder the text is the source, and --show blocks.N.cross.weights is an alignment.
 
     \b
     Example: cutaway inspect gpt2 "The capital of France is" --show blocks.5.attn.weights[1]

@@ -14,7 +14,7 @@ from cutaway.views.text_layout import printable
 _TOLD = ("norm", "width", "bias", "activation", "gate")
 
 
-def inspector_entries(model: Architecture) -> dict[str, dict[str, Any]]:
+def inspector_entries(model: Architecture, source_length: int) -> dict[str, dict[str, Any]]:
     """Returns the inspector's entry for each path, in running order."""
     drawn = tiles(View(model, "tensor").panel().body)
     on_stream = {copy for tile in drawn if tile.stream for copy in tile.copies}
@@ -33,11 +33,14 @@ def inspector_entries(model: Architecture) -> dict[str, dict[str, Any]]:
             "formula": formula,
             "sentence": described.explanation,
             "box": last.path,
+            "onSource": last.on_source,
             "inputs": inputs,
             "axes": [[axis.name, axis.size] for axis in last.shape],
             "settings": holds if group else _settings(model, last),
-            "parameters": sum(item.size for box in inside for item in box.parameters().values()),
-            "flops": _flops(inside),
+            "parameters": sum(
+                item.size for box in inside for item in box.parameters().values() if item.learned
+            ),
+            "flops": _flops(inside, source_length),
         }
     return entries
 
@@ -58,8 +61,8 @@ def _settings(model: Architecture, box: Box) -> dict[str, str]:
     return {name: value for name, value in settings(model, box.path).items() if name not in _TOLD}
 
 
-def _flops(boxes: list[Box]) -> tuple[int, int, int]:
-    """Returns (a, b, c) such that the boxes take a + b n + c n² FLOPs for n tokens."""
-    none, one, two = (2 * sum(box.multiply_adds(count) for box in boxes) for count in range(3))
+def _flops(boxes: list[Box], source: int) -> tuple[int, int, int]:
+    """Returns (a, b, c) such that the boxes take a + b n + c n² FLOPs for n tokens, with this source."""
+    none, one, two = (2 * sum(box.multiply_adds(count, source=source) for box in boxes) for count in range(3))
     square = (two - 2 * one + none) // 2
     return none, one - none - square, square

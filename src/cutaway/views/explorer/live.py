@@ -8,10 +8,11 @@ from functools import cache
 from typing import Any, Protocol
 
 from cutaway.errors import CutawayError, TooLongError
+from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.runner import Runner
-from cutaway.views.explorer.budget import plan
+from cutaway.views.explorer.budget import check_layer, plan
 from cutaway.views.explorer.bundle import document
-from cutaway.views.explorer.recording import record
+from cutaway.views.explorer.recording import finished, record, writes_target
 
 
 class Loaded(Protocol):
@@ -29,18 +30,30 @@ def live_page() -> str:
 def live_recording(
     model: Loaded, prompt: str, off: Sequence[str], layer: int, max_tokens: int, max_bytes: float
 ) -> dict[str, Any]:
-    """Runs a prompt with the boxes or heads in `off` set to zero. `layer` is sent whole, if not all fit."""
+    """Runs a prompt with the boxes or heads in `off` set to zero. `layer` is sent whole, if not all fit.
+
+    For an encoder-decoder the prompt is the source, and the target that it generates has the same limit.
+    """
     runner = model._runner
+    if layer:
+        check_layer(runner.architecture, layer)
     for name in off:  # one box each, so that a request cannot ask for edits without end
         runner.architecture.graph.box(name.partition("[")[0])
     most = min(max_tokens, runner.architecture.context)
     runner.refuse_huge(prompt, limit=most)
-    span = runner.span_to_inspect(prompt, edits=dict.fromkeys(off, 0))
-    if (count := len(span.ids)) > most:
+    edits = dict.fromkeys(off, 0)
+    span = runner.span_to_inspect(prompt, edits=edits)
+    if (count := len(span.source or span.ids)) > most:
         raise TooLongError(f"The prompt has {count:,} tokens, but the live page takes {most}.", "Shorten it.")
+    generated: Sequence[int] = ()
+    if span.source and writes_target(runner.architecture):
+        generation = Generation(runner, span.source, {"edits": edits})
+        if generation.max_tokens > most:
+            generation = Generation(runner, span.source, {"edits": edits, "max_tokens": most})
+        span, generated = finished(runner, generation)
     try:
-        kept = plan(runner.architecture, count, max_bytes, first=layer)
+        kept = plan(runner.architecture, len(span.ids), max_bytes, first=layer, source=len(span.source or ()))
     except CutawayError:
         facts = f"For {count} tokens, one layer of {runner.name} is too large to send."
         raise TooLongError(facts, "Shorten it.") from None
-    return record(runner, span, kept, off) | {"name": runner.name}
+    return record(runner, span, kept, off, generated) | {"name": runner.name}

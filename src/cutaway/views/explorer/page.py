@@ -5,18 +5,16 @@ from dataclasses import dataclass
 from html import escape
 from typing import Unpack
 
-from cutaway.backends.protocol import Span
 from cutaway.backends.step import Step
 from cutaway.errors import CutawayError, check_number, check_options, warn
 from cutaway.io.saving import File, save_as
 from cutaway.io.units import spell_bytes
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.generation.options import Options
-from cutaway.tasks.generation.scheduler import complete
 from cutaway.tasks.runner import Input, Runner, TokenIds
-from cutaway.views.explorer.budget import Layers, plan
+from cutaway.views.explorer.budget import Layers, depth, plan
 from cutaway.views.explorer.bundle import document
-from cutaway.views.explorer.recording import record
+from cutaway.views.explorer.recording import finished, record, writes_target
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,12 +60,18 @@ def explore(
     """Runs the model and returns its Page. `Model.inspect` describes the arguments."""
     check_number("max_page_mb", max_page_mb)
     check_options(options, [*Options.__annotations__, "layers", "max_page_mb", "segments"])
-    if options.get("max_tokens") is None and (idle := sorted(options.keys() - {"edits", "max_tokens"})):
-        raise CutawayError(f"{idle[0]} is for generating. Pass max_tokens too, or leave it out.")
     model, budget, edits = runner.architecture, max_page_mb * 1e6, options.get("edits")
-    span = runner.span_to_inspect(text, pair, segments, edits)
+    span = runner.span_to_inspect(text, pair, segments, edits, target)
+    source, idle = len(span.source or ()), sorted(options.keys() - {"edits", "max_tokens"})
+    if target is not None and (given := ["max_tokens"] if options.get("max_tokens") else idle):
+        raise CutawayError(f"`{given[0]}` is for generating a target, but `target` gives one. Leave one out.")
     generated: Sequence[int] = ()
-    if options.get("max_tokens"):
+    if span.source and target is None and writes_target(model):
+        plan(model, 1, budget, layers, source=source)  # refuse before the work
+        span, generated = finished(runner, Generation(runner, span.source, options))
+    elif options.get("max_tokens") is None and idle:
+        raise CutawayError(f"{idle[0]} is for generating. Pass max_tokens too, or leave it out.")
+    elif options.get("max_tokens"):
         if any(span.segments or ()):
             raise CutawayError(
                 "Generating puts every token in segment 0. Leave out the segments, or max_tokens."
@@ -80,13 +84,12 @@ def explore(
                 f"A page shows one context, and that of {model.name} holds {model.context:,} tokens. "
                 f"After a prompt of {len(prompt):,}, max_tokens can be at most {room:,}. Lower it."
             )
-        plan(model, generation.max_length - 1, budget, layers)  # refuse before the work
-        generated = next(complete(runner, [generation])).token_ids
-        span = Span([*prompt, *generated[:-1]], edits=generation.edits)
+        plan(model, len(prompt) + generation.max_tokens - 1, budget, layers)  # refuse before the work
+        span, generated = finished(runner, generation)
     # Check the text's length first, so that the error is about the context and not the page's size.
     Step([span], model)
-    kept = plan(model, len(span.ids), budget, layers)
-    if layers is None and len(kept.layers) < (total := len(model.graph.blocks)):
+    kept = plan(model, len(span.ids), budget, layers, source=source)
+    if layers is None and len(kept.layers) < (total := depth(model)):
         warn(
             f"To stay within {spell_bytes(budget)}, the page holds every value of only {len(kept.layers)} of "
             f"{total} layers: {','.join(map(str, kept.layers))}. Choose them with `layers`, "

@@ -36,8 +36,11 @@ def predictions(
 ) -> dict[str, Any]:
     """Returns the predictions for each token, or for the whole text in the case of a classifier.
 
-    `following` holds the token that actually came next at each position, which is always included.
+    `following` holds the token that actually came next at each position, which is always included. A model
+    that answers questions has two rows, for the answer's start and its end, whose ids are positions.
     """
+    if model.head == "answer":
+        logits, unedited = logits.T, None if unedited is None else unedited.T
     rows = []
     for index, row in enumerate(np.atleast_2d(logits)):
         ids = _highest(row, _BARS).tolist()

@@ -12,17 +12,31 @@ from cutaway.analysis.tokens import mask_positions
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import AttentionSite
-from cutaway.architecture.shapes import TOKENS
+from cutaway.architecture.shapes import SOURCE, TOKENS
 from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError
+from cutaway.tasks.generation.generate import Generation
+from cutaway.tasks.generation.scheduler import complete
 from cutaway.tasks.paths import Place, head_count, places
 from cutaway.tasks.runner import Runner
-from cutaway.views.explorer.budget import Plan, has_vocab_axis, layer_of
+from cutaway.views.explorer.budget import Plan, encoder_layers, has_vocab_axis, layer_numbers, layer_of
 from cutaway.views.explorer.diagrams import diagrams
 from cutaway.views.explorer.inspector import inspector_entries
 from cutaway.views.explorer.predictions import predictions, ranked, rounded
 from cutaway.views.explorer.tensors import packed
 from cutaway.views.text_layout import short_names
+
+
+def writes_target(model: Architecture) -> bool:
+    """Whether a model is an encoder-decoder that can generate. BART's classifier, for one, cannot."""
+    return model.has_encoder and model.head == "next-token" and model.causal
+
+
+def finished(runner: Runner, generation: Generation) -> tuple[Span, list[int]]:
+    """Runs a generation. Returns one span that repeats all of its steps, and the new tokens."""
+    prompt = list(generation.window)
+    generated = next(complete(runner, [generation])).token_ids
+    return Span([*prompt, *generated[:-1]], edits=generation.edits, source=generation.source), generated
 
 
 def record(
@@ -36,6 +50,7 @@ def record(
     model, layers = runner.architecture, runner.architecture.graph.blocks
     wide = [path for path in model.graph.boxes if has_vocab_axis(model, path)]
     sublayers = _sublayers(model, layers)
+    source = list(span.source or ())
     has_head = model.head != "none"
     (values,) = runner.backend.run(
         [span], [*dict.fromkeys(plan.paths + wide + sublayers + ["head"] * has_head)]
@@ -50,15 +65,20 @@ def record(
             "cachedPerToken": model.cached_per_token if model.head == "next-token" else 0,
             "hidden": model.hidden_path,
             "layers": layers,
-            "keptLayers": plan.layers,
+            "encoderLayers": encoder_layers(model),
+            "keptLayers": [
+                index for index, number in enumerate(layer_numbers(model)) if number in plan.layers
+            ],
+            "sourceCacheBytes": model.cache_bytes(0, len(source)),
             "sites": [_site(model, site, edited) for site in model.graph.attention],
             "routes": [path for path, box in model.graph.boxes.items() if isinstance(box.leaf, leaves.Route)],
             "boxes": {
                 path: entry | {"layer": layer_of(layers, path)}
-                for path, entry in inspector_entries(model).items()
+                for path, entry in inspector_entries(model, len(source)).items()
             },
             "diagrams": diagrams(model),
             "ids": ids,
+            "sourceIds": source,
             "prompt": len(ids) - len(generated),
             "masks": mask_positions(runner, span),
             "edits": list(edits),
@@ -82,7 +102,7 @@ def _sublayers(model: Architecture, layers: list[str]) -> list[str]:
         for path in model.paths
         if path in model.graph.groups
         and path.rpartition(".")[0] in layers
-        and model.graph.box(path).shape[:-1] == (TOKENS,)
+        and model.graph.box(path).shape[:-1] in ((TOKENS,), (SOURCE,))
     ]
 
 
@@ -100,6 +120,8 @@ def _site(model: Architecture, site: AttentionSite, edited: list[Place]) -> dict
     }
     return {
         "scope": scope,
+        "cross": site.cross,
+        "onSource": model.graph.boxes[site.output].on_source,
         "edited": sorted(reached),
         "query": site.query,
         "key": site.key,
@@ -146,7 +168,7 @@ def _contributions(runner: Runner, span: Span) -> dict[str, Any] | None:
 
 def _mentioned(recording: dict[str, Any]) -> set[int]:
     """Returns the id of every token whose text the page needs."""
-    ids = set(recording["ids"])
+    ids = {*recording["ids"], *recording["sourceIds"]}
     ids.update(token for rows in recording["ranked"].values() for row in rows for token in row["ids"])
     if recording["ranked"]:
         rows = recording["predictions"]["rows"]

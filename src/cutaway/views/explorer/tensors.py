@@ -14,7 +14,7 @@ import numpy as np
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
-from cutaway.architecture.shapes import KEYS, TOKENS, volume
+from cutaway.architecture.shapes import has_keys, token_axis, volume
 from cutaway.backends.protocol import Floats
 
 BYTES = 2 * 4 / 3  # for each number, in base64
@@ -22,13 +22,13 @@ BYTES = 2 * 4 / 3  # for each number, in base64
 _VIEWS = (leaves.Dropout, leaves.SplitHeads, leaves.MergeHeads, leaves.Mask, leaves.Dispatch)
 
 
-def stored_numbers(model: Architecture, path: str, tokens: int) -> int:
+def stored_numbers(model: Architecture, path: str, tokens: int, source: int) -> int:
     """Counts the numbers that a box adds to a page that already holds the box's input."""
     box = model.graph.boxes[path]
     if isinstance(box.leaf, _VIEWS):
         return 0
-    whole = volume(box.shape, tokens)
-    return whole // tokens * (tokens + 1) // 2 if _is_triangle(model, box) else whole
+    whole, rows = volume(box.shape, tokens, source=source), source if box.on_source else tokens
+    return whole // rows * (rows + 1) // 2 if _is_triangle(model, box) else whole
 
 
 def _is_triangle(model: Architecture, box: Box) -> bool:
@@ -67,9 +67,9 @@ def packed(model: Architecture, values: Mapping[str, Floats], paths: Iterable[st
 
 
 def _by_token(box: Box, array: Floats) -> Floats:
-    if TOKENS not in box.shape:
+    if (axis := token_axis(box.shape)) is None:
         return array.reshape(1, 1, -1)
-    rows = np.moveaxis(array, box.shape.index(TOKENS), 0)
+    rows = np.moveaxis(array, axis, 0)
     return rows.reshape(len(rows), -1, rows.shape[-1])
 
 
@@ -83,7 +83,7 @@ def _view(box: Box, array: Floats, source: Floats) -> dict[str, Any] | None:
         case leaves.Dispatch():
             view["shared"] = True
             source = np.broadcast_to(source, array.shape)
-        case leaves.Mask() if box.shape[-1] == KEYS:
+        case leaves.Mask() if has_keys(box.shape):
             view["window"] = leaf.window or len(array)
             behind = np.subtract.outer(np.arange(len(array)), np.arange(len(array)))[:, None]
             source = np.where((behind >= 0) & (behind < view["window"]), source, -np.inf)

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from cutaway.backends.protocol import Floats
 from cutaway.views.text_layout import printable
 
+FAINT = 0.1  # in an alignment, a weight below this is not written
 _LONGEST_TOKEN = 18  # columns
 # A space is shown as a dot, so a real dot is escaped. So is the emoji selector, which has no width.
 _SIGNS = str.maketrans({" ": "·", "·": "\\u00b7", "\xa0": "\\xa0", "\ufe0f": "\\ufe0f"})
@@ -38,6 +39,8 @@ class Grid:
     tabular: bool = False  # its cells are written out even if that takes several tables
     notes: Sequence[str] = ()
     scale: float = 0.0  # the value at which the colour scale ends; 0 chooses it from the values
+    # Both axes are words, and most cells are near 0. So every label is shown, but only the larger numbers.
+    alignment: bool = False
 
     @cached_property
     def largest(self) -> float:
@@ -67,6 +70,12 @@ class Grid:
             return f"{value:.1e}"
         decimals = sum(self.limit < bound for bound in (100, 10, 0.1))
         return f"{value:z.{decimals}f}"
+
+    def cell(self, value: float) -> str:
+        """Returns what is written in a cell that has no text of its own."""
+        if self.alignment:
+            return f"{100 * value:.0f}" if value >= FAINT else ""
+        return self.number(value)
 
     def strengths(self, values: Floats) -> Floats:
         """Maps values onto the colour scale, from −1 to 1. NaN and infinities are left as they are."""

@@ -1,5 +1,6 @@
 """How each kind of result is laid out as a heat map."""
 
+from collections.abc import Iterable
 from functools import singledispatch
 
 import numpy as np
@@ -22,9 +23,7 @@ def grid_of(result: ShownAsHeatMap) -> Grid:
 
 @grid_of.register
 def _value(result: HeatMap) -> Grid:
-    return tensor_grid(
-        result.path, result.value, result._shape, result.tokens, result._shares, result._causal
-    )
+    return tensor_grid(result)
 
 
 @grid_of.register
@@ -77,17 +76,18 @@ def _patching(result: Patching) -> Grid:
     score = f"log-probability of {visible(result.token)}"
     if result.against is not None:
         score = f"logit of {visible(result.token)} minus that of {visible(result.against)}"
-    columns = {
-        "layers": Side("", ["recovered"]),
-        "positions": Side("position", numbered(result.tokens)),
-        "heads": Side("head"),
-    }
+    columns = Side("head") if result.over == "heads" else Side("", ["recovered"])
     values = result.recovered.reshape(len(result.paths), -1)
+    if result.over == "positions":
+        columns, places = _positions(result, result.paths)
+        values = np.full((len(places), len(columns.labels)), np.nan, np.float32)
+        for row, own, place in zip(values, result.recovered, places, strict=True):
+            row[place] = own[: len(row[place])]
     return Grid(
         f"Patching {result.over}: the share of the source's score that each patch recovers",
         values[None],
         Side("path", result.paths),
-        columns[result.over],
+        columns,
         tabular=values.shape[1] <= 40,
         notes=[
             f"The score is the {score}, at position {result.position}: {result.baseline:.2f} unpatched, "
@@ -98,34 +98,52 @@ def _patching(result: Patching) -> Grid:
 
 @grid_of.register
 def _routing(result: Routing) -> Grid:
+    columns, places = _positions(result, result.experts)
+    values = np.full((len(places), len(columns.labels)), np.nan, np.float32)
+    texts = [[""] * len(columns.labels) for _ in places]
+    for row, (path, chosen) in enumerate(result.experts.items()):
+        values[row, places[row]] = result.weights[path][:, 0]
+        texts[row][places[row]] = [
+            " ".join(f"{expert}:{weight:.0%}" for expert, weight in zip(*token, strict=True))
+            for token in zip(chosen, result.weights[path], strict=True)
+        ]
     return Grid(
         "Each token's experts, the heaviest first",
-        np.stack([weights[:, 0] for weights in result.weights.values()])[None],
+        values[None],
         Side("mixture", list(result.experts)),
-        Side("position", numbered(result.tokens)),
+        columns,
         shares=True,
-        texts=[
-            [
-                " ".join(f"{expert}:{weight:.0%}" for expert, weight in zip(*token, strict=True))
-                for token in zip(chosen, result.weights[path], strict=True)
-            ]
-            for path, chosen in result.experts.items()
-        ],
+        texts=texts,
         tabular=True,
         notes=["A cell reads expert:weight."],
     )
+
+
+def _positions(result: Patching | Routing, paths: Iterable[str]) -> tuple[Side, list[slice]]:
+    """Returns a column for each position, with any source's before the target's, and each path's columns."""
+    on_source = [path in (result.source_paths or ()) for path in paths]
+    source = numbered(result.source_tokens) if result.source_tokens and any(on_source) else []
+    target = [] if all(on_source) else numbered(result.tokens)
+    name = "position"
+    if result.source_tokens:
+        name = ", then ".join(["source position"] * bool(source) + ["target position"] * bool(target))
+    places = [slice(len(source)) if own else slice(len(source), None) for own in on_source]
+    return Side(name, source + target), places
 
 
 @grid_of.register
 def _predictions(result: Predictions) -> Grid:
     edited, several = result.rows[0].after is not None, len({row.position for row in result.rows}) > 1
     tokens, first = numbered(result.tokens), result.rows[0].position
-    title = "Labels" if result._labelled else "Predictions"
-    if first is not None:
+    title = "Labels" if result._head in ("classify", "tokens") else "Predictions"
+    labels = [f"{tokens[row.position or 0]} → " * several + visible(row.token) for row in result.rows]
+    if result._head == "answer":
+        title = "Where the answer starts and ends"
+        labels = [f"{row.token:5} {tokens[row.position or 0]}" for row in result.rows]
+    elif first is not None:
         title += " by position" if several else f" at position {first}, {visible(result.tokens[first])}"
     if edited:
         title += f", before and after {result._change}"
-    labels = [f"{tokens[row.position or 0]} → " * several + visible(row.token) for row in result.rows]
     values = np.array([[row.before, row.after] for row in result.rows], np.float32)
     values = np.column_stack([values, values[:, 1] - values[:, 0]]) if edited else values[:, :1]
     style = ".1%" if result._probabilities else ".3f"

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,9 +22,11 @@ from cutaway.views.heatmaps.grid import Grid, Side, pooled
 
 _PALETTE = PALETTES["light"]
 _ZERO, _MASKED, _WARM, _COOL = "#f8f8f8", "#c9ccd4", "#c4330f", "#0a5fb0"
+_RULE = "#dfe1e6"
 _LEVELS = 32  # colours on each side of zero
 _MARGIN, _LINE, _BAR = 20, 18, 192  # pixels
 _MOST_CELLS = 200_000  # above this, neighbouring cells are pooled to keep the file small
+_MOST_WORDS = 64  # an alignment up to this size has a square, labelled cell for every pair of tokens
 _SLANT = math.sin(math.radians(50))
 
 
@@ -58,9 +61,14 @@ class _Panel:
         self.tall = 1 if self.written else -(-rows // most)
         self.wide = 1 if self.written else -(-columns // min(room, _MOST_CELLS // panels // min(rows, most)))
         self.rows, self.columns = -(-rows // self.tall), -(-columns // self.wide)
-        if self.written:
-            self.texts = grid.texts or [list(map(grid.number, row)) for row in grid.values[0]]
-            self.across, self.down = max(width(cell) for row in self.texts for cell in row) + 8, 24
+        if grid.alignment and max(rows, columns) <= _MOST_WORDS and grid.values.size <= _MOST_CELLS:
+            self.written, self.tall, self.wide, self.rows, self.columns = True, 1, 1, rows, columns
+            self.across = self.down = 28 if panels == 1 else 22
+        elif self.written:
+            self.across, self.down = (
+                max(width(cell) for row in self._texts(grid.values[0]) for cell in row) + 8,
+                24,
+            )
         else:
             self.across, self.down = (max(1, min(18, room // count)) for count in (self.columns, self.rows))
         self.side = _ticks(grid.rows, self.rows, self.tall, self.down, 14)
@@ -73,18 +81,22 @@ class _Panel:
         self.width = self.left + self.columns * self.across + 16 + self.slanted * longest // 2
         self.height = self.top + self.rows * self.down + 20
 
+    def _texts(self, values: Floats) -> Sequence[Sequence[str]]:
+        return self.grid.texts or [list(map(self.grid.cell, row)) for row in values]
+
     def draw(self, name: str, values: Floats) -> str:
         grid, ink, muted = self.grid, _PALETTE.ink, _PALETTE.muted
         heading = ": ".join(filter(None, [name, grid.columns.name and f"{grid.columns.name} →"]))
+        named = ink if grid.alignment else muted
         parts = [
             text(heading, 0, 12 - self.top, ink, bold=True),
             text(grid.rows.name, -self.left, -6, ink, bold=True),
-            *(text(label, -self.left, at + 4, muted) for at, label in self.side),
+            *(text(label, -self.left, at + 4, named) for at, label in self.side),
         ]
         for at, label in self.heads:
             turn = f"translate({at + 3:g} -5) rotate(-50)"
-            slanted = element("g", text(label, 0, 0, muted), transform=turn)
-            parts.append(slanted if self.slanted else text(label, at, -6, muted, anchor="middle"))
+            slanted = element("g", text(label, 0, 0, named), transform=turn)
+            parts.append(slanted if self.slanted else text(label, at, -6, named, anchor="middle"))
         fills = [list(map(_colour, row)) for row in _levels(grid, pooled(values, self.tall, self.wide))]
         squares: dict[str, list[str]] = defaultdict(list)
         for y, row in enumerate(fills):
@@ -93,7 +105,12 @@ class _Panel:
         paths = "".join(f'<path fill="{fill}" d="{"".join(own)}"/>' for fill, own in squares.items())
         scale = f"scale({self.across} {self.down})"
         parts.append(element("g", paths, transform=scale, shape_rendering="crispEdges"))
-        for y, cells in enumerate(self.texts if self.written else []):
+        if grid.alignment and self.written:  # rules lead the eye from a cell to its two tokens
+            wide, high = self.columns * self.across, self.rows * self.down
+            rules = [f"M0 {y}h{wide}" for y in range(0, high + 1, self.down)]
+            rules += [f"M{x} 0v{high}" for x in range(0, wide + 1, self.across)]
+            parts.append(element("path", d="".join(rules), stroke=_RULE, stroke_width=0.7))
+        for y, cells in enumerate(self._texts(values) if self.written else []):
             for x, cell in enumerate(cells):
                 centre = (x + 0.5) * self.across, (y + 0.5) * self.down + 4
                 if cell:

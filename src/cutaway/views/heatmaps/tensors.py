@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape
-from cutaway.backends.protocol import Floats
-from cutaway.views.heatmaps.grid import Grid, Side, visible
+from cutaway.analysis.trace import HeatMap
+from cutaway.architecture.shapes import KEYS, SOURCE, TOKENS, has_heads, has_keys, token_axis
+from cutaway.views.heatmaps.grid import FAINT, Grid, Side, visible
 
 
 def numbered(tokens: list[str], positions: list[int] | None = None) -> list[str]:
@@ -13,16 +13,9 @@ def numbered(tokens: list[str], positions: list[int] | None = None) -> list[str]
     return [f"{at:>{digits}} {visible(token)}" for at, token in zip(positions, tokens, strict=True)]
 
 
-def tensor_grid(
-    title: str, value: Floats, shape: Shape, tokens: list[str], shares: bool, causal: bool
-) -> Grid:
+def tensor_grid(result: HeatMap) -> Grid:
     """Lays out a value with a row for each token, and a panel for each head or each chosen expert."""
-
-    def side(axis: Axis) -> Side:
-        if axis == TOKENS:
-            return Side("queries" if KEYS in shape else axis.name, numbered(tokens))
-        return Side(axis.name, list(map(visible, tokens)) if axis == KEYS else ())
-
+    value, shape = result.value, result._shape
     sizes = " × ".join(f"{axis.name} {size:,}" for axis, size in zip(shape, value.shape, strict=True))
     finite = value[np.isfinite(value)].astype(np.float64)
     notes = []
@@ -35,11 +28,42 @@ def tensor_grid(
         notes.append(f"{missing:,} values are NaN, and are left blank.")
     panels = [""]
     if len(shape) == 3:
-        value, name = (value.swapaxes(0, 1), "choice") if shape[0] == TOKENS else (value, "head")
+        value, name = (value, "head") if has_heads(shape) else (value.swapaxes(0, 1), "choice")
         panels = [f"{name} {index}" for index in range(len(value))]
-    rows = side(TOKENS) if TOKENS in shape else Side("", [""])
     values = value.reshape(len(panels), -1, value.shape[-1])
-    shares = shares and bool(((finite >= 0) & (finite <= 1)).all())  # an edit may have changed that
-    if shares and causal and KEYS in shape:  # a later key's weight is blank, unless an edit gave it one
+    shares = result._shares and bool(((finite >= 0) & (finite <= 1)).all())  # an edit may have changed that
+    if (
+        shares and result._causal and KEYS in shape
+    ):  # a later key's weight is blank, unless an edit gave it one
         values = np.where((values == 0) & ~np.tri(*values.shape[1:], dtype=bool), np.float32("nan"), values)
-    return Grid(f"{title}: {sizes}", values, rows, side(shape[-1]), panels, shares, notes=notes)
+    alignment = shares and shape[-2:] == (TOKENS, SOURCE)
+    if alignment:
+        notes = [f"A number is the percentage of a row's attention, where that is at least {FAINT:.0%}."]
+    if result._written:
+        notes.append(
+            f"A row is named by the token that it writes, and reads the one above it. Row 0 reads "
+            f"{visible(result.tokens[0])}, and the last row's token is the model's likeliest."
+        )
+    rows, columns = _rows(result), _columns(result)
+    return Grid(
+        f"{result.path}: {sizes}", values, rows, columns, panels, shares, notes=notes, alignment=alignment
+    )
+
+
+def _rows(result: HeatMap) -> Side:
+    shape = result._shape
+    if (axis := token_axis(shape)) is None:
+        return Side("", [""])
+    if result._written:
+        return Side("writes", numbered(result._written))
+    if result.source_tokens is None:
+        return Side("queries" if has_keys(shape) else "tokens", numbered(result.tokens))
+    if shape[axis] == SOURCE:
+        return Side("source", numbered(result.source_tokens))
+    return Side("target", numbered(result.tokens))
+
+
+def _columns(result: HeatMap) -> Side:
+    axis = result._shape[-1]
+    tokens = {KEYS: result.tokens, SOURCE: result.source_tokens}.get(axis) or ()
+    return Side(axis.name, list(map(visible, tokens)))

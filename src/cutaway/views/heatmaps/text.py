@@ -10,6 +10,7 @@ from cutaway.views.text_layout import flush_left, flush_right, printable, wrap
 _ABOVE, _BELOW, _MASKED = "·░▒▓█", "·-=%#", "/"
 _BOUNDS = (0.05, 0.2, 0.45, 0.75)  # the fractions of the scale at which the shade changes
 _WARM, _COOL = (0, 224, 217, 210, 203), (0, 189, 153, 111, 69)  # of a terminal's 256 colours
+_MOST_WORDS = 48  # an alignment with a longer source is shaded, and its columns are named under it
 
 
 def to_text(grid: Grid, width: int, colour: bool) -> str:
@@ -19,7 +20,7 @@ def to_text(grid: Grid, width: int, colour: bool) -> str:
     labels = [flush_left(label, margin) for label in (grid.rows.name, *labels)]
     room = max(width - margin - 1, 10)
     longest = max(len(grid.number(-grid.largest if grid.signed else grid.largest)), 2)
-    as_table = grid.tabular or columns * (longest + 1) <= room
+    as_table = grid.tabular or (grid.alignment and columns <= _MOST_WORDS) or columns * (longest + 1) <= room
     wide = 1 if as_table else -(-columns // room)
     lines = wrap(grid.title, width, width, cell_len)
     for name, panel in zip(grid.panels, grid.values, strict=True):
@@ -30,6 +31,9 @@ def to_text(grid: Grid, width: int, colour: bool) -> str:
         else:
             lines += _shades(grid, panel, labels, wide, 2 if 2 * columns <= room else 1, colour)
     remarks = grid.remarks(1, wide) if colour or not as_table else grid.notes
+    if grid.alignment and not as_table:
+        named = (f"{index} {grid.columns.label(index)}" for index in range(columns))
+        remarks = [f"The source: {', '.join(named)}", *remarks[1:]]  # the first note is about the numbers
     notes = [line for note in remarks for line in wrap(note, width, width, cell_len)]
     notes = notes if as_table else [*_legend(grid), *notes]
     return "\n".join(line.rstrip() for line in [*lines, *[""] * bool(notes), *notes])
@@ -37,12 +41,15 @@ def to_text(grid: Grid, width: int, colour: bool) -> str:
 
 def _table(grid: Grid, panel: Floats, labels: list[str], room: int, colour: bool) -> list[str]:
     """Writes a panel as a table of numbers. Columns that do not fit continue in another table below."""
-    texts = [list(map(printable, row)) for row in grid.texts] or [list(map(grid.number, r)) for r in panel]
+    texts = [list(map(printable, row)) for row in grid.texts] or [
+        [grid.cell(value) or "·" * grid.alignment for value in row] for row in panel
+    ]
     strengths, parts, used = grid.strengths(panel), [list(labels)], 0
+    whole = grid.tabular or grid.alignment  # whether headings keep their length
     for index, column in enumerate(zip(*texts, strict=True)):
         heading = grid.columns.label(index)
         size = max(2, *map(cell_len, column))
-        size = max(size, min(cell_len(heading), room if grid.tabular else room // panel.shape[1] - 1))
+        size = max(size, min(cell_len(heading), room if whole else room // panel.shape[1] - 1))
         gap = "  " if grid.texts else " "
         if used and used + len(gap) + size > room + 1:
             parts, used = [*parts, list(labels)], 0

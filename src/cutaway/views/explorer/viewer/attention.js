@@ -1,6 +1,6 @@
 // The view of every head of every layer, as thumbnails on one scale.
 
-import { firstTokenSwitch, notHeld } from "./choices.js";
+import { firstTokenSwitch, kindChoice, notHeld } from "./choices.js";
 import { clamp, h, range } from "./dom.js";
 import { percent } from "./format.js";
 import {
@@ -17,18 +17,24 @@ import {
   textWidth,
   tokenRoom,
 } from "./marks.js";
-import { attentionReadout, firstTokenShare, headMatrix, hiddenKeys } from "./weights.js";
+import { kindOf } from "./run.js";
+import { alignmentCaption, attentionReadout, firstTokenShare, headMatrix, hiddenKeys } from "./weights.js";
 
 const TOP = 20;
 const BESIDE = 300; // the least room for the enlarged head
+const TITLES = {
+  Encoder: "The encoder's attention",
+  Decoder: "The decoder's attention",
+  Cross: "Cross-attention, target to source",
+};
 
 export function attentionView(c) {
   const { run, at, theme } = c;
-  const sites = run.sites.filter((site) => run.tensors.has(site.weights));
-  const title = "Every attention head";
+  const sites = run.sitesOf(kindOf(at.site)).filter((site) => run.tensors.has(site.weights));
+  const title = run.paired ? TITLES[kindOf(at.site)] : "Every attention head";
   if (!sites.length) return { title, caption: notHeld(c, "any attention weights") };
   const heads = Math.max(...sites.map((site) => site.heads));
-  const names = sites.map((site) => run.siteName(site));
+  const names = sites.map((site) => run.siteName(site).replace("-attention", ""));
   const gutter = Math.min(120, 10 + Math.ceil(Math.max(...names.map((name) => textWidth(name, 12, true)))));
   const roomy = c.width - gutter - BESIDE >= 36 * heads;
   const across = (c.width - gutter - (roomy ? BESIDE : 0)) / heads;
@@ -86,14 +92,18 @@ export function attentionView(c) {
     large && shifted(left, top, large.marks),
   ];
   const every = sites.flatMap((site) => range(site.heads).map((head) => [site, head]));
-  const share = () => percent(run.remember(["first", at.count], () => firstTokenShare(c, every)));
+  const share = () =>
+    percent(run.remember(["first", kindOf(at.site), at.count], () => firstTokenShare(c, every)));
+  const told = at.site.cross
+    ? alignmentCaption(c)
+    : "In each square, a row is a token, and its colours show which tokens it reads from.";
   const caption = hiddenKeys(at)
     ? `The first token's column is hidden. Over all these heads, it takes ${share()} of the later tokens' attention.`
-    : "In each square, a row is a token, and its colours show which tokens it reads from. Click one to open it.";
+    : `${told} Click one to open it.`;
   return {
     title,
     caption,
-    controls: firstTokenSwitch(c),
+    controls: [kindChoice(c), firstTokenSwitch(c)],
     marks,
     height: Math.max(bottom + 38, large ? top + large.height : 0),
     readout: held && attentionReadout(c),
@@ -101,21 +111,21 @@ export function attentionView(c) {
 }
 
 function enlarged(c, scale, width) {
-  const { site, head, count } = c.at;
+  const { site, head, queries, keys } = c.at;
   const matrix = headMatrix(c, site, "weights", head);
   const [room, first] = [tokenRoom(c, 72), hiddenKeys(c.at)];
-  const pitch = Math.min(44, (width - room - 10) / count);
+  const pitch = Math.min(44, (width - room - 10) / Math.max(queries.count, keys.count));
   const [x, y] = [room + 8, room + 30];
-  const area = { x, y, width: pitch * matrix.columns, height: pitch * count, name: "weights" };
-  const cursor = [c.at.token, c.at.key === null ? null : c.at.key - first];
+  const area = { x, y, width: pitch * matrix.columns, height: pitch * queries.count, name: "weights" };
+  const cursor = [queries.chosen, c.at.key === null ? null : c.at.key - first];
   const marks = [
     heading(c, `${c.run.siteName(site)}, head ${head}`, x, 8, width - x),
-    rowTokens(c, x - 8, y, pitch, room),
+    rowTokens(c, x - 8, y, pitch, room, queries),
     columnTokens(c, x, y - 6, pitch, room, first),
     heatmap(c, matrix, scale, {
       ...area,
       cursor,
-      choose: (token, column) => ({ token, key: first + column }),
+      choose: (token, column) => ({ ...queries.select(token), key: first + column }),
     }),
   ];
   return { marks, height: y + area.height + 4 };

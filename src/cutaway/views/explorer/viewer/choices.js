@@ -1,6 +1,7 @@
 // The controls that several views share.
 
 import { button, h, range } from "./dom.js";
+import { kindOf } from "./run.js";
 import { pin } from "./state.js";
 
 /** A row of buttons of which one is pressed. `options` are [value, label]. */
@@ -25,13 +26,24 @@ export function headChoice(c) {
   return choice("Head", "head", heads, c.pinned.head);
 }
 
+/** Chooses among an encoder-decoder's three attentions, in the same layer. */
+export function kindChoice({ run, pinned }) {
+  const options = ["Encoder", "Decoder", "Cross"].flatMap((kind) => {
+    const site = kind === kindOf(pinned.site) ? pinned.site : run.siteOf(kind, pinned.layer);
+    return site ? [[site.weights, kind]] : [];
+  });
+  return run.paired && choice("Attention", "path", options, pinned.site.weights);
+}
+
 export function firstTokenSwitch(c) {
   const attributes = {
     type: "checkbox",
     checked: c.at.hideFirst,
     onchange: () => pin({ hideFirst: !c.at.hideFirst }),
   };
-  return c.at.count > 1 && h("label", { class: "group" }, h("input", attributes), "Hide the first token");
+  return (
+    c.at.keys.count > 1 && h("label", { class: "group" }, h("input", attributes), "Hide the first token")
+  );
 }
 
 export function headSwitch(c) {
@@ -43,6 +55,6 @@ export function headSwitch(c) {
 /** Returns the message that a view shows in place of values that the page does not hold. */
 export function notHeld(c, what) {
   if (c.live) return `Fetching ${what}…`;
-  const held = c.run.keptLayers.join(", ") || "none";
+  const held = c.run.keptNumbers.join(", ") || "none";
   return `This page does not hold ${what}. Layers that it holds whole: ${held}. Choose others with --layers.`;
 }

@@ -18,9 +18,14 @@ const BOTH = 1640; // the least width of a window that shows a box's inside besi
 function meant(run, copies, at) {
   return (
     copies.find((copy) => at.path && within(at.path, copy)) ??
-    copies.find((copy) => run.layerOf(copy) === at.layer) ??
+    copies.find((copy) => run.layerOf(copy) === shownLayer(run, at, copy)) ??
     copies[0]
   );
+}
+
+/** The layer on show in the tower that holds a path. Both towers of an encoder-decoder show the same number. */
+function shownLayer(run, at, path) {
+  return run.counterpart(at.layer, run.layerOf(path) < run.encoderLayers);
 }
 
 function opened(run, path) {
@@ -61,6 +66,12 @@ export function boxSelection(run, path) {
   return { path, view: weighs ? "head" : "values", column: null };
 }
 
+/** Names the tokens whose values the strips show. */
+export function stripOwners({ run, at }) {
+  const word = quoted(at.tokens.word());
+  return run.paired ? `${quoted(at.source.word())} in the encoder and ${word} in the decoder` : word;
+}
+
 export function diagramPanel(c) {
   const { run, pinned } = c;
   const shown = shownDiagrams(run, pinned);
@@ -87,7 +98,7 @@ export function diagramPanel(c) {
   height += 2 * PAD;
   const inside = first.opens.length > 0 && run.boxes.get(meant(run, first.opens, pinned));
   const title = inside ? inside.title : "Model";
-  const caption = `Each strip holds the first values for ${quoted(run.token(c.at.token))}, on its own scale.`;
+  const caption = `Each strip holds the first values for ${stripOwners(c)}, on its own scale.`;
   return h(
     "section",
     { id: "diagram", class: "panel", "aria-label": "Diagram" },
@@ -98,7 +109,7 @@ export function diagramPanel(c) {
       h("h2", null, title),
       saveButton(c, {
         name: "diagram",
-        title: run.layers.length ? `${title}, layer ${c.at.layer}` : title,
+        title: run.layers.length ? `${title}, layer ${run.number(c.at.layer)}` : title,
         caption,
         marks: placed,
         width,
@@ -122,7 +133,7 @@ export function layerSelector({ run, at, pinned }) {
   return h(
     "div",
     { class: "selector", hidden: last < 1 },
-    h("b", null, `Layer ${at.layer}`),
+    h("b", null, run.layerName(at.layer)),
     step("‹", "Previous layer", pinned.layer - 1),
     h("input", { ...slider, oninput: (event) => pin({ layer: Number(event.target.value) }) }),
     step("›", "Next layer", pinned.layer + 1),
@@ -147,16 +158,17 @@ function painted(c, diagram) {
 
 /** Says which copy a repeated frame is showing. */
 function copyName(c, frame) {
+  const layer = frame.role === "attention" ? c.at.layer : shownLayer(c.run, c.at, frame.path);
   const name =
     frame.role === "attention"
       ? `no. ${c.at.head}`
-      : c.run.layers.includes(frame.path) && `layer ${c.at.layer}`;
-  const own = frame.role === "attention" || c.at.layer - c.run.layerOf(frame.path) < frame.count;
+      : c.run.layers.includes(frame.path) && `layer ${c.run.number(layer)}`;
+  const own = frame.role === "attention" || layer - c.run.layerOf(frame.path) < frame.count;
   const style = { size: 13, anchor: "end", bold: true, fill: c.theme.stream };
   return (
     name &&
     own &&
-    c.at.layer >= c.run.layerOf(frame.path) &&
+    layer >= c.run.layerOf(frame.path) &&
     label(c, name, frame.x + frame.width - 5, frame.y + 16, style)
   );
 }
@@ -208,15 +220,15 @@ function strip(c, path, x, y, width) {
   }
   const matrix = matrixOf(run, path, at);
   if (!matrix) return label(c, "not held", x + width / 2, y + 5, { anchor: "middle", muted: true });
-  const row = matrix.byToken ? at.token : 0;
-  const columns = matrix.keyed ? matrix.columns : Math.min(matrix.columns, Math.floor(width / STRIPE));
+  const row = matrix.byToken ? matrix.tokens.chosen : 0;
+  const columns = matrix.keys ? matrix.columns : Math.min(matrix.columns, Math.floor(width / STRIPE));
   const weighs = run.sites.some((site) => site.weights === path);
   // A few outliers would wash out the rest, so they are shown at the end of the scale.
   const { limit } = statistics(
     1,
     columns,
     (_, column) => matrix.at(row, column),
-    matrix.keyed || run.routes.includes(path) ? 0 : 0.08,
+    matrix.keys || run.routes.includes(path) ? 0 : 0.08,
   );
   const held = (value) => (Number.isFinite(value) ? clamp(value, -limit, limit) : value);
   const values = {

@@ -4,6 +4,7 @@ import { clamp, h, range } from "./dom.js";
 import { counted, percent, quoted } from "./format.js";
 import { tokenGrid } from "./grid.js";
 import { box, colourBar, heading, heatmap, label, rowTokens, rule, shifted, tokenRoom } from "./marks.js";
+import { rowsOf } from "./sequence.js";
 import { statistics } from "./tensor.js";
 import { matrixOf } from "./values.js";
 
@@ -16,9 +17,11 @@ function chosenExperts(matrix, token) {
 export function expertsView(c) {
   const { run, at, theme } = c;
   const route = run.route(at);
-  const matrices = run.routes.map((path) => matrixOf(run, path, at));
-  const matrix = matrices[run.routes.indexOf(route)];
-  const names = run.routes.map((path) => run.place(path, run.routes));
+  const tokens = rowsOf(run, at, route);
+  const routes = run.routes.filter((path) => rowsOf(run, at, path) === tokens); // those of one stack
+  const matrices = routes.map((path) => matrixOf(run, path, at));
+  const matrix = matrices[routes.indexOf(route)];
+  const names = routes.map((path) => run.place(path, run.routes));
   const scale = theme.rising(
     "routing",
     Math.ceil(10 * statistics(matrix.rows, matrix.columns, matrix.at).limit) / 10,
@@ -27,15 +30,22 @@ export function expertsView(c) {
   const write = (share) => `${Math.round(100 * share)}%`;
   const gutter = Math.max(62, tokenRoom(c) + 8);
   const wide = Math.min(52, (c.width - gutter - 2) / matrix.columns);
-  const pitch = clamp(clamp(c.height - 210 - 19 * names.length, 200, 400) / at.count, 1, 22);
-  const [top, width, height] = [20, wide * matrix.columns, pitch * at.count];
+  const pitch = clamp(clamp(c.height - 210 - 19 * names.length, 200, 400) / tokens.count, 1, 22);
+  const [top, width, height] = [20, wide * matrix.columns, pitch * tokens.count];
   const loads = range(matrix.columns).map(
-    (expert) => range(at.count).filter((token) => matrix.at(token, expert) > 0).length,
+    (expert) => range(tokens.count).filter((token) => matrix.at(token, expert) > 0).length,
   );
   const busiest = Math.max(1, ...loads);
   const grid = tokenGrid(c, {
-    ...{ rows: names, chosen: run.routes.indexOf(route), least: 54, pitch: 19, gutter },
-    choose: (row) => ({ path: run.routes[row] }),
+    ...{
+      rows: names,
+      chosen: routes.indexOf(route),
+      least: 54,
+      pitch: 19,
+      gutter,
+      onSource: tokens === at.source,
+    },
+    choose: (row) => ({ path: routes[row] }),
     cell: (row, token) => {
       const experts = chosenExperts(matrices[row], token);
       return {
@@ -44,7 +54,7 @@ export function expertsView(c) {
       };
     },
   });
-  const cells = { x: gutter, y: top, width, height, cursor: [at.token, at.column], name: "route" };
+  const cells = { x: gutter, y: top, width, height, cursor: [tokens.chosen, at.column], name: "route" };
   const below = top + height;
   const marks = [
     label(c, "Expert", gutter - 8, 8, { anchor: "end", muted: true }),
@@ -53,8 +63,8 @@ export function expertsView(c) {
         expert % Math.ceil(18 / wide) === 0 &&
         label(c, expert, gutter + (expert + 0.5) * wide, 8, { anchor: "middle", muted: true }),
     ),
-    h("g", null, rowTokens(c, gutter - 8, top, pitch, gutter - 8)),
-    heatmap(c, matrix, scale, { ...cells, choose: (token, column) => ({ token, column }) }),
+    h("g", null, rowTokens(c, gutter - 8, top, pitch, gutter - 8, tokens)),
+    heatmap(c, matrix, scale, { ...cells, choose: (token, column) => ({ ...tokens.select(token), column }) }),
     label(c, "Tokens", gutter - 8, below + 18, { anchor: "end", muted: true }),
     loads.map((load, expert) =>
       box(
@@ -81,10 +91,10 @@ export function expertsView(c) {
     label(c, "weight of the heaviest", gutter + 172, below + 130 + grid.height, { muted: true }),
   ];
   const pointed = at.column !== null && at.column < matrix.columns;
-  const listed = (pointed ? [at.column] : chosenExperts(matrix, at.token)).map((expert, index) => [
+  const listed = (pointed ? [at.column] : chosenExperts(matrix, tokens.chosen)).map((expert, index) => [
     index ? ", " : "",
     h("b", null, expert),
-    `\u00a0(${percent(matrix.at(at.token, expert))})`,
+    `\u00a0(${percent(matrix.at(tokens.chosen, expert))})`,
   ]);
   return {
     title: `Experts, ${run.place(route, run.routes).toLowerCase()}`,
@@ -92,6 +102,6 @@ export function expertsView(c) {
     controls: grid.pager && [h("span", { class: "muted" }, "Lower table"), grid.pager],
     marks,
     height: below + 156 + grid.height,
-    readout: [`${quoted(run.token(at.token))}, expert${listed.length === 1 ? "" : "s"} `, listed],
+    readout: [`${quoted(tokens.word())}, expert${listed.length === 1 ? "" : "s"} `, listed],
   };
 }

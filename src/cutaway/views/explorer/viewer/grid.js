@@ -8,10 +8,14 @@ import { pin } from "./state.js";
 const TOP = 24;
 
 /** `cell(row, token)` gives its text and colour, and `choose(row)` what pointing at it selects. */
-export function tokenGrid(c, { rows, chosen, cell, choose, least, pitch, gutter, width = c.width }) {
-  const fit = Math.max(1, Math.min(c.at.count, Math.floor((width - gutter) / least)));
+export function tokenGrid(
+  c,
+  { rows, chosen, cell, choose, least, pitch, gutter, width = c.width, onSource },
+) {
+  const [shown, pinned] = [c.at, c.pinned].map((at) => (onSource ? at.source : at.tokens));
+  const fit = Math.max(1, Math.min(shown.count, Math.floor((width - gutter) / least)));
   // Pages are counted from the end, where the prediction is.
-  const first = Math.max(0, c.at.count - fit * (1 + Math.floor((c.at.count - 1 - c.pinned.token) / fit)));
+  const first = Math.max(0, shown.count - fit * (1 + Math.floor((shown.count - 1 - pinned.chosen) / fit)));
   const wide = Math.min(110, Math.floor((width - gutter) / fit));
   const left = (token) => gutter + (token - first) * wide;
   const tokens = range(fit, first);
@@ -22,7 +26,12 @@ export function tokenGrid(c, { rows, chosen, cell, choose, least, pitch, gutter,
       const style = { anchor: "middle", room: wide - 5, fill: inkOn(colour, c.theme), bold };
       return h(
         "g",
-        { class: "cell", "data-row": row, "data-token": token, point: () => ({ ...choose(row), token }) },
+        {
+          class: "cell",
+          "data-row": row,
+          "data-token": token,
+          point: () => ({ ...choose(row), ...shown.select(token) }),
+        },
         box(x, y, wide, pitch, css(colour), { stroke: c.theme.paper, "pointer-events": "all" }),
         label(c, text, x + wide / 2, y + pitch / 2, style),
       );
@@ -34,33 +43,33 @@ export function tokenGrid(c, { rows, chosen, cell, choose, least, pitch, gutter,
       const style = {
         anchor: "middle",
         room: wide - 4,
-        bold: token === c.at.token,
-        muted: token !== c.at.token,
+        bold: token === shown.chosen,
+        muted: token !== shown.chosen,
       };
-      return label(c, c.run.token(token), left(token) + wide / 2, 10, style);
+      return label(c, shown.word(token), left(token) + wide / 2, 10, style);
     }),
     rows.map((name, row) => {
       const style = { anchor: "end", room: gutter - 8, bold: row === chosen, muted: row !== chosen };
       return label(c, name, gutter - 8, TOP + (row + 0.5) * pitch, style);
     }),
     h("g", null, cells),
-    tokens.includes(c.at.token) && [
-      outline(left(c.at.token), TOP, wide, height - TOP, c.theme.line, 1),
-      chosen >= 0 && outline(left(c.at.token), TOP + chosen * pitch, wide, pitch, c.theme.ink, 2),
+    tokens.includes(shown.chosen) && [
+      outline(left(shown.chosen), TOP, wide, height - TOP, c.theme.line, 1),
+      chosen >= 0 && outline(left(shown.chosen), TOP + chosen * pitch, wide, pitch, c.theme.ink, 2),
     ],
   ];
-  return { marks, height, width: gutter + fit * wide, pager: fit < c.at.count && pager(c, first, fit) };
+  return { marks, height, width: gutter + fit * wide, pager: fit < shown.count && pager(shown, first, fit) };
 }
 
-function pager(c, first, fit) {
+function pager(tokens, first, fit) {
   const turn = (sign, name, token, disabled) =>
-    button(sign, () => pin({ token }), { "aria-label": name, disabled });
+    button(sign, () => pin(tokens.select(token)), { "aria-label": name, disabled });
   return h(
     "span",
     { class: "group" },
     turn("‹", "Earlier tokens", first - 1, first === 0),
     h("span", { class: "muted" }, `tokens ${first}–${first + fit - 1}`),
-    turn("›", "Later tokens", first + fit, first + fit >= c.at.count),
+    turn("›", "Later tokens", first + fit, first + fit >= tokens.count),
   );
 }
 
@@ -68,5 +77,5 @@ function pager(c, first, fit) {
 export function rowName(run, path) {
   const layer = run.layerOf(path);
   if (layer === null) return path;
-  return `${layer} ${path.slice(run.layers[layer].length + 1)}`.trim();
+  return `${run.number(layer)} ${path.slice(run.layers[layer].length + 1)}`.trim();
 }

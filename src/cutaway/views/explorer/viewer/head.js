@@ -1,6 +1,6 @@
 // The view of one head: its scores, its mask and its softmax side by side, then one query in numbers.
 
-import { firstTokenSwitch, headChoice, headSwitch, notHeld } from "./choices.js";
+import { firstTokenSwitch, headChoice, headSwitch, kindChoice, notHeld } from "./choices.js";
 import { inkOn } from "./colours.js";
 import { h, range } from "./dom.js";
 import { figure, percent } from "./format.js";
@@ -17,7 +17,15 @@ import {
   tokenRoom,
 } from "./marks.js";
 import { statistics } from "./tensor.js";
-import { attentionReadout, firstTokenShare, headMatrix, hiddenKeys, isSeen, spellWeight } from "./weights.js";
+import {
+  alignmentCaption,
+  attentionReadout,
+  firstTokenShare,
+  headMatrix,
+  hiddenKeys,
+  isSeen,
+  spellWeight,
+} from "./weights.js";
 
 const STEPS = { scores: "Scores", adjusted: "Adjusted", masked: "Masked", weights: "Softmax" };
 const GAP = 10;
@@ -25,18 +33,18 @@ const MOST_KEYS = 16;
 
 export function headView(c) {
   const { run, at, theme } = c;
-  const { site, head } = at;
+  const { site, head, queries, keys } = at;
   const title = `${run.siteName(site)}, head ${head}${site.edited.includes(head) ? (c.live ? " (switched off)" : " (edited)") : ""}`;
   const steps = Object.keys(STEPS).filter((step) => run.tensor(site[step]));
   if (!steps.length) return { title, caption: notHeld(c, "this layer's attention") };
   const [room, first] = [tokenRoom(c, 64), hiddenKeys(at)];
   const each = (c.width - room - 10 - GAP * (steps.length - 1)) / steps.length;
-  const pitch = Math.min(46, Math.min(each, 420) / at.count);
-  const tall = at.count <= 24 ? Math.max(13, pitch) : pitch; // so that every row has its name
-  const [width, height, top] = [pitch * (at.count - first), tall * at.count, room + 28];
+  const pitch = Math.min(46, Math.min(each / keys.count, 420 / Math.max(keys.count, queries.count)));
+  const tall = queries.count <= 24 ? Math.max(13, pitch) : pitch; // so that every row has its name
+  const [width, height, top] = [pitch * (keys.count - first), tall * queries.count, room + 28];
   const stride = Math.max(width, Math.min(each, 130)) + GAP;
-  const cursor = [at.token, at.key === null ? null : at.key - first];
-  const choose = (token, column) => ({ token, key: first + column });
+  const cursor = [queries.chosen, at.key === null ? null : at.key - first];
+  const choose = (token, column) => ({ ...queries.select(token), key: first + column });
 
   const panels = steps.map((step, index) => {
     const matrix = headMatrix(c, site, step, head);
@@ -66,15 +74,16 @@ export function headView(c) {
     );
   });
   const table = oneQuery(c, steps, room + 8);
+  const axes = site.cross ? alignmentCaption(c) : "A row is a query and a column a key.";
   const told = first
     ? `The first token's column is hidden. It takes ${percent(firstTokenShare(c, [[site, head]]))} of the later tokens' attention here.`
-    : "A row is a query and a column a key. Softmax turns each row into weights that add up to 100%.";
+    : `${axes} Softmax turns each row into weights that add up to 100%.`;
   return {
     title,
     caption: steps.length > 1 ? told : `${told} ${notHeld(c, "its scores")}`,
-    controls: [headChoice(c), firstTokenSwitch(c), headSwitch(c)],
+    controls: [kindChoice(c), headChoice(c), firstTokenSwitch(c), headSwitch(c)],
     marks: [
-      h("g", null, rowTokens(c, room, top, tall, room)),
+      h("g", null, rowTokens(c, room, top, tall, room, queries)),
       panels,
       shifted(0, top + height + 62, table.marks),
     ],
@@ -111,7 +120,8 @@ function cellNumbers(c, matrix, scale, step, x, y, pitch) {
  * the table may be scrolled out of sight.
  */
 function oneQuery(c, steps, left) {
-  const { site, head, token, count } = c.at;
+  const { site, head, queries } = c.at;
+  const [token, { count }] = [queries.chosen, c.at.keys];
   const tensors = Object.fromEntries(steps.map((step) => [step, c.run.tensor(site[step])]));
   const weight = (key) => tensors.weights.at(head, token, key);
   const keys = range(count)
@@ -133,14 +143,20 @@ function oneQuery(c, steps, left) {
         "pointer-events": "all",
       }),
       label(c, key, 24, y, { anchor: "end", muted: true }),
-      label(c, c.run.token(key), gutter - 8, y, { ...style, room: gutter - 38 }),
+      label(c, c.at.keys.word(key), gutter - 8, y, { ...style, room: gutter - 38 }),
       steps.map((step, index) => label(c, write(step), right(index), y, { ...style, class: step })),
       box(start, y - 4, length * weight(key), 8, c.theme.hues.attention, { rx: 2 }),
     );
   });
   const which = keys.length < count ? `: its ${keys.length} heaviest keys` : ", heaviest first";
   const marks = [
-    heading(c, `The row of ${c.run.mention(token)}${which}`, 0, 0, c.width),
+    heading(
+      c,
+      `The row ${queries === c.at.written ? "that writes" : "of"} ${queries.mention()}${which}`,
+      0,
+      0,
+      c.width,
+    ),
     label(c, "Key", gutter - 8, 26, { anchor: "end", muted: true }),
     steps.map((step, index) => label(c, stepName(c, step), right(index), 26, { anchor: "end", muted: true })),
     rule(c, 0, 37.5, start + length),

@@ -1,8 +1,10 @@
 // Says what the selected box does, what it costs, and how to name it in code.
 
+import { cachedSite } from "./cache.js";
 import { boxSelection } from "./diagram.js";
 import { button, h } from "./dom.js";
 import { scaled, whole } from "./format.js";
+import { sequenceOf } from "./sequence.js";
 import { pin } from "./state.js";
 import { shownPath } from "./values.js";
 
@@ -22,19 +24,19 @@ export function inspectorPanel(c) {
   const subjects = {
     attention: at.site?.weights,
     head: at.site?.weights,
-    cache: at.site?.key,
+    cache: at.site && cachedSite(run, at).key,
     experts: run.route(at),
   };
   const path = at.path ?? subjects[at.view] ?? shownPath(run, at);
   const entry = run.boxes.get(path);
-  const byHead = entry.axes.length === 3 && entry.axes[1][0] === "tokens";
+  const byHead = entry.axes.length === 3 && entry.axes[1][1] === null;
   const name = byHead ? `${path}[${run.plane(path, at)}]` : path;
   const flops = entry.flops.reduce((sum, factor, power) => sum + factor * at.count ** power, 0);
   const links = entry.inputs.map((input) =>
     h("button", { type: "button", class: "link", pick: () => boxSelection(run, input) }, input),
   );
   const axes = entry.axes.map(([axis, size]) =>
-    `${axis.replace("_", " ")} ${whole(size ?? at.count)}`.replaceAll(" ", "\u00a0"),
+    `${axis.replace("_", " ")} ${whole(size ?? sequenceOf(at, axis).count)}`.replaceAll(" ", "\u00a0"),
   );
   const facts = [
     ["shape", axes.join(" × ")],

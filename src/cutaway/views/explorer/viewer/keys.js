@@ -2,6 +2,7 @@
 
 import { boxSelection, shownBoxes, shownDiagrams } from "./diagram.js";
 import { button, clamp, h } from "./dom.js";
+import { rowsOf } from "./sequence.js";
 import { currentView, viewsOf } from "./stage.js";
 import { app, clear, pin, resolved } from "./state.js";
 import { goToStep } from "./tokens.js";
@@ -13,11 +14,26 @@ function sideways(at, by) {
   const view = currentView(app.run, at).id;
   if (at.tour !== null) return goToStop(Math.max(0, at.tour + by));
   if (view === "attention") return pin({ head: Math.max(0, at.head + by) });
-  if (view === "head") return pin({ key: clamp((at.key ?? -1) + by, hiddenKeys(at), at.count - 1) });
-  if (view === "lens" || view === "sublayers") return pin({ token: clamp(at.token + by, 0, at.count - 1) });
+  if (view === "head") return pin({ key: clamp((at.key ?? -1) + by, hiddenKeys(at), at.keys.count - 1) });
+  if (view === "lens" || view === "sublayers") return nextToken(at, by);
   const path = { experts: app.run.route(at), cache: at.site?.key }[view];
   const columns = matrixOf(app.run, path ?? shownPath(app.run, at), at)?.columns ?? 1;
   return pin({ column: clamp((at.column ?? -1) + by, 0, columns - 1) });
+}
+
+/** Moves through the tokens that the view has a row for: the source's where it shows the encoder. */
+function nextToken(at, by) {
+  const { run } = app;
+  const lengths = at.measure === "length" || !run.contributions;
+  const paths = {
+    values: shownPath(run, at),
+    attention: at.site?.mix,
+    head: at.site?.mix,
+    experts: run.route(at),
+    sublayers: lengths && run.layers[at.layer],
+  };
+  const tokens = rowsOf(run, at, paths[currentView(run, at).id]);
+  return pin(tokens.select(clamp(tokens.chosen + by, 0, tokens.count - 1)));
 }
 
 function nextBox(at, by) {
@@ -30,11 +46,7 @@ function nextBox(at, by) {
 
 // Where an entry has two keys, its action is told -1 for the first and 1 for the second.
 const KEYS = [
-  [
-    ["ArrowUp", "ArrowDown"],
-    "Previous or next token",
-    (at, by) => pin({ token: clamp(at.token + by, 0, at.count - 1) }),
-  ],
+  [["ArrowUp", "ArrowDown"], "Previous or next token", nextToken],
   [["ArrowLeft", "ArrowRight"], "Move across the view, or through the tour", sideways],
   [["[", "]"], "Previous or next layer", (at, by) => pin({ layer: at.layer + by })],
   [[",", "."], "Previous or next head", (at, by) => pin({ head: Math.max(0, at.head + by) })],

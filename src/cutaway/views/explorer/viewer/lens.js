@@ -59,7 +59,7 @@ export function lensView(c) {
   const answer = quoted(run.word(targets[at.token]));
   return {
     title: "Logit lens",
-    caption: `Each cell is the likeliest ${run.head === "masked" ? "token" : "next token"}, had the model stopped after that layer. The last row is its real output.`,
+    caption: `Each cell is the likeliest ${run.head === "masked" ? "token" : "next token"}, had the model stopped after that layer. The last row is its real output.${run.paired ? " The head reads only the decoder, so the encoder has no lens." : ""}`,
     controls: grid.pager,
     marks,
     height: grid.height + 76 + 20 * guesses.length,

@@ -11,7 +11,7 @@ const EXAMPLES = {
 };
 
 const form = { models: [], model: "", prompt: "", off: [], key: "", locked: false, problem: "", busy: false };
-let [timer, request, askedLayer] = [null, null, null];
+let [timer, request, askedLayer, shownModel] = [null, null, null, null];
 
 async function ask(path, body, signal) {
   const headers = {
@@ -57,8 +57,14 @@ async function attempt(work) {
 function update() {
   clearTimeout(timer);
   askedLayer = app.pinned.layer;
-  const body = { model: form.model, prompt: form.prompt, off: form.off, layer: askedLayer };
-  return attempt(async (signal) => show(new Run(await ask("explore", body, signal))));
+  // The selected layer is that of the model on show, and another model may not have it.
+  const layer = form.model === shownModel ? app.run.number(askedLayer) : 0;
+  const body = { model: form.model, prompt: form.prompt, off: form.off, layer };
+  return attempt(async (signal) => {
+    show(new Run(await ask("explore", body, signal)));
+    shownModel = body.model;
+    if (layer !== app.run.number(askedLayer)) askedLayer = null;
+  });
 }
 
 function chooseModel(id) {

@@ -1,10 +1,10 @@
 // Lays out the panels, and starts the page.
 
 import { THEMES } from "./colours.js";
-import { diagramPanel, diagramRoom } from "./diagram.js";
+import { diagramPanel, diagramRoom, stripOwners } from "./diagram.js";
 import { button, h, patch } from "./dom.js";
 import { embedded } from "./embedded.js";
-import { counted, quoted, scaled } from "./format.js";
+import { counted, scaled } from "./format.js";
 import { inspectorPanel } from "./inspector.js";
 import { keysCard, listenToKeys, toggleTheme } from "./keys.js";
 import { live } from "./live.js";
@@ -25,7 +25,9 @@ function header(c) {
   const heads = run?.sites[0] && counted(run.sites[0].heads, "head");
   const facts = run && [
     `${scaled(run.parameters)} parameters`,
-    run.layers.length && counted(run.layers.length, "layer"),
+    run.paired && counted(run.encoderLayers, "encoder layer"),
+    run.layers.length &&
+      counted(run.layers.length - run.encoderLayers, run.paired ? "decoder layer" : "layer"),
     heads,
   ];
   const edits =
@@ -41,22 +43,23 @@ function header(c) {
   );
 }
 
-function footer({ run, at }) {
+function footer(c) {
+  const { run } = c;
   const some = run.keptLayers.length < run.layers.length;
   const layers = some
-    ? ` To save space, only ${run.keptLayers.length === 1 ? "layer" : "layers"} ${run.keptLayers.join(", ") || "none"} can be opened in full.`
+    ? ` To save space, only ${run.keptNumbers.length === 1 ? "layer" : "layers"} ${run.keptNumbers.join(", ") || "none"} can be opened in full.`
     : "";
   return h(
     "footer",
     null,
-    `Each box's strip shows its first values for ${quoted(run.token(at.token))}. All values are from this run: tensors in float16, good to three figures, and predictions in float32.${layers}`,
+    `Each box's strip shows its first values for ${stripOwners(c)}. All values are from this run: tensors in float16, good to three figures, and predictions in float32.${layers}`,
   );
 }
 
 function panels(c) {
   const { run, at } = c;
   const attributes = {
-    class: at.wide ? "wide" : "",
+    class: [at.wide && "wide", run.paired && "paired"].filter(Boolean).join(" "),
     style: `--diagram:${diagramRoom(run)}px`,
     "data-spotlight": at.tour === null ? null : tourStops(run)[at.tour].panel,
   };
@@ -122,8 +125,9 @@ app.draw = () => {
     room = now;
     render();
   }
-  if (followed !== `${c.pinned.token} ${c.pinned.path}`) {
-    followed = `${c.pinned.token} ${c.pinned.path}`;
+  const pinned = `${c.pinned.token} ${c.pinned.sourceToken} ${c.pinned.path}`;
+  if (followed !== pinned) {
+    followed = pinned;
     for (const pressed of root.querySelectorAll(":is(#tokens, #diagram) [aria-pressed=true]"))
       reveal(pressed);
   }

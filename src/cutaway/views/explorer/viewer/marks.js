@@ -134,7 +134,12 @@ export function heatmap(c, matrix, scale, { x, y, width, height, cursor: [row, c
 
 /** Returns the width that the tokens' labels need, in pixels. */
 export function tokenRoom(c, most = 84) {
-  const widest = () => Math.max(...c.run.ids.map((id) => textWidth(c.run.word(id), SMALL, true)));
+  const widest = () =>
+    Math.max(
+      ...[...c.run.ids, ...c.run.sourceIds, ...(c.run.writtenIds ?? [])].map((id) =>
+        textWidth(c.run.word(id), SMALL, true),
+      ),
+    );
   return Math.min(most, Math.ceil(c.run.remember(["widest"], widest)));
 }
 
@@ -142,19 +147,19 @@ export function tokenRoom(c, most = 84) {
  * Labels the rows, from `y` down, with their tokens. If labels would overlap, it draws only the selected one
  * and a few others.
  */
-export function rowTokens(c, x, y, pitch, room, count = c.at.count) {
-  return spaced(count, pitch, c.at.token).map((row) => {
-    const style = { anchor: "end", room, bold: row === c.at.token, muted: row !== c.at.token };
-    return label(c, c.run.token(row), x, y + (row + 0.5) * pitch, style);
+export function rowTokens(c, x, y, pitch, room, tokens = c.at.tokens) {
+  return spaced(tokens.count, pitch, tokens.chosen).map((row) => {
+    const style = { anchor: "end", room, bold: row === tokens.chosen, muted: row !== tokens.chosen };
+    return label(c, tokens.word(row), x, y + (row + 0.5) * pitch, style);
   });
 }
 
-/** Labels the columns with their tokens, turned upwards. The first column is that of the token `first`. */
+/** Labels the columns with the selected attention's keys, turned upwards. The first column is that of the token `first`. */
 export function columnTokens(c, x, y, pitch, room, first = 0) {
   const chosen = c.at.key === null ? null : c.at.key - first;
-  return spaced(c.at.count - first, pitch, chosen).map((column) => {
+  return spaced(c.at.keys.count - first, pitch, chosen).map((column) => {
     const style = { turn: -90, room, bold: column === chosen, muted: column !== chosen };
-    return label(c, c.run.token(first + column), x + (column + 0.5) * pitch, y, style);
+    return label(c, c.at.keys.word(first + column), x + (column + 0.5) * pitch, y, style);
   });
 }
 

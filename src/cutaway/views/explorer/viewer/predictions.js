@@ -19,9 +19,11 @@ export function probabilities({ kind, temperatures }, { logits, highest, sums },
 }
 
 export function outcomeName(run, id) {
+  if (run.head === "answer") return `${run.token(id)} at ${id}`;
   return run.predictions.labels?.[id] ?? run.word(id);
 }
 
+/** For a model that answers questions, `token` is instead 0 for the answer's start and 1 for its end. */
 export function predictionRow(run, token) {
   return run.predictions.rows[run.head === "classify" ? 0 : token];
 }
@@ -68,7 +70,7 @@ function bars(c, token, most, width) {
       muted: true,
     });
   }
-  const appends = c.live && run.head === "next-token" && token === at.count - 1;
+  const appends = c.live && run.head === "next-token" && !run.paired && token === at.count - 1;
   const marks = lines.map((line, index) => {
     // Part of a character is named by its bytes, and cannot be typed.
     const onclick =
@@ -148,6 +150,21 @@ function sections(c, width) {
   return { marks, height };
 }
 
+/** For a model that answers questions: the likeliest tokens to start the answer, then those to end it. */
+function bounds(c, width) {
+  let height = 0;
+  const marks = ["Start", "End"].map((title, bound) => {
+    const [list, top] = [bars(c, bound, BARS / 2, width), height];
+    height += 24 + list.height;
+    return shifted(
+      0,
+      top,
+      h("g", { "data-bound": title }, heading(c, title, 0, 12), shifted(0, 24, list.marks)),
+    );
+  });
+  return { marks, height };
+}
+
 export function predictionsPanel(c, width) {
   const { run, at } = c;
   const word = quoted(run.token(at.token));
@@ -161,12 +178,13 @@ export function predictionsPanel(c, width) {
     ],
     classify: [run.predictions?.kind === "scores" ? "Score" : "Labels", "For the whole text"],
     tokens: ["Labels", `For ${word}`],
+    answer: ["Answer", "Where in the text it starts and ends"],
     none: [
       "Nearest tokens",
       `No head, so no prediction. These last hidden states are nearest to that of ${word}, by cosine.`,
     ],
   }[run.head];
-  const { marks, height } = run.predictions ? sections(c, width) : neighbours(c, width);
+  const { marks, height } = ({ answer: bounds, none: neighbours }[run.head] ?? sections)(c, width);
   const warm = run.predictions?.kind === "softmax";
   const oninput = (event) => pin({ temperature: Number(event.target.value) });
   const slider = {

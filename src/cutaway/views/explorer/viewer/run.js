@@ -1,6 +1,6 @@
 // Wraps a recording with the look-ups that the panels need. recording.py makes the recording.
 
-import { quoted, visible } from "./format.js";
+import { visible } from "./format.js";
 import { openTensor } from "./tensor.js";
 
 const MOST_REMEMBERED = 12000;
@@ -11,6 +11,7 @@ export class Run {
     for (const table of ["boxes", "tensors", "ranked"])
       this[table] = new Map(Object.entries(recording[table]));
     this.steps = this.ids.length - this.prompt;
+    this.paired = this.sourceIds.length > 0; // an encoder-decoder, whose `ids` are its target's
     this.remembered = new Map();
   }
 
@@ -30,11 +31,10 @@ export class Run {
     return this.word(this.ids[position]);
   }
 
-  /** Returns a token in quotes, with its position if the text has that token more than once. */
-  mention(position) {
-    const id = this.ids[position];
-    const repeated = this.ids.indexOf(id) !== this.ids.lastIndexOf(id);
-    return quoted(this.token(position)) + (repeated ? `\u00a0at\u00a0${position}` : "");
+  /** The token that an encoder-decoder writes at each position. After a given target, it is the likeliest. */
+  get writtenIds() {
+    if (!this.paired || this.head !== "next-token") return null;
+    return [...this.ids.slice(1), ...(this.steps ? [] : [this.predictions.rows.at(-1).ids[0]])];
   }
 
   /** Returns the tensor at a path, or undefined if the page does not hold it. */
@@ -45,6 +45,32 @@ export class Run {
 
   layerOf(path) {
     return this.boxes.get(path)?.layer ?? null;
+  }
+
+  /** A layer is an index of `layers`, where an encoder's come first. Its number counts within its own stack. */
+  number(layer) {
+    return layer < this.encoderLayers ? layer : layer - this.encoderLayers;
+  }
+
+  layerName(layer) {
+    const stack = layer < this.encoderLayers ? "Encoder" : "Decoder";
+    return `${this.paired ? stack : "Layer"} ${this.number(layer)}`;
+  }
+
+  /** Returns the layer of the encoder, or else of the decoder, whose number is nearest to that of `layer`. */
+  counterpart(layer, inEncoder) {
+    const [first, end] = inEncoder ? [0, this.encoderLayers] : [this.encoderLayers, this.layers.length];
+    return Math.min(first + this.number(layer), end - 1);
+  }
+
+  /** The numbers of the layers that the page holds whole, as `--layers` takes them. */
+  get keptNumbers() {
+    return [...new Set(this.keptLayers.map((layer) => this.number(layer)))].sort((a, b) => a - b);
+  }
+
+  /** The layer that a page opens at. */
+  get firstLayer() {
+    return this.keptLayers.find((layer) => layer >= this.encoderLayers) ?? this.keptLayers[0] ?? 0;
   }
 
   /** Returns the path of the same box in another layer, if that layer has one. */
@@ -66,7 +92,21 @@ export class Run {
   }
 
   site(selection) {
-    return this.nearest(this.sites, (site) => site.mix, selection);
+    // With no box chosen, a decoder's layer shows its cross-attention.
+    const cross =
+      !selection.path && this.sites.find((site) => site.cross && this.layerOf(site.mix) === selection.layer);
+    return cross || this.nearest(this.sites, (site) => site.mix, selection);
+  }
+
+  sitesOf(kind) {
+    return this.sites.filter((site) => kindOf(site) === kind);
+  }
+
+  /** Returns the attention of a kind that is nearest to a layer. */
+  siteOf(kind, layer) {
+    return this.nearest(this.sitesOf(kind), (site) => site.mix, {
+      layer: this.counterpart(layer, kind === "Encoder"),
+    });
   }
 
   route(selection) {
@@ -74,17 +114,18 @@ export class Run {
   }
 
   /** Returns "Layer 3" for the only box of its kind in that layer, or else the path of the box's group. */
-  place(path, among) {
+  place(path, among, name = (layer) => this.layerName(layer)) {
     const layer = this.layerOf(path);
     const alone = among.filter((other) => this.layerOf(other) === layer).length === 1;
-    return layer !== null && alone ? `Layer ${layer}` : path.replace(/\.[^.]*$/, "");
+    return layer !== null && alone ? name(layer) : path.replace(/\.[^.]*$/, "");
   }
 
   siteName(site) {
     return this.remember(["site", site.mix], () =>
       this.place(
         site.mix,
-        this.sites.map((each) => each.mix),
+        this.sitesOf(kindOf(site)).map((each) => each.mix),
+        (layer) => (site.cross ? `Cross-attention ${this.number(layer)}` : this.layerName(layer)),
       ),
     );
   }
@@ -93,10 +134,16 @@ export class Run {
   plane(path, selection) {
     const { axes } = this.boxes.get(path);
     if (axes.length < 3) return 0;
-    if (axes[0][0] === "tokens") return Math.min(selection.slot, axes[1][1] - 1);
-    const heads = this.site(selection)?.heads ?? axes[0][1];
+    if (axes[0][1] === null) return Math.min(selection.slot, axes[1][1] - 1);
+    const heads = this.site({ ...selection, path })?.heads ?? axes[0][1];
     return Math.min(axes[0][1] - 1, Math.floor((selection.head * axes[0][1]) / heads));
   }
+}
+
+/** Returns which of an encoder-decoder's three attentions a site is. In any other model, all are of one kind. */
+export function kindOf(site) {
+  if (site.cross) return "Cross";
+  return site.onSource ? "Encoder" : "Decoder";
 }
 
 export function within(path, group) {

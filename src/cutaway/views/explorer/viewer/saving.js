@@ -16,9 +16,9 @@ function wrapped(text, room) {
   return lines;
 }
 
-/** Returns the end of the input text, with ordinary spaces in place of the signs for them. */
-function excerpt({ run, at }) {
-  const words = range(at.count).map((token) => run.token(token));
+/** Returns the end of a text, with ordinary spaces in place of the signs for them. */
+function excerpt(tokens) {
+  const words = range(tokens.count).map((token) => tokens.word(token));
   const text = words.some((word) => word.includes("·"))
     ? words.join("").replaceAll("·", " ")
     : words.join(" ");
@@ -28,7 +28,9 @@ function excerpt({ run, at }) {
 /** `figure` has the `name` of its element, a `title`, a `caption`, `marks`, and their size. */
 export function saveFigure(c, { name, title, caption, marks, width, height }) {
   const room = Math.max(width, 320);
-  const lines = wrapped(`${c.run.name} on ${quoted(excerpt(c))}. ${caption}`, room);
+  const texts = c.run.paired ? [c.at.source, c.at.tokens] : [c.at.tokens];
+  const input = texts.map((tokens) => quoted(excerpt(tokens))).join(" → ");
+  const lines = wrapped(`${c.run.name} on ${input}. ${caption}`, room);
   const top = MARGIN + 38 + 18 * lines.length;
   const [wide, high] = [room + 2 * MARGIN, top + height + MARGIN];
   const holder = document.createElement("div");

@@ -1,8 +1,9 @@
 // What is selected. Hovering previews a selection, a click pins it, and Escape clears it.
 
 import { clamp } from "./dom.js";
+import { keysOf, queriesOf, Sequence } from "./sequence.js";
 
-const UNPINNED = { path: null, token: null, column: null, key: null };
+const UNPINNED = { path: null, token: null, sourceToken: null, column: null, key: null };
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 export const app = {
@@ -72,13 +73,22 @@ export function clear() {
   pin({ ...UNPINNED, tour: null, help: false });
 }
 
+/** A position inside a target. Its first and last only read the start token and write the end token. */
+export function middle(count) {
+  return count >> 1;
+}
+
 export function show(run) {
   const same = run.name === app.run?.name;
-  const kept = same && String(run.ids) === String(app.run.ids);
+  const kept = same && ["ids", "sourceIds"].every((ids) => String(run[ids]) === String(app.run[ids]));
   app.run = run;
-  const fresh = same ? { token: null, key: null } : { ...UNPINNED, layer: run.keptLayers[0] ?? 0, head: 0 };
+  const fresh = same ? { token: null, key: null } : { ...UNPINNED, layer: run.firstLayer, head: 0 };
+  // An encoder-decoder opens on its whole target, since the first step has one row to show.
+  const opening = run.paired
+    ? { step: Math.max(0, run.steps - 1), token: middle(run.ids.length - 1) }
+    : { step: 0 };
   if (kept) redraw();
-  else pin({ ...fresh, step: 0, tour: null });
+  else pin({ ...fresh, ...opening, tour: null });
 }
 
 /** Returns the selection with defaults filled in. `count` is how many tokens have been read by this step. */
@@ -88,10 +98,16 @@ export function resolved(change = null) {
   at.theme ??= dark.matches ? "dark" : "light";
   if (!run) return at;
   at.count = run.prompt + at.step;
-  const reads = run.head === "next-token" || run.sites[0]?.masked ? at.count - 1 : 0;
+  const reads = run.head === "next-token" || run.sites.at(-1)?.masked || run.paired ? at.count - 1 : 0;
   at.token = clamp(at.token ?? run.masks[0] ?? reads, 0, at.count - 1);
-  at.key = at.key !== null && at.key < at.count ? at.key : null;
+  const { sourceIds, writtenIds } = run;
+  at.sourceToken = clamp(at.sourceToken ?? 0, 0, sourceIds.length - 1);
+  at.tokens = new Sequence(run, "token", run.ids, at.count, at.token);
+  at.source = new Sequence(run, "sourceToken", sourceIds, sourceIds.length, at.sourceToken);
+  at.written = writtenIds && new Sequence(run, "token", writtenIds, at.count, at.token);
   at.site = run.site(at);
+  [at.queries, at.keys] = [queriesOf(at, at.site), keysOf(at, at.site)];
+  at.key = at.key !== null && at.key < at.keys.count ? at.key : null;
   at.head = clamp(at.head, 0, (at.site?.heads ?? Infinity) - 1);
   return at;
 }

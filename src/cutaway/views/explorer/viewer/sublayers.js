@@ -8,6 +8,7 @@ import { figure, quoted, signed } from "./format.js";
 import { rowName, tokenGrid } from "./grid.js";
 import { box, colourBar, label, outline } from "./marks.js";
 import { within } from "./run.js";
+import { rowsOf } from "./sequence.js";
 import { statistics } from "./tensor.js";
 
 const GUTTER = 62;
@@ -33,6 +34,7 @@ export function sublayersView(c) {
 function byToken(c, table, scale, write, lead) {
   const { run, at } = c;
   const paths = Object.keys(table);
+  const tokens = rowsOf(run, at, paths[0]);
   const chosen =
     paths.find((path) => at.path && within(at.path, path)) ??
     paths.find((path) => run.layerOf(path) === at.layer) ??
@@ -42,6 +44,7 @@ function byToken(c, table, scale, write, lead) {
     rows: rows.map((path) => rowName(run, path)),
     chosen: rows.indexOf(chosen),
     least: 54,
+    onSource: tokens === at.source,
     gutter: GUTTER,
     pitch: Math.floor(clamp((c.height - 70) / rows.length, 17, 26)),
     choose: (row) => (run.boxes.has(rows[row]) ? { path: rows[row], inside: false } : {}),
@@ -50,13 +53,14 @@ function byToken(c, table, scale, write, lead) {
       return { text: write(table[rows[row]][token]), colour: scale.colour(table[rows[row]][token]) };
     },
   });
-  return { grid, chosen, amount: h("b", null, write(table[chosen][at.token])) };
+  return { grid, chosen, tokens, amount: h("b", null, write(table[chosen][tokens.chosen])) };
 }
 
 function spread(c, name, table, clipped) {
   const rows = Object.values(table);
-  return c.run.remember([name, c.at.count], () =>
-    statistics(rows.length, c.at.count, (row, token) => rows[row][token], clipped),
+  const { field, count } = rowsOf(c.run, c.at, Object.keys(table)[0]);
+  return c.run.remember([name, field, count], () =>
+    statistics(rows.length, count, (row, token) => rows[row][token], clipped),
   );
 }
 
@@ -66,8 +70,7 @@ function pushes(c) {
   const { grid, chosen, amount } = byToken(c, parts, scale, signed, (token) => c.run.word(targets[token]));
   const target = quoted(c.run.word(targets[c.at.token]));
   return {
-    caption:
-      "How far each part directly pushes the logit of the token that is predicted there, above the mean logit.",
+    caption: `How far each part directly pushes the logit of the token that is predicted there, above the mean logit.${c.run.paired ? " The encoder pushes only through cross-attention." : ""}`,
     pager: grid.pager,
     marks: [grid.marks, colourBar(c, scale, GUTTER, grid.height + 12, 160)],
     height: grid.height + 42,
@@ -80,16 +83,21 @@ function pushes(c) {
 }
 
 function sizes(c) {
-  const { limit, beyond } = spread(c, "lengths", c.run.lengths, 0.03);
+  // The two stacks of an encoder-decoder have different tokens, so only the selected layer's is shown.
+  const all = Object.entries(c.run.lengths);
+  const own = all.filter(([path]) => c.run.boxes.get(path).onSource === c.at.layer < c.run.encoderLayers);
+  const lengths = Object.fromEntries(own.length ? own : all);
+  const { limit, beyond } = spread(c, "lengths", lengths, 0.03);
   const scale = c.theme.rising("probability", limit);
-  const { grid, chosen, amount } = byToken(c, c.run.lengths, scale, figure);
+  const { grid, chosen, tokens, amount } = byToken(c, lengths, scale, figure);
+  const stream = c.run.paired ? `${tokens === c.at.source ? "encoder" : "decoder"}'s ` : "";
   const unsummed = c.run.contributions ? "" : " This model's output is no plain sum of them.";
   return {
-    caption: `The length of the vector that each sublayer writes to the residual stream.${unsummed}`,
+    caption: `The length of the vector that each sublayer writes to the ${stream}residual stream.${unsummed}`,
     pager: grid.pager,
     marks: [grid.marks, colourBar(c, scale, GUTTER, grid.height + 12, 160, { open: beyond > 0 })],
     height: grid.height + 42,
-    readout: [`${chosen} writes a vector of length `, amount, ` at ${quoted(c.run.token(c.at.token))}`],
+    readout: [`${chosen} writes a vector of length `, amount, ` at ${quoted(tokens.word())}`],
   };
 }
 

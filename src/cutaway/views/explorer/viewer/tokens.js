@@ -1,4 +1,4 @@
-// The tokens on the left, and the controls that step through generation.
+// The tokens, with any source's above the target's, and the controls that step through generation.
 
 import { button, clamp, h, range } from "./dom.js";
 import { percent } from "./format.js";
@@ -32,45 +32,58 @@ export function tokenText(text) {
 }
 
 export function tokensPanel(c) {
-  const { run, at, pinned } = c;
+  const { run, at } = c;
   const weights = ["attention", "head"].includes(at.view) && at.site && run.tensor(at.site.weights);
-  const rows = range(at.count).map((token) => {
-    const weight = weights ? weights.at(at.head, at.token, token) : 0;
-    const kinds = [
-      token === at.token && "current",
-      token >= run.prompt && "generated",
-      run.masks.includes(token) && "mask",
-    ];
-    const attributes = {
-      ...{
-        type: "button",
-        class: kinds.filter(Boolean).join(" "),
-        "data-token": token,
-        point: () => ({ token }),
-      },
-      "aria-pressed": String(token === pinned.token),
-      style: `--weight:${(100 * weight).toFixed(1)}%`,
-      tabindex: token === pinned.token ? 0 : -1,
-      title: `${run.token(token)}: id ${run.ids[token]}${weights ? `, attention ${percent(weight)}` : ""}`,
-    };
-
-    return h("button", attributes, h("small", null, token), tokenText(run.token(token)));
-  });
+  const titles = (title, { count }) =>
+    h("div", { class: "titles" }, h("h2", null, title), h("span", { class: "muted" }, count));
   const spaced = run.ids.some((id) => run.names[id].includes(" "));
   const next =
     run.steps > 0 && h("div", { class: "next" }, h("small", null, "→"), tokenText(run.token(at.count)));
+  const source = run.paired && [
+    titles("Source", at.source),
+    h("div", { class: "scroll source" }, tokenButtons(c, "source", weights)),
+  ];
   return h(
     "section",
     { id: "tokens", class: "panel", "aria-label": "Tokens" },
-    h("div", { class: "titles" }, h("h2", null, "Tokens"), h("span", { class: "muted" }, at.count)),
+    source,
+    titles(run.paired ? "Target" : "Tokens", at.tokens),
     run.steps > 0 && stepper(c),
-    h("div", { class: "scroll" }, rows, next),
+    h("div", { class: "scroll" }, tokenButtons(c, "tokens", weights), next),
     h(
       "p",
       { class: "footnote" },
       weights ? "Orange: where the chosen token looks." : spaced && "A dot is a space.",
     ),
   );
+}
+
+/** The buttons of the selection's "tokens" or its "source". Keys are tinted by their attention `weights`. */
+function tokenButtons({ run, at, pinned }, side, weights) {
+  const [tokens, onSource] = [at[side], side === "source"];
+  const attended = weights && at.keys === tokens;
+  return range(tokens.count).map((token) => {
+    const weight = attended ? weights.at(at.head, at.queries.chosen, token) : 0;
+    const kinds = [
+      token === tokens.chosen && "current",
+      !onSource && token >= run.prompt && "generated",
+      !onSource && run.masks.includes(token) && "mask",
+    ];
+    const pressed = token === pinned[side].chosen;
+    const attributes = {
+      ...{
+        type: "button",
+        class: kinds.filter(Boolean).join(" "),
+        [onSource ? "data-source-token" : "data-token"]: token,
+        point: () => ({ ...tokens.select(token), ...(attended && at.site.cross && { key: token }) }),
+      },
+      "aria-pressed": String(pressed),
+      style: `--weight:${(100 * weight).toFixed(1)}%`,
+      tabindex: pressed ? 0 : -1,
+      title: `${tokens.word(token)}: id ${tokens.ids[token]}${attended ? `, attention ${percent(weight)}` : ""}`,
+    };
+    return h("button", attributes, h("small", null, token), tokenText(tokens.word(token)));
+  });
 }
 
 function stepper({ run, at }) {

@@ -4,17 +4,21 @@ import { best, button, h, range } from "./dom.js";
 import { counted, figure, percent, quoted, whole } from "./format.js";
 import { outcomeName, predictionRow, probabilities } from "./predictions.js";
 import { within } from "./run.js";
-import { app, pin, resolved } from "./state.js";
+import { keysOf, queriesOf } from "./sequence.js";
+import { app, middle, pin, resolved } from "./state.js";
 import { isSeen } from "./weights.js";
 
 /**
  * Finds the head in which the token attends most to a distant token. The first token is not counted, since
- * heads put their spare attention there.
+ * heads put their spare attention there. In an encoder-decoder it finds the cross-attention that attends most
+ * to one token of the source, bar the special token that ends it.
  */
-function tellingHead(run, token, count) {
+function tellingHead(run, { token, count, source }) {
   const apart = (gap) => range(count).filter((key) => key > 0 && Math.abs(key - token) >= gap);
-  const others = apart(2).length ? apart(2) : apart(1);
-  const looks = run.sites
+  const distant = apart(2).length ? apart(2) : apart(1);
+  const others = run.paired ? range(source.count - 1) : distant;
+  const looks = run
+    .sitesOf(run.paired ? "Cross" : "Decoder")
     .filter((site) => run.tensor(site.scores))
     .flatMap((site) => {
       const weights = run.tensor(site.weights);
@@ -27,7 +31,8 @@ function tellingHead(run, token, count) {
 }
 
 /** Returns the tour's stops. Each has a title, a text, the panel to look at, and the selection to make. */
-function stops(run, { token, count }) {
+function stops(run, at) {
+  const { token, count, source } = at;
   const word = quoted(run.token(token));
   const opening = (path, plane = 0) => {
     const tensor = run.tensor(path);
@@ -36,15 +41,18 @@ function stops(run, { token, count }) {
       .join(", ")}…`;
   };
   const table = [...run.boxes.keys()].find(
-    (path) => run.boxes.get(path).role === "embedding" && run.tensor(path),
+    (path) => run.boxes.get(path).role === "embedding" && !run.boxes.get(path).onSource && run.tensor(path),
   );
-  const look = tellingHead(run, token, count);
-  const layer = look ? run.layerOf(look.site.mix) : (run.keptLayers[0] ?? null);
+  const look = tellingHead(run, at);
+  const layer = look ? run.layerOf(look.site.mix) : run.keptLayers.length ? run.firstLayer : null;
   const block = run.layers[layer];
+  const reads = run.paired
+    ? `The encoder reads the source as ${counted(source.count, "token")}, and the decoder reads ${counted(count, "token")} of the target`
+    : `The model reads this text as ${counted(count, "token")}`;
   return [
     {
       title: "Text becomes tokens",
-      text: `The model reads this text as ${counted(count, "token")}, each from a vocabulary of ${whole(run.vocab)}. We follow ${word}, which is number ${whole(run.ids[token])} there.`,
+      text: `${reads}, each from a vocabulary of ${whole(run.vocab)}. We follow ${word}, which is number ${whole(run.ids[token])} there.`,
       panel: "tokens",
       select: { view: "values", path: table ?? null, inside: false },
     },
@@ -54,32 +62,49 @@ function stops(run, { token, count }) {
       panel: "stage",
       select: { view: "values", path: table, column: 0 },
     },
+    run.paired && encoderStop(run, source),
     block && {
       title: "A stream runs through the blocks",
-      text: `The thick line is the residual stream, one vector for each token. It passes ${counted(run.layers.length, "block")}, or layers, and each adds to it. After layer ${layer}, the vector of ${word} begins ${opening(block)}`,
+      text: `The thick line is the residual stream, one vector for each token. It passes ${counted(run.layers.length - run.encoderLayers, run.paired ? "decoder block" : "block")}, or layers, and each adds to it. After layer ${run.number(layer)}, the vector of ${word} begins ${opening(block)}`,
       panel: "diagram",
       select: { view: "values", path: block, column: 0 },
     },
-    ...(look ? headStops(run, look, token, count, opening) : []),
+    ...(look ? headStops(run, look, at, opening) : []),
     block && feedForwardStop(run, block, token),
     run.lens && lensStop(run, token),
     run.predictions && run.predictions.kind !== "scores" && lastStop(run, token),
   ].filter(Boolean);
 }
 
-function headStops(run, { site, head, key, weight }, token, count, opening) {
-  const [word, other] = [quoted(run.token(token)), run.mention(key)];
+function encoderStop(run, source) {
+  const site = run.siteOf("Encoder", run.firstLayer);
+  return {
+    title: "The encoder reads the source",
+    text: `First the ${counted(source.count, "token")} of the source pass ${counted(run.encoderLayers, "block")} of their own. This happens once, however long the target grows, and gives the decoder a vector for each of them.`,
+    panel: "stage",
+    select: site
+      ? { view: "attention", path: site.weights, inside: false }
+      : { view: "values", path: "encoder" },
+  };
+}
+
+function headStops(run, { site, head, key, weight }, at, opening) {
+  const [{ token }, keys, queries] = [at, keysOf(at, site), queriesOf(at, site)];
+  const [word, other] = [quoted(run.token(token)), keys.mention(key)];
+  const purpose = site.cross
+    ? `Cross-attention lets the target read from the source${queries === at.written ? `, here to write ${quoted(queries.word())}` : ""}.`
+    : "Attention lets tokens read from each other.";
   const score = (position) => run.tensor(site.adjusted ?? site.scores).at(head, token, position);
   // A score means nothing alone: a negative one may take nearly all the weight.
   const rival = best(
-    range(count).filter((each) => each !== key && isSeen(site, token, each)),
+    range(keys.count).filter((each) => each !== key && isSeen(site, token, each)),
     score,
   );
   const against = rival === undefined ? "" : `, against ${figure(score(rival))} for the best of the others`;
   return [
     {
       title: "A head asks a question",
-      text: `Attention lets tokens read from each other. This layer has ${counted(site.heads, "head")}. In head ${head}, ${word} makes a query of ${site.size} numbers, ${opening(site.query, head)}, and every token makes a key to match it against.`,
+      text: `${purpose} This layer has ${counted(site.heads, "head")}. In head ${head}, ${word} makes a query of ${site.size} numbers, ${opening(site.query, head)}, and every ${site.cross ? "source " : ""}token makes a key to match it against.`,
       panel: "diagram",
       select: { view: "values", path: site.query, head, column: 0 },
     },
@@ -118,7 +143,7 @@ function lensStop(run, token) {
   const layer = run.layerOf(layers[settled]);
   return {
     title: "The answer takes shape",
-    text: `We can ask what the model would say if it stopped early. In this column, ${quoted(run.word(targets[token]))} takes the lead for good ${layer === null ? "before the first layer" : `after layer ${layer}`}.`,
+    text: `We can ask what the model would say if it stopped early. In this column, ${quoted(run.word(targets[token]))} takes the lead for good ${layer === null ? "before the first layer" : `after layer ${run.number(layer)}`}.`,
     panel: "stage",
     select: { view: "lens", path: layers[settled], inside: false },
   };
@@ -126,21 +151,30 @@ function lensStop(run, token) {
 
 function lastStop(run, token) {
   const { count, kind, labels } = run.predictions;
-  const row = predictionRow(run, token);
+  const row = predictionRow(run, run.head === "answer" ? 0 : token);
   const share = (temperature) => percent(probabilities(run.predictions, row, temperature)[0]);
   // A head of one step is drawn as that step.
   const drawn = run.diagrams.some(({ opens }) => opens.includes("head")) ? "head" : run.boxes.get("head").box;
   const cooler = kind === "softmax" ? ` At temperature 0.5 it would get ${share(0.5)}: try the slider.` : "";
+  const scored =
+    run.head === "answer"
+      ? "Each token's last vector gives it a score for starting the answer, and one for ending it"
+      : `The last vector gives a score to each of ${counted(count, labels ? "label" : "token")}`;
   return {
     title: "Scores become probabilities",
-    text: `The last vector gives a score to each of ${counted(count, labels ? "label" : "token")}, and ${kind} turns the scores into probabilities. ${quoted(outcomeName(run, row.ids[0]))} leads with ${share(1)}.${cooler}`,
+    text: `${scored}, and ${kind} turns the scores into probabilities. ${quoted(outcomeName(run, row.ids[0]))} leads with ${share(1)}.${cooler}`,
     panel: "predictions",
     select: { view: "values", path: drawn, temperature: 1, inside: false },
   };
 }
 
+/** The token that the tour follows. Null stands for the one at which predictions are read by default. */
+function followedToken(run) {
+  return run.writtenIds ? middle(resolved().count) : null;
+}
+
 export function tourStops(run) {
-  const at = resolved({ token: null });
+  const at = resolved({ token: followedToken(run) });
   return run.remember(["tour", at.count], () => stops(run, at));
 }
 
@@ -149,7 +183,7 @@ export function goToStop(index) {
   const stop = tourStops(app.run)[index];
   pin(
     stop
-      ? { token: null, key: null, column: null, wide: false, ...stop.select, tour: index }
+      ? { token: followedToken(app.run), key: null, column: null, wide: false, ...stop.select, tour: index }
       : { tour: null },
   );
 }

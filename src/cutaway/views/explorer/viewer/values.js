@@ -17,6 +17,7 @@ import {
   shifted,
   tokenRoom,
 } from "./marks.js";
+import { rowsOf, sequenceOf } from "./sequence.js";
 import { statistics } from "./tensor.js";
 
 /** Returns the path of the selected box, or of the layer's output if no box is selected. */
@@ -29,14 +30,15 @@ export function matrixOf(run, path, at) {
   const tensor = run.tensor(path);
   if (!tensor) return undefined;
   const [plane, { axes }] = [run.plane(path, at), run.boxes.get(path)];
-  const keyed = axes.at(-1)[0] === "keys";
+  const [tokens, keys] = [rowsOf(run, at, path), axes.at(-1)[1] === null && sequenceOf(at, axes.at(-1)[0])];
   return {
     key: `${path} ${plane}`,
     plane,
-    keyed,
-    byToken: axes.some(([name]) => name === "tokens"),
-    rows: Math.min(tensor.rows, at.count),
-    columns: keyed ? at.count : tensor.columns,
+    tokens,
+    keys, // the tokens that its columns stand for, if they do
+    byToken: axes.some(([, size]) => size === null),
+    rows: Math.min(tensor.rows, tokens.count),
+    columns: keys ? keys.count : tensor.columns,
     at: (row, column) => tensor.at(plane, row, column),
   };
 }
@@ -44,12 +46,14 @@ export function matrixOf(run, path, at) {
 export function valuesView(c) {
   const path = shownPath(c.run, c.at);
   const entry = c.run.boxes.get(path);
-  const title = entry.layer === null ? entry.title : `${entry.title}, layer ${entry.layer}`;
+  const title =
+    entry.layer === null ? entry.title : `${entry.title}, ${c.run.layerName(entry.layer).toLowerCase()}`;
   if (c.run.ranked.has(entry.box)) return { title, ...highest(c, c.run.ranked.get(entry.box)[c.at.token]) };
   const matrix = matrixOf(c.run, path, c.at);
   if (!matrix) return { title, caption: notHeld(c, "this layer's values") };
 
-  const row = matrix.byToken ? c.at.token : 0;
+  const { tokens } = matrix;
+  const row = matrix.byToken ? tokens.chosen : 0;
   const size = (column) => (Number.isFinite(matrix.at(row, column)) ? Math.abs(matrix.at(row, column)) : -1);
   const column = Math.min(c.at.column ?? best(range(matrix.columns), size), matrix.columns - 1);
   const gutter = Math.max(44, tokenRoom(c) + 8);
@@ -66,13 +70,13 @@ export function valuesView(c) {
     32,
   );
   const height = Math.round(pitch * matrix.rows);
-  const choose = (token, at) => (matrix.byToken ? { token, column: at } : { column: at });
-  const owner = matrix.byToken ? quoted(c.run.token(row)) : "the whole text";
+  const choose = (token, at) => (matrix.byToken ? { ...tokens.select(token), column: at } : { column: at });
+  const owner = matrix.byToken ? quoted(tokens.word(row)) : "the whole text";
   const frame = { matrix, row, column, gutter, width, scale, choose };
   const table = numbers(c, frame, lines);
   const marks = [
     summary(c, stats, gutter),
-    matrix.byToken && h("g", null, rowTokens(c, gutter - 8, 44, height / matrix.rows, gutter - 8)),
+    matrix.byToken && h("g", null, rowTokens(c, gutter - 8, 44, height / matrix.rows, gutter - 8, tokens)),
     heatmap(c, matrix, scale, {
       x: gutter,
       y: 44,
@@ -97,15 +101,16 @@ export function valuesView(c) {
     marks,
     height: height + 210 + table.height,
     readout: [
-      `${matrix.byToken ? owner : "The whole text"}, ${columnName(c, entry, column)}: `,
+      `${matrix.byToken ? owner : "The whole text"}, ${columnName(c, entry, matrix, column)}: `,
       h("b", null, figure(matrix.at(row, column))),
     ],
   };
 }
 
-function columnName({ run }, { axes }, column) {
+function columnName({ run }, { axes }, { keys }, column) {
   const [axis] = axes.at(-1);
-  if (axis === "keys") return `key ${quoted(run.token(column))} at ${column}`;
+  if (keys) return `key ${quoted(keys.word(column))} at ${column}`;
+  if (axis === "bounds") return `logit for the answer's ${column ? "end" : "start"}`;
   if (axis === "labels" && run.predictions?.labels)
     return `${run.predictions.labels[column]}, label ${column}`;
   return `${axis === "experts" ? "expert" : "column"} ${column}`;
@@ -113,7 +118,7 @@ function columnName({ run }, { axes }, column) {
 
 function planeName(c, { axes }, matrix) {
   if (axes.length < 3) return "";
-  if (axes[0][0] === "tokens") return `, from the expert that it ranks number ${matrix.plane + 1}`;
+  if (axes[0][1] === null) return `, from the expert that it ranks number ${matrix.plane + 1}`;
   return axes[0][1] < c.at.site?.heads
     ? `, in KV head ${matrix.plane}, which head ${c.at.head} reads`
     : `, in head ${matrix.plane}`;
@@ -121,7 +126,7 @@ function planeName(c, { axes }, matrix) {
 
 function planeChoice(c, { axes }) {
   if (axes.length < 3) return null;
-  if (axes[0][0] !== "tokens") return c.at.site ? headChoice(c) : null;
+  if (axes[0][1] !== null) return c.at.site ? headChoice(c) : null;
   return choice(
     "Expert by rank",
     "slot",
@@ -213,7 +218,7 @@ function numbers(c, { matrix, row, column, gutter, scale }, lines) {
     ),
     rows.map((token, line) => [
       matrix.byToken &&
-        label(c, c.run.token(token), gutter - 8, 12 + (line + 0.5) * pitch, {
+        label(c, matrix.tokens.word(token), gutter - 8, 12 + (line + 0.5) * pitch, {
           anchor: "end",
           room: gutter - 8,
           muted: token !== row,
