@@ -5,17 +5,20 @@ from pathlib import Path
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from recipes import recipes
+from recipes import encoder_decoders, recipes
 
 from cutaway import Architecture
 from cutaway.architecture.transformer import build
 from cutaway.nodes import (
     Activation,
+    Attention,
     Chain,
     Dropout,
+    Encoder,
     LayerNorm,
     Linear,
     Lookup,
+    MergeHeads,
     Mixture,
     Named,
     Product,
@@ -23,11 +26,12 @@ from cutaway.nodes import (
     Residual,
     Route,
     Scale,
+    SplitHeads,
     Sum,
 )
 
 ROOT = Path(__file__).parents[1]
-BATCH, TOKENS = 7, 11
+BATCH, TOKENS, SOURCE = 7, 11, 13
 DETAILS = ["overview", "block", "tensor"]
 
 _SIZES = {"width": 26, "heads": 12, "head_size": 10, "ffn_width": 34, "vocab": 41, "active_experts": 3}
@@ -41,9 +45,14 @@ def seeded(examples):
 
 
 @st.composite
-def models(draw):
+def models(draw, kind=recipes):
     sizes = {"kv_heads": draw(st.sampled_from([4, 12])), "experts": draw(st.sampled_from([0, 5]))}
-    return build(draw(recipes(**_SIZES, **sizes)))
+    return build(draw(kind(**_SIZES, **sizes)))
+
+
+def towers():
+    """Encoder-decoders."""
+    return models(encoder_decoders)
 
 
 @st.composite
@@ -67,6 +76,18 @@ def named(text):
     return around(Residual(inner), name=text)
 
 
+def crossing(*steps, encoder=()):
+    """An encoder-decoder whose decoder is `steps`."""
+    source = Encoder(Chain(Lookup("tokens", "tokens", 19, 8, table="tokens"), *encoder))
+    return Architecture(Chain(source, Lookup("tokens", "tokens", 19, 8), *steps), 16, "none")
+
+
+def attention(cross=True, before=None):
+    """`before` makes a node, from a name, for the start of each arm."""
+    arms = (Chain(before and before(f"{name}0"), SplitHeads(name, 2, 4)) for name in "qkv")
+    return Chain(Attention(*arms, 0.5, cross=cross), MergeHeads("merge"))
+
+
 PARALLEL = runpy.run_path(str(ROOT / "examples/parallel_block.py"))["model"]
 
 ODD = {
@@ -85,5 +106,41 @@ ODD = {
     "bare mixture": around(Mixture(Route("route", 2), Linear("expert", 8, 8)), Scale("after", 2.0)),
     "mixture on a branch": around(
         Residual(Mixture(Named("gate", Chain(Linear("a", 8, 4), Route("r", 2))), Chain()))
+    ),
+}
+
+_CROSS, _SELF = Named("cross", attention()), Named("attn", attention(cross=False))
+
+# Encoder-decoders composed by hand.
+CROSSING = {
+    "cross-attention on the stream": crossing(LayerNorm("norm", 8), attention()),
+    "some blocks cross": crossing(
+        Named(
+            "blocks",
+            Chain(
+                Repeat(1, Residual(_CROSS)),
+                Repeat(2, Residual(_SELF), start=1),
+                Repeat(2, Chain(Residual(_SELF), Residual(_CROSS, "again")), start=3),
+            ),
+        ),
+        encoder=[Repeat(2, Residual(Linear("a", 8, 8))), Repeat(1, Residual(_SELF), start=2)],
+    ),
+    "cross-attention between others": crossing(
+        Sum(
+            _CROSS,
+            Linear("a", 8, 8),
+            Named("second", attention()),
+            Chain(),
+            Named("third", attention()),
+            _SELF,
+        ),
+        encoder=[Named("noise", Chain(Linear("a", 8, 8), Scale("b", 2.0), Dropout("drop", 0.5)))],
+    ),
+    "branches in K and V": crossing(
+        Residual(Named("cross", attention(before=lambda name: Residual(Linear(name, 8, 8), f"{name}_add"))))
+    ),
+    "cross-attention in a router": crossing(
+        Named("ffn", Mixture(Chain(_CROSS, Route("route", 2)), Linear("expert", 8, 8))),
+        Named("last", attention(before=lambda name: Named(name, attention(cross=False)))),
     ),
 }

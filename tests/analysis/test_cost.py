@@ -6,18 +6,20 @@ import torch
 import transformers
 from command import json_lines
 from hypothesis import given
-from specimens import BATCH, PARALLEL, TOKENS, models, named, seeded
+from specimens import BATCH, PARALLEL, SOURCE, TOKENS, models, named, seeded, towers
 from torch.utils.flop_counter import FlopCounterMode
 
 import cutaway
 from cutaway import CutawayError
 from cutaway.backends.native.packing import Packing
+from cutaway.backends.protocol import Span
 from cutaway.backends.torch.cache import TorchCache
 from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Network
 from cutaway.io.units import spell_bytes, spell_count, spell_flops, spell_seconds
 
 SMALL = "tiny-gpt:width=32,vocab=50,layers=2"
+TOWERS = "tiny-transformer:width=32,vocab=50,layers=2,kv_heads=2"
 
 
 def counted_flops(network, batch, tokens, cache=None):
@@ -54,6 +56,69 @@ def test_parameters_and_flops_equal_those_of_the_module(model):
         assert cost.decode_flops == cost.kv_cache_bytes == 0
 
 
+def test_the_base_transformer_has_each_stacks_parameters_by_the_papers_sizes():
+    cost = cutaway.cost("transformer-base")
+    attention, feed_forward, norm = 6 * 4 * 513 * 512, 6 * (513 * 2048 + 2049 * 512), 6 * 2 * 512
+    encoder = {"encoder attn": attention, "encoder ffn": feed_forward, "encoder norms": 2 * norm}
+    decoder = {"attn": attention, "cross": attention, "ffn": feed_forward, "norms": 3 * norm}
+    assert cost.parameters_by_part == {"embed": 37000 * 512, **encoder, **decoder}
+    assert cost.parameters == 63_082_496
+
+
+@seeded(15)
+@given(towers())
+def test_an_encoder_decoders_flops_are_torchs_and_a_decode_step_does_not_pay_for_the_source(model):
+    backend = cutaway.create(model, backend="torch")._backend
+    cache = backend.new_cache(TOKENS + 1)
+
+    def counted(tokens):
+        with FlopCounterMode(display=False) as counter:  # with every box watched, attention runs unfused
+            inside = [path for site in model.graph.attention for path in site.inside]
+            wanted = [path for path in inside if not (cache.length and model.graph.boxes[path].on_source)]
+            backend.run([Span([0] * tokens, cache=cache, source=[0] * SOURCE)], [*wanted, model.paths[-1]])
+        return counter.get_total_flops()
+
+    cost = cutaway.cost(model, batch=BATCH, tokens=TOKENS, source_tokens=SOURCE)
+    assert cost.parameters == sum(parameter.numel() for parameter in Network(model).parameters())
+    assert cost.parameters == sum(cost.parameters_by_part.values())
+    assert cost.prefill_flops == BATCH * counted(TOKENS)
+    assert cost.decode_flops == BATCH * counted(1)
+
+
+def test_the_sources_flops_are_the_encoders_and_those_of_cross_attentions_keys_and_values():
+    block = 100 * (4 * 512 * 512 + 2 * 512 * 2048) + 2 * 100 * 100 * 512
+    cost = cutaway.cost("transformer-base", tokens=7, source_tokens=100)
+    assert cost.source_flops == 2 * 6 * (block + 100 * 2 * 512 * 512)
+
+
+@pytest.mark.parametrize(("tokens", "source"), [(1, 40), (50, 16), (20, None)])
+def test_both_caches_are_what_the_engine_holds(tokens, source):
+    backend = cutaway.create(TOWERS)._backend
+    cache = backend.new_cache(tokens)
+    own = cache.nbytes
+    backend.run([Span([0] * tokens, cache=cache, source=[0] * (source or tokens))], ["head"])
+    cost = cutaway.cost(TOWERS, tokens=tokens, source_tokens=source, batch=3)
+    assert (cost.kv_cache_bytes, cost.cross_cache_bytes) == (3 * cache.nbytes, 3 * (cache.nbytes - own))
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_measuring_times_the_encoder_in_the_prefill_alone(backend):
+    timing = cutaway.cost(TOWERS, tokens=4, source_tokens=9, measure=True, backend=backend).timing
+    for part, in_decode in {"encoder.blocks.*.attn": False, "cross.value": False, "cross.out": True}.items():
+        assert any(part in name for name in timing.prefill)
+        assert any(part in name for name in timing.decode) == in_decode
+
+
+def test_in_a_comparison_the_sources_length_is_for_the_encoder_decoders():
+    t5, gpt2 = json_lines("cost", "t5-small", "gpt2", "--tokens", 32, "--source-tokens", 48)
+    assert (t5["source_tokens"], t5["cross_cache_bytes"]) == (48, 48 * 6 * 2 * 512 * 4)
+    assert gpt2["source_tokens"] == gpt2["cross_cache_bytes"] == gpt2["source_flops"] == 0
+    rows = [line.split() for line in str(cutaway.cost("gpt2", "t5-small", tokens=32)).splitlines()]
+    assert ["Source", "tokens", "–", "32"] in rows
+    with pytest.raises(CutawayError, match="513 source tokens are more than the 512 that t5-small holds"):
+        cutaway.cost("gpt2", "t5-small", source_tokens=513)
+
+
 def test_doubling_the_length_more_than_doubles_the_flops():
     assert (
         cutaway.cost("gpt2", tokens=1024).prefill_flops > 2 * cutaway.cost("gpt2", tokens=512).prefill_flops
@@ -84,13 +149,14 @@ def test_kv_bytes_are_what_the_engine_holds(changes, tokens):
 
 
 @seeded(20)
-@given(models())
+@given(models() | towers())
 def test_int8_bytes_are_the_engines_rounded_matrices_and_the_rest_as_stored(model):
     packing = Packing(model, lambda name: np.dtype(np.float32), "int8")
     rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.rounded}
     arrays = packing.views(bytearray(packing.size))
     packed = sum(arrays[f"{path}/{part}"].nbytes for path in rounded for part in ("panels", "scales"))
-    rest = sum(4 * item.size for name, item in model.parameters.items() if name not in rounded.values())
+    learned = {name: item for name, item in model.parameters.items() if item.learned}
+    rest = sum(4 * item.size for name, item in learned.items() if name not in rounded.values())
     assert cutaway.cost(model, precision="int8").weight_bytes == packed + rest
 
 
@@ -142,6 +208,7 @@ def test_several_models_stand_side_by_side_and_save_in_each_form(tmp_path):
     [
         ({"tokens": 1025}, "context=1025"),
         ({"tokens": 0}, "at least 1"),
+        ({"source_tokens": 9}, "is 9, but only an encoder-decoder reads a source, unlike gpt2"),
         ({"batch": 1.5}, "whole number"),
         ({"precision": "int4"}, "exact, int8"),
         ({"measure": True, "batch": 2}, "one sequence"),

@@ -75,18 +75,23 @@ class Cost(_ShownAsTable):
     Attributes:
         model: The model's name.
         batch: How many sequences are counted.
-        tokens: The length of each sequence.
+        tokens: The length of each sequence. For an encoder-decoder, that is the target.
         precision: The precision that `weight_bytes` is for.
         stored_as: The type that the config gives the weights.
         parameters: Every learned number. Tied weights count once.
         active_parameters: The parameters that one token uses: all but those of the experts that it skips.
         parameters_by_part: The parameters in each part, such as "attn". All the norms count as one part.
+            An encoder's parts are named as in "encoder attn".
         weight_bytes: The size of the weights at `precision`.
         weight_bytes_by_precision: The same in float32, float16, bfloat16 and int8.
         kv_cache_bytes: The size of the sequences' caches. It is 0 for a model that is not causal.
         prefill_flops: The FLOPs of one pass over the sequences.
         decode_flops: The FLOPs of one more token for each. It is 0 for a model that is not causal.
         timing: The time in each box, if it was measured.
+        source_tokens: The length of each source. It is 0 for a model with no encoder, as are the next two.
+        cross_cache_bytes: The share of `kv_cache_bytes` that holds the sources, for cross-attention.
+        source_flops: The share of `prefill_flops` that is spent once on the sources: the encoder, and
+            cross-attention's keys and values.
     """
 
     model: str
@@ -103,6 +108,9 @@ class Cost(_ShownAsTable):
     prefill_flops: int
     decode_flops: int
     timing: Timing | None = None
+    source_tokens: int = 0
+    cross_cache_bytes: int = 0
+    source_flops: int = 0
 
     def _costs(self) -> Sequence["Cost"]:
         return [self]
@@ -134,6 +142,7 @@ class Costs(_ShownAsTable):
 class Options(TypedDict, total=False):
     batch: int
     tokens: int | None
+    source_tokens: int | None
     precision: str | None
     measure: bool
     backend: str | None
@@ -154,6 +163,7 @@ def cost(
     *others: Describable,
     batch: int = 1,
     tokens: int | None = None,
+    source_tokens: int | None = None,
     precision: str | None = None,
     measure: bool = False,
     backend: str | None = None,
@@ -166,6 +176,7 @@ def cost(
     which shows them side by side. With `measure`, each model is also run and its boxes are timed;
     `backend`, `device` and `threads` are then as for `load`.
 
+    `source_tokens` is the length of an encoder-decoder's source, and is by default the same as `tokens`.
     `precision` is by default that of a loaded model, and "exact" for any other.
     """
     check_count("batch", batch)
@@ -177,6 +188,7 @@ def cost(
     sources = [source_of(name) for name in names]
     if not sources:
         raise CutawayError("There is no model to cost. Name at least one.")
+    check_source_length([source.architecture for source in sources], source_tokens)
     lengths = [checked_length(source.architecture, tokens) for source in sources]
     precisions = [
         precision or (name._backend.precision if isinstance(name, Loaded) else DEFAULT_PRECISION)
@@ -189,31 +201,53 @@ def cost(
 
         settings = [check_settings(own, backend, device, threads) for own in precisions]
         timings = [
-            Timing(*time_boxes(*job, TIMED_RUNS)) for job in zip(sources, lengths, settings, strict=True)
+            Timing(*time_boxes(source, length, source_tokens or length, own, TIMED_RUNS))
+            for source, length, own in zip(sources, lengths, settings, strict=True)
         ]
     costs = [
-        count(source, int(batch), length, own, timing)
+        count(source, int(batch), length, source_tokens, own, timing)
         for source, length, own, timing in zip(sources, lengths, precisions, timings, strict=True)
     ]
     return Costs(tuple(costs)) if several else costs[0]
 
 
-def checked_length(model: Architecture, tokens: int | None) -> int:
+def checked_length(model: Architecture, tokens: int | None, name: str = "tokens") -> int:
     if tokens is None:
         return model.context
-    check_count("tokens", tokens)
+    check_count(name, tokens)
     if tokens > model.context:
         raise CutawayError(
-            f"{tokens:,} tokens are more than the {model.context:,} that {model.name} holds. "
+            f"{tokens:,} {name.replace('_', ' ')} are more than the {model.context:,} that {model.name} holds. "
             f"Ask for fewer, or change the model with context={tokens}."
         )
     return int(tokens)
 
 
+def check_source_length(models: Sequence[Architecture], source_tokens: int | None) -> None:
+    """Refuses a length of source that one of the encoder-decoders cannot hold, or if there are none."""
+    if source_tokens is None:
+        return
+    readers = [model for model in models if model.has_encoder]
+    if not readers:
+        names = " and ".join(dict.fromkeys(model.name for model in models))
+        raise CutawayError(
+            f"`source_tokens` is {source_tokens}, but only an encoder-decoder reads a source, unlike {names}. "
+            "Leave it out, and give the length as `tokens`."
+        )
+    for model in readers:
+        checked_length(model, source_tokens, "source_tokens")
+
+
 def count(
-    source: Source, batch: int, tokens: int, precision: str = "exact", timing: Timing | None = None
+    source: Source,
+    batch: int,
+    tokens: int,
+    source_tokens: int | None = None,
+    precision: str = "exact",
+    timing: Timing | None = None,
 ) -> Cost:
     model, stored = source.architecture, stored_type(source)
+    source_tokens = int(source_tokens or tokens) if model.has_encoder else 0
     sizes = {name: width * model.parameter_count for name, width in _WIDTHS.items()}
     sizes["int8"] = int8_bytes(model, _WIDTHS[stored])
     return Cost(
@@ -227,10 +261,13 @@ def count(
         parameters_by_part=counting.parameters_by_part(model),
         weight_bytes=sizes["int8" if precision == "int8" else stored],
         weight_bytes_by_precision=sizes,
-        kv_cache_bytes=batch * model.cache_bytes(cache_capacity(tokens)),
-        prefill_flops=batch * counting.flops(model, tokens),
-        decode_flops=batch * counting.flops(model, 1, tokens + 1) if model.causal else 0,
+        kv_cache_bytes=batch * model.cache_bytes(cache_capacity(tokens), cache_capacity(source_tokens)),
+        prefill_flops=batch * counting.flops(model, tokens, source=source_tokens),
+        decode_flops=batch * counting.decode_flops(model, tokens, source_tokens) if model.causal else 0,
         timing=timing,
+        source_tokens=source_tokens,
+        cross_cache_bytes=batch * model.cache_bytes(0, cache_capacity(source_tokens)),
+        source_flops=batch * counting.source_flops(model, source_tokens),
     )
 
 

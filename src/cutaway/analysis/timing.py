@@ -1,6 +1,7 @@
 """Runs a model and times its boxes, for `cost` with `measure`."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from cutaway.architecture.graph import with_wildcards
 from cutaway.backends.memory import check_creation, check_download
@@ -13,7 +14,9 @@ from cutaway.checkpoints.weights import fresh_weights
 Seconds = dict[str, float]  # by box
 
 
-def time_boxes(source: Source, tokens: int, settings: Settings, runs: int) -> tuple[Seconds, Seconds, bool]:
+def time_boxes(
+    source: Source, tokens: int, source_tokens: int, settings: Settings, runs: int
+) -> tuple[Seconds, Seconds, bool]:
     """Returns the seconds of a prefill and of a decode step, and whether trained weights were used."""
     model, trained = source.architecture, source.location is not None and not source.changed
     if trained:
@@ -23,21 +26,23 @@ def time_boxes(source: Source, tokens: int, settings: Settings, runs: int) -> tu
         check_creation(model, settings, random=True)
         checkpoint = Checkpoint(model, fresh_weights(model, 0), None)
     backend, output = make_backend(checkpoint, settings), model.paths[-1]
-    ids = [index * 7919 % model.vocab for index in range(tokens)]
-    decode = _fastest(backend, output, ids[:1], min(tokens, model.context - 1), runs) if model.causal else {}
-    return _fastest(backend, output, ids, 0, runs), decode, trained
+    ids = [index * 7919 % model.vocab for index in range(max(tokens, source_tokens))]
+    whole = Span(ids[:tokens], source=ids[:source_tokens] if model.has_encoder else None)
+    step, past = replace(whole, ids=ids[:1]), min(tokens, model.context - 1)
+    decode = _fastest(backend, output, step, past, runs) if model.causal else {}
+    return _fastest(backend, output, whole, 0, runs), decode, trained
 
 
-def _fastest(backend: Backend, output: str, ids: list[int], past: int, count: int) -> Seconds:
+def _fastest(backend: Backend, output: str, span: Span, past: int, count: int) -> Seconds:
     """Returns each box's best time over `count` runs. The first is slow, since it loads the weights."""
-    cache = backend.new_cache(past + len(ids)) if past else None
+    cache = backend.new_cache(past + len(span.ids)) if past else None
     if cache:
-        backend.run([Span([0] * past, cache=cache, rows=[])], [])
+        backend.run([replace(span, ids=[0] * past, cache=cache, rows=[])], [])
     runs = []
     for _ in range(count):
         if cache:
             cache.truncate(past)
-        runs.append(backend.profile(Span(ids, cache=cache), [output]))
+        runs.append(backend.profile(replace(span, cache=cache), [output]))
     folded: dict[str, float] = defaultdict(float)
     for paths in runs[0]:
         folded[_name(paths)] += min(run[paths] for run in runs)

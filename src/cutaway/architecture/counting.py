@@ -15,7 +15,7 @@ def parameters_by_part(model: Architecture) -> dict[str, int]:
     """Counts the parameters in each part of the model.
 
     All the norms count as one part, and so do all the LoRA adapters. Every other parameter counts under the
-    name of its group: embed, attn, ffn, head and so on.
+    name of its group: embed, attn, ffn, head and so on. An encoder's parts are apart, as in "encoder attn".
     """
     counts: Counter[str] = Counter()
     for box in model.graph.boxes.values():
@@ -26,14 +26,15 @@ def parameters_by_part(model: Architecture) -> dict[str, int]:
         else:
             kind = " experts" if box.experts else " routers" if "routing" in box.roles else ""
             part = _part_name(model, box.path) + kind
-        counts[part] += _size(box)
+        counts[f"encoder {part}" if "encoder" in box.roles else part] += _size(box)
     return {part: count for part, count in counts.items() if count}
 
 
 def _part_name(model: Architecture, path: str) -> str:
-    """Returns the name that follows a path's innermost block, or its first name if it is in no block."""
+    """Returns the name that follows a path's innermost block, or else its first name within its stack."""
     group, _, name = path.rpartition(".")
-    return name if not group or model.graph.groups[group].role == "block" else _part_name(model, group)
+    found = not group or model.graph.groups[group].role in ("block", "encoder")
+    return name if found else _part_name(model, group)
 
 
 def active_parameters(model: Architecture) -> int:
@@ -47,3 +48,14 @@ def active_parameters(model: Architecture) -> int:
 def flops(model: Architecture, tokens: int, keys: int | None = None, source: int | None = None) -> int:
     """Counts the FLOPs for one sequence, as twice the multiply-adds of its matrix products."""
     return 2 * sum(box.multiply_adds(tokens, keys, source) for box in model.graph.boxes.values())
+
+
+def source_flops(model: Architecture, source: int) -> int:
+    """Counts the FLOPs that are spent once on a source: the encoder, and cross-attention's K and V."""
+    return 2 * sum(box.multiply_adds(source) for box in model.graph.boxes.values() if box.on_source)
+
+
+def decode_flops(model: Architecture, cached: int, source: int) -> int:
+    """Counts the FLOPs of one more token after `cached`. All that a source gives was computed before it."""
+    boxes = (box for box in model.graph.boxes.values() if not box.on_source)
+    return 2 * sum(box.multiply_adds(1, cached + 1, source) for box in boxes)

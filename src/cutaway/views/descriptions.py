@@ -45,6 +45,8 @@ def describe(model: Architecture, path: str) -> Description:
     own = _leaf(model, box)
     notes = list(own.notes)
     if isinstance(box.leaf, leaves.Lookup):
+        if box.leaf.table and box.on_source and not graph.boxes[box.leaf.table].on_source:
+            notes = ["tied to the decoder's"]
         unembeddings = (
             other.leaf for other in graph.boxes.values() if isinstance(other.leaf, leaves.Unembed)
         )

@@ -6,12 +6,13 @@ from itertools import combinations, pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from specimens import DETAILS, ODD, PARALLEL, looks, models, seeded
+from specimens import CROSSING, DETAILS, ODD, PARALLEL, looks, models, seeded, towers
 
 import cutaway
 from cutaway.views.diagrams.diagram import Frame, Tile, parts
 from cutaway.views.diagrams.formats.svg_panel import Pixels
 from cutaway.views.diagrams.formats.text import Cells
+from cutaway.views.diagrams.geometry import Rect
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES
 
@@ -82,6 +83,7 @@ def check(picture):
         Pixels(diagram.direction, PALETTES["light"]),
         Cells(diagram.direction),
         Cells(diagram.direction, 30),
+        *([Cells(diagram.direction, stacked=True)] if diagram.panels[0].encoder else []),
     ]
     for band in diagram.bands:
         for medium in media:
@@ -109,18 +111,25 @@ def test_a_random_recipe_is_laid_out_cleanly(data):
     check(cutaway.draw(model, **data.draw(looks(model))))
 
 
-@seeded(25)
+@seeded(30)
+@given(st.data())
+def test_a_random_encoder_decoder_is_laid_out_cleanly(data):
+    model = data.draw(towers())
+    check(cutaway.draw(model, **data.draw(looks(model))))
+
+
+@seeded(35)
 @given(st.data())
 def test_any_group_is_laid_out_cleanly_alone(data):
-    model = data.draw(models())
+    model = data.draw(models() | towers())
     group, detail = (data.draw(st.sampled_from(choices)) for choices in (list(model.graph.groups), DETAILS))
     check(cutaway.draw(model, only=group, detail=detail))
 
 
-@seeded(12)
+@seeded(14)
 @given(st.data())
 def test_a_diff_of_random_recipes_is_laid_out_cleanly(data):
-    old, new = data.draw(models()), data.draw(models())
+    old, new = data.draw(models() | towers()), data.draw(models() | towers())
     check(cutaway.diff(old, new, **data.draw(looks(new))))
 
 
@@ -132,6 +141,19 @@ def test_a_tree_composed_by_hand_is_laid_out_cleanly(name):
         for path in ODD[name].paths:
             check(cutaway.draw(ODD[name], open=path, direction=direction))
         check(cutaway.diff(PARALLEL, ODD[name], direction=direction))
+
+
+@pytest.mark.parametrize("name", CROSSING)
+def test_an_encoder_decoder_composed_by_hand_is_laid_out_cleanly(name):
+    model = CROSSING[name]
+    readers = [path for path, group in model.graph.groups.items() if model.graph.encoded in group.inputs]
+    for direction in ("down", "right"):
+        for detail in DETAILS:
+            check(cutaway.draw(model, detail=detail, direction=direction))
+        for path in readers[:3]:
+            check(cutaway.draw(model, open=path, detail="overview", direction=direction))
+            check(cutaway.draw(model, only=path, direction=direction))
+        check(cutaway.diff(PARALLEL, model, direction=direction))
 
 
 @seeded(20)
@@ -147,12 +169,31 @@ def test_the_residual_stream_is_one_straight_line(model, detail):
     assert len({x for x, _ in points}) == 1
 
 
+@seeded(15)
+@given(towers(), st.sampled_from(DETAILS))
+def test_the_encoder_stands_left_of_the_decoder_and_its_output_crosses_no_line(model, detail):
+    (panel,) = cutaway.draw(model, detail=detail).diagram.panels
+    (layout,) = lay_out([panel], Pixels("down", PALETTES["light"]))
+    sides = {True: [], False: []}
+    for part, rect in layout.rects.items():
+        sides[part.path.startswith("encoder.")] += [rect] if part.path else []
+    assert max(rect.right for rect in sides[True]) < min(rect.x for rect in sides[False])
+    wires, others = [], []
+    for route in layout.routes:
+        leaves = route.source.path.startswith("encoder.") and not route.target.path.startswith("encoder.")
+        (wires if leaves else others).extend(pairwise(route.points))
+    assert wires
+    for (x, y), (other_x, other_y) in others:
+        line = Rect(min(x, other_x), min(y, other_y), abs(x - other_x) or 1, abs(y - other_y) or 1)
+        assert not any(crosses(*wire, line) for wire in wires)
+
+
 def widest(picture):
     return max(len(line) for text in (picture.text(), picture.ascii()) for line in text.splitlines())
 
 
 @seeded(20)
-@given(models(), models())
+@given(models() | towers(), models() | towers())
 def test_text_fits_80_columns_by_default(model, other):
     assert widest(cutaway.draw(model)) <= 80
     assert widest(cutaway.diff(model, other)) <= 80
@@ -162,3 +203,12 @@ def test_text_fits_80_columns_by_default(model, other):
 def test_text_fits_80_columns_at_every_detail_and_with_a_panel(name):
     for detail in DETAILS:
         assert widest(cutaway.draw(name, detail=detail, open="blocks.0.attn")) <= 80
+
+
+@pytest.mark.parametrize("name", ["transformer-big", "flan-t5-small"])
+def test_two_towers_fit_80_columns_at_every_detail_and_with_a_panel(name):
+    for detail in DETAILS:
+        picture = cutaway.draw(name, detail=detail, open="blocks.0.cross")
+        assert widest(picture) <= 80
+        abreast = any("source ids" in line and "target ids" in line for line in picture.text().splitlines())
+        assert abreast or detail == "tensor"

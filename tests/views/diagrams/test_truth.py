@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from specimens import BATCH, ODD, PARALLEL, TOKENS, models, seeded
+from specimens import BATCH, CROSSING, ODD, PARALLEL, SOURCE, TOKENS, models, seeded, towers
 
 import cutaway
 from cutaway.backends.torch.boxes import BoxModule
@@ -27,7 +27,7 @@ def forward_pass(model):
         alive.append(output)
         makers[id(output)] = path
         shapes[path] = list(output.shape)
-        weights[path] = sum(parameter.numel() for parameter in module.parameters())
+        weights[path] = sum(parameter.numel() for parameter in module.state_dict().values())
         edges.extend((makers[id(value)], path) for value in inputs[1:])
         return output
 
@@ -36,7 +36,7 @@ def forward_pass(model):
             module.register_forward_hook(lambda *seen, path=path: record(path, *seen))
     ids = torch.zeros(BATCH, TOKENS, dtype=torch.long)
     with torch.no_grad():
-        network(ids)
+        network(ids, source=torch.zeros(BATCH, SOURCE, dtype=torch.long) if model.has_encoder else None)
     return shapes, weights, edges
 
 
@@ -57,18 +57,18 @@ def drawn(picture):
 
 def check(model):
     shapes, weights, edges = forward_pass(model)
-    texts, links = drawn(cutaway.draw(model, detail="tensor", unfold=True, batch=BATCH, tokens=TOKENS))
+    sizes = {"batch": BATCH, "tokens": TOKENS, "source_tokens": SOURCE if model.has_encoder else None}
+    texts, links = drawn(cutaway.draw(model, detail="tensor", unfold=True, **sizes))
     assert set(texts) == set(shapes)
     assert sorted(links) == sorted(edges)
     for path, text in texts.items():
         written = re.search(rf"\b{BATCH}( × [A-Za-z ]*\d+)+$", text)[0]
         assert [int(size) for size in re.findall(r"\d+", written)] == shapes[path], path
         tensors = re.findall(r"(weight|bias) (\d+(?: × \d+)?)", text)
-        own = [
-            sizes
-            for name, sizes in tensors
-            if name == "bias" or "Unembedding" not in text or "tied" not in text
-        ]
+        borrowed = re.search(r"Unembedding.*tied|tied to the decoder's", text) or (
+            "one table for all blocks" in text and ".0." not in path
+        )
+        own = [sizes for name, sizes in tensors if name == "bias" or not borrowed]
         experts = model.graph.boxes[path].experts
         copies = experts.count if experts else 1
         assert copies * sum(math.prod(map(int, sizes.split(" × "))) for sizes in own) == weights[path], path
@@ -80,9 +80,15 @@ def test_a_random_recipe_is_drawn_as_it_runs(model):
     check(model)
 
 
-@pytest.mark.parametrize("name", ODD)
+@seeded(20)
+@given(towers())
+def test_a_random_encoder_decoder_is_drawn_as_it_runs(model):
+    check(model)
+
+
+@pytest.mark.parametrize("name", ODD | CROSSING)
 def test_a_tree_composed_by_hand_is_drawn_as_it_runs(name):
-    check(ODD[name])
+    check((ODD | CROSSING)[name])
 
 
 def test_the_parallel_block_feeds_both_sublayers_from_one_norm():
@@ -93,8 +99,8 @@ def test_the_parallel_block_feeds_both_sublayers_from_one_norm():
     }
 
 
-@seeded(25)
-@given(models(), st.sampled_from(["overview", "block"]))
+@seeded(35)
+@given(models() | towers(), st.sampled_from(["overview", "block"]))
 def test_less_detail_merges_boxes_and_keeps_the_edges_between_them(model, detail):
     _, _, edges = forward_pass(model)
     texts, links = drawn(cutaway.draw(model, detail=detail, unfold=True))

@@ -173,6 +173,7 @@ class RelativeBias(Stage):
             notes=(buckets, "one table for all blocks") if self.table else (buckets,),
             trait="relative bias",
             settings={"relative bias": buckets},
+            own_settings={"two-sided": self.two_sided},
         )
 
 

@@ -1,5 +1,6 @@
 """The leaves that work on each number alone. They take a value of any shape, attention's scores included."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -54,9 +55,14 @@ class Scale(Leaf):
     keeps_zeros = True
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
+        factor, width = spell_number(self.factor), inputs[0][-1].size or 1
+        if width > 1 and math.isclose(self.factor, width**0.5):
+            factor = f"√{width}"
+        elif width > 1 and math.isclose(self.factor, width**-0.5):
+            factor = f"1/√{width}"
         return Description(
-            f"Scale by {spell_number(self.factor)}",
-            f"{spell_number(self.factor)} · x",
+            f"Scale by {factor}",
+            f"{factor} · x",
             "Multiplies every number by a constant.",
             "plain",
             settings={"scale": self.factor},

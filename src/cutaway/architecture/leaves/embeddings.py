@@ -73,6 +73,7 @@ class Lookup(Leaf):
             size=f"{self.rows} × {self.width}",
             notes=(f"tied to {self.table}",) if self.table else (),
             settings={"rows": self.rows, "width": self.width, "offset": self.offset},
+            own_settings={"tied to": self.table} if self.table else {},
             reads=reads,
         )
 

@@ -95,6 +95,7 @@ class Linear(Leaf):
             "x W + b" if self.bias else "x W",
             explanation,
             size=f"{self.inputs} → {self.outputs}",
+            notes=_bias_notes(self),
             settings=settings,
             own_settings=own,
             weights=_as_in_formula(self.inputs, self.outputs, self.bias),
@@ -141,10 +142,14 @@ class Unembed(Leaf):
             _LOGITS,
             "head",
             size=f"{self.width} → {self.vocab}",
-            notes=(f"tied to {self.table}",),
+            notes=(f"tied to {self.table}", *_bias_notes(self)),
             settings={"inputs": self.width, "vocab": self.vocab, "bias": self.bias, "tied": True},
             weights=_as_in_formula(self.width, self.vocab, self.bias),
         )
+
+
+def _bias_notes(leaf: Linear | Unembed) -> tuple[str, ...]:
+    return ("its bias is not learned",) if leaf.bias and leaf.fixed_bias else ()
 
 
 def _as_in_formula(inputs: int, outputs: int, bias: bool) -> dict[str, tuple[int, ...]]:

@@ -16,6 +16,7 @@ from cutaway.io.saving import destination
 @options.models
 @count("--batch", default=1, help="How many sequences.")
 @count("--tokens", help="Their length. By default, the whole context.")
+@count("--source-tokens", help="The length of an encoder-decoder's source. By default, the same.")
 @switch("--measure", help="Also run the model, and time each box.")
 @options.output(".txt, .md, .html or .jsonl")
 @options.as_json

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Unpack
 
-from cutaway.analysis.cost import checked_length
+from cutaway.analysis.cost import check_source_length, checked_length
 from cutaway.architecture import counting
 from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
@@ -28,11 +28,12 @@ def draw(model: Describable, **options: Unpack[Options]) -> Picture:
     tokens, only = options["tokens"], options["only"]
     architecture = source_of(model).architecture
     checked_length(architecture, tokens)
+    check_source_length([architecture], options["source_tokens"])
     focus = _focus(options["open"], [architecture])
     view = _view(architecture, options, focus, _group(only, focus, [architecture]))
     panels = (view.panel(), view.inset()) if view.focus else (view.panel(),)
     title = options["title"] or ": ".join(filter(None, [*short_names([architecture.name]), only]))
-    subtitles = () if only else _headline(architecture, tokens)
+    subtitles = () if only else _headline(architecture, tokens, options["source_tokens"])
     return Picture(
         Diagram(title, subtitles, (panels,), options["direction"], bare=options["bare"]), options["theme"]
     )
@@ -51,6 +52,7 @@ def diff(old: Describable, new: Describable, *, weights: bool = False, **options
     sources = source_of(old), source_of(new)
     models = [source.architecture for source in sources]
     length = min(checked_length(model, tokens) for model in models)
+    check_source_length(models, options["source_tokens"])
     focus, breaks = (
         _focus(options["open"], models),
         {path for model in models for path in repeat_starts(model.root)},
@@ -70,7 +72,11 @@ def diff(old: Describable, new: Describable, *, weights: bool = False, **options
     if weights:
         subtitles = _with_weight_changes(sources, [pair[1] for pair in pairs])
     bands = [tuple(panel for panel in pair if parts(panel.body)) for pair in pairs]
-    costs = None if bare or only else cost_change(sources, options["batch"] or 1, length)
+    costs = (
+        None
+        if bare or only
+        else cost_change(sources, options["batch"] or 1, length, options["source_tokens"])
+    )
     title = options["title"] or ": ".join(filter(None, [" → ".join(names), only]))
     diagram = Diagram(title, subtitles, tuple(bands), options["direction"], True, costs, bare)
     if weights and same:  # one drawing serves for both
@@ -92,7 +98,7 @@ def _view(
     model: Architecture, options: Options, focus: str, group: str, breaks: Collection[str] = ()
 ) -> View:
     shown = options["detail"], options["batch"], options["tokens"], options["unfold"]
-    return View(model, *shown, focus, breaks, group)
+    return View(model, *shown, focus, breaks, group, options["source_tokens"])
 
 
 def _focus(path: str | None, models: list[Architecture]) -> str:
@@ -120,12 +126,18 @@ def _group(path: str | None, focus: str, models: list[Architecture]) -> str:
     return path
 
 
-def _headline(model: Architecture, tokens: int | None) -> tuple[str, ...]:
+def _headline(model: Architecture, tokens: int | None, source_tokens: int | None) -> tuple[str, ...]:
     length, active = checked_length(model, tokens), counting.active_parameters(model)
     size = f"{spell_count(model.parameter_count)} parameters"
     if active != model.parameter_count:
         size += f", {spell_count(active)} active"
-    figures = [size, f"{spell_flops(counting.flops(model, length) / length)} a token at {length:,} tokens"]
-    if model.cache:
-        figures.append(f"{spell_bytes(model.cache_bytes(1))} of KV cache a token")
+    source, cache = source_tokens or length, f"{spell_bytes(model.cache_bytes(1))} of KV cache"
+    flops = counting.flops(model, length, source=source)
+    if model.has_encoder:
+        work = f"{spell_flops(flops)} for {source:,} source and {length:,} target tokens"
+        cache += f" a target token, {spell_bytes(model.cache_bytes(0, 1))} a source token"
+    else:
+        work = f"{spell_flops(flops / length)} a token at {length:,} tokens"
+        cache += " a token"
+    figures = [size, work, cache] if model.cache else [size, work]
     return (f"{unbroken(' ·')} ".join(map(unbroken, figures)),)

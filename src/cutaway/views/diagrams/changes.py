@@ -137,8 +137,8 @@ def _inside(model: Architecture, path: str) -> dict[str, object]:
     return {box.path: (box.leaf, [inner for inner in box.inputs if inner in paths]) for box in boxes}
 
 
-def cost_change(sources: tuple[Source, Source], batch: int, tokens: int) -> Table:
-    old, new = (count(source, batch, tokens) for source in sources)
+def cost_change(sources: tuple[Source, Source], batch: int, tokens: int, source_tokens: int | None) -> Table:
+    old, new = (count(source, batch, tokens, source_tokens) for source in sources)
     exact: Callable[[int], str] = "{:,}".format
     types = "" if old.stored_as == new.stored_as else f" ({old.stored_as}, {new.stored_as})"
     figures = [
@@ -164,7 +164,10 @@ def cost_change(sources: tuple[Source, Source], batch: int, tokens: int) -> Tabl
         for name, before, after, spell in figures
         if before or after
     ]
-    return Table(((f"Cost at {batch:,} × {tokens:,} tokens", "old", "new", "change"), *rows))
+    title = f"Cost at {batch:,} × {tokens:,} tokens"
+    if source_tokens := max(old.source_tokens, new.source_tokens):
+        title += f", {source_tokens:,} of source"
+    return Table(((title, "old", "new", "change"), *rows))
 
 
 def _change(before: int, after: int, spell: Callable[[int], str]) -> str:

@@ -10,7 +10,7 @@ residual stream, so that the encoder's output reaches them without crossing the 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
 from cutaway.views.diagrams.diagram import (
@@ -24,6 +24,7 @@ from cutaway.views.diagrams.diagram import (
     is_origin,
     items,
     parts,
+    tiles,
 )
 from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route, WrappedText
 
@@ -139,7 +140,8 @@ def _spreads(item: Item) -> bool:
 
 class _Placer:
     def __init__(self, panel: Panel, medium: Medium) -> None:
-        self.panel, self.medium, self.spacing = panel, medium, medium.spacing
+        self.panel, self.medium = panel, medium
+        self.spacing = replace(medium.spacing, slack=0) if panel.encoder else medium.spacing  # stay narrow
         # With sublayers on one side of the main line, everything else keeps to that side too.
         self.one_sided = any(isinstance(item, Fork) and not all(item.arms) for item in items(panel.body))
         self.wrapped: dict[Tile, WrappedText] = {}
@@ -177,13 +179,15 @@ class _Placer:
         for column in columns.values():
             width = max(self.sizes[tile][0] for tile in column)
             self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
-        for fork in items(self.panel.body):
-            if not isinstance(fork, Fork) or fork.bridged:
-                continue
-            for abreast in zip_longest(*_flat_arms(fork)):
-                row = [tile for tile in abreast if isinstance(tile, Tile)]
-                height = max((self.sizes[tile][1] for tile in row), default=0)
-                self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
+        forks = [item for item in items(self.panel.body) if isinstance(item, Fork) and not item.bridged]
+        rows = [abreast for fork in forks for abreast in zip_longest(*_flat_arms(fork))]
+        if self.panel.encoder and not self.spacing.stacked:  # a part of the encoder is level with its twin
+            twins = {f"encoder.{tile.path}": tile for tile in tiles(self.panel.decoder)}
+            rows += [(tile, twins.get(tile.path)) for tile in tiles(self.panel.encoder)] + rows
+        for abreast in rows:
+            row = [tile for tile in abreast if isinstance(tile, Tile)]
+            height = max((self.sizes[tile][1] for tile in row), default=0)
+            self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
 
     def place(self, floors: Mapping[str, int]) -> _Piece:
         self.floors = floors
@@ -315,6 +319,9 @@ class _Placer:
                 arm.lift_taps(y, self.spacing.between)
             if not series:
                 arm.left, arm.right = -self.spacing.clearance, self.spacing.clearance
+                arm.shift(
+                    step < 0
+                )  # a line fills the cell to the right of its x, which a mirror must allow for
             gap = self.spacing.gap + self.spacing.clearance * fork.bridged
             lines.append(arms[-1].right + gap - arm.left if arms else 0)
             arm.shift(lines[-1])

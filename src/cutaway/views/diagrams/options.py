@@ -30,6 +30,9 @@ class Options(TypedDict, total=False):
     theme: Annotated[Theme, Setting("The colours of every format but text.", default="light")]
     batch: Annotated[int | None, Setting("Write shapes with this batch size.")]
     tokens: Annotated[int | None, Setting("Write shapes, and count costs, at this length.")]
+    source_tokens: Annotated[
+        int | None, Setting("The same for an encoder-decoder's source. By default, as many as the tokens.")
+    ]
     unfold: Annotated[bool, Setting("Draw every copy of a repeated block.", default=False)]
     title: Annotated[str | None, Setting("By default, the model's name.", check=str, metavar="TEXT")]
     bare: Annotated[

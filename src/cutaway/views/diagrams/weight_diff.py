@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from cutaway.architecture.leaves import Unembed
+from cutaway.architecture.graph import Graph
 from cutaway.architecture.leaves.figures import Bars
 from cutaway.checkpoints.checkpoint import open_checkpoint
 from cutaway.checkpoints.source import Source
@@ -25,7 +25,8 @@ def mark_weight_changes(old: Source, new: Source, panels: list[Panel]) -> tuple[
     for source in (old, new):
         if source.location is None:
             raise CutawayError(f"{source.architecture.name} has no weights to compare. Name two checkpoints.")
-    squares = compare(*(open_checkpoint(source, complete=False).weights for source in (old, new)))
+    before, after = (open_checkpoint(source, complete=False).weights for source in (old, new))
+    squares, graph = compare(before, after), new.architecture.graph
     if old.architecture.head != new.architecture.head:  # a head that was replaced has not moved
         squares = {name: pair for name, pair in squares.items() if not name.startswith("head.")}
     if not squares:
@@ -38,14 +39,18 @@ def mark_weight_changes(old: Source, new: Source, panels: list[Panel]) -> tuple[
         steps = name.split(".")
         for depth in range(1, len(steps)):
             under[".".join(steps[:depth])].append(pair)
-    for box in new.architecture.graph.boxes.values():
-        if isinstance(box.leaf, Unembed):
-            under[box.path] += under[box.leaf.table]
+    for path, was, now in _tied_weights(old.architecture.graph, graph):
+        if was == now:
+            under[path] += [squares[now]] if now in squares else []
+        elif was in before and now in after and (retied := _squares(before[was], after[now])):
+            under[path].append(retied)
     for tile in (tile for panel in panels for tile in tiles(panel.body)):
-        each = [_ratio(under[path]) for path in tile.copies if under[path]]
+        shared = tile.path in graph.boxes and graph.boxes[tile.path].leaf.tied_to  # by all of its copies
+        copies = (tile.path,) if shared else tile.copies
+        each = [_ratio(under[path]) for path in copies if under[path]]
         if not each:
             continue
-        moved = _ratio(pair for path in tile.copies for pair in under[path])
+        moved = _ratio(pair for path in copies for pair in under[path])
         tile.lines.append(
             Line(f"weights moved {_percent(moved)}", "change") if moved else Line("same weights")
         )
@@ -59,6 +64,14 @@ def mark_weight_changes(old: Source, new: Source, panels: list[Panel]) -> tuple[
         "the L2 norm of new − old, over that of old.",
         f"{len(squares):,} of the new model's {total:,} tensors have a counterpart in the old one.",
     )
+
+
+def _tied_weights(old: Graph, new: Graph) -> Iterator[tuple[str, str, str]]:
+    """Yields each box that uses another's weight in either model: its path, and that weight's two names."""
+    for path, box in new.boxes.items():
+        names = old.boxes.get(path, box).weight_name, box.weight_name
+        if set(names) != {f"{path}.weight"}:
+            yield path, *names
 
 
 def compare(old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Squares]:

@@ -20,8 +20,11 @@ def _table(costs: Sequence[Cost]) -> Table:
     ) -> tuple[str, ...]:
         return (label, *(spell(value) if value else "–" for value in values))
 
+    def source_row(label: str, values: Sequence[int], spell: Callable[[int], str]) -> list[tuple[str, ...]]:
+        return [row(label, values, spell)] if any(values) else []
+
     named = dict.fromkeys(part for each in costs for part in each.parameters_by_part)
-    parts = sorted(named, key=lambda part: part == "head")
+    parts = sorted(named, key=lambda part: (not part.startswith("encoder "), part == "head"))
     rows = [
         ("", *short_names([each.model for each in costs])),
         row("Parameters", [each.parameters for each in costs]),
@@ -38,8 +41,11 @@ def _table(costs: Sequence[Cost]) -> Table:
             for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
         ),
         ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
+        *source_row("Source tokens", [each.source_tokens for each in costs], "{:,}".format),
         row("KV cache", [each.kv_cache_bytes for each in costs], spell_bytes),
+        *source_row("  for the source", [each.cross_cache_bytes for each in costs], spell_bytes),
         row("Prefill", [each.prefill_flops for each in costs], spell_flops),
+        *source_row("  for the source", [each.source_flops for each in costs], spell_flops),
         row("Decode", [each.decode_flops for each in costs], spell_flops),
     ]
     note = (
@@ -47,6 +53,8 @@ def _table(costs: Sequence[Cost]) -> Table:
         "the head on every row. Decode is one more token at that length. "
         "Tied weights count once. The cache is float32."
     )
+    if any(each.source_tokens for each in costs):
+        note += " A source is encoded once, in the prefill, and cross-attention's keys and values are cached."
     return Table(tuple(rows), (note,))
 
 

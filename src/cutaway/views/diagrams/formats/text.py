@@ -1,7 +1,7 @@
 """A Diagram in box-drawing characters, or in ASCII alone."""
 
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 from rich.cells import cell_len
 
@@ -43,8 +43,10 @@ _SPELLED |= dict(zip("▼▲▶◀", "v^><", strict=True))
 class Cells:
     """The Medium for a terminal, which measures tiles in character cells."""
 
-    def __init__(self, direction: Direction, room: int | None = None, ascii_only: bool = False) -> None:
-        self.spacing = replace(_SPACINGS[direction], room=room) if room else _SPACINGS[direction]
+    def __init__(
+        self, direction: Direction, room: int | None = None, ascii_only: bool = False, stacked: bool = False
+    ) -> None:
+        self.spacing = replace(_SPACINGS[direction], room=room or _SPACINGS[direction].room, stacked=stacked)
         self.ascii_only = ascii_only
 
     def spell(self, text: str) -> str:
@@ -97,17 +99,21 @@ def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
 
 
 def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list[str]:
-    """Draws one row of panels. If they flow down, their text is wrapped until they fit side by side."""
+    """Draws one row of panels. If they flow down, their text is wrapped until they fit side by side.
+
+    If that fails, the panels go one under another, and if one is still too wide, so do its two towers.
+    """
     down = diagram.direction == "down"
-    for room in _ROOMS if down else [None]:
-        medium = Cells(diagram.direction, room, ascii_only)
+    stackings = (False, True) if down and len(panels) == 1 and panels[0].encoder else (False,)
+    for stacked, room in product(stackings, _ROOMS if down else [None]):
+        medium = Cells(diagram.direction, room, ascii_only, stacked)
         if sum(layout.width + _BETWEEN for layout in lay_out(panels, medium)) - _BETWEEN <= COLUMNS:
             layouts = lay_out(panels, medium, diagram.aligned)
             break
     else:
         if down and len(panels) > 1:
             return _under([_band(diagram, (panel,), ascii_only) for panel in panels])
-        medium = Cells(diagram.direction, None, ascii_only)
+        medium = Cells(diagram.direction, None, ascii_only, stackings[-1])
         layouts = lay_out(panels, medium, diagram.aligned)
     drawings = [_paint(panel, layout, medium) for panel, layout in zip(panels, layouts, strict=True)]
     titles = [
