@@ -23,7 +23,12 @@ AUTO = {
     "seq2seq": transformers.AutoModelForSeq2SeqLM,  # an encoder-decoder's next-token head
     "none": transformers.AutoModel,
 }
-ENCODERS = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet"]
+ENCODERS = [
+    "bert",
+    "roberta",
+    "xlm-roberta",
+    "distilbert",
+]  # MPNet is one too, but names its modules differently
 ENCODER_DECODERS = ["t5", "bart", "marian"]
 DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe", "granitemoe", "starcoder2"]
 
@@ -88,7 +93,13 @@ _SETTINGS = {
 
 
 def usual_head(family):
-    return "masked" if family in ENCODERS else "seq2seq" if family in ENCODER_DECODERS else "next-token"
+    return (
+        "masked"
+        if family in (*ENCODERS, "mpnet")
+        else "seq2seq"
+        if family in ENCODER_DECODERS
+        else "next-token"
+    )
 
 
 def tiny(folder, family, head=None, **changes):

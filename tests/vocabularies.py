@@ -31,12 +31,11 @@ def write_files(folder, files):
     return folder
 
 
-def _word_pieces():
+def _word_pieces(*special):
     core = tokenizers.Tokenizer(models.BPE())
     core.normalizer, core.pre_tokenizer = normalizers.NFC(), pre_tokenizers.BertPreTokenizer()
     core.train_from_iterator(LINES, trainers.BpeTrainer(vocab_size=SIZE // 2 - 5, show_progress=False))
     pieces = sorted(core.get_vocab())
-    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     return {"vocab.txt": "\n".join([*special, *pieces, *(f"##{piece}" for piece in pieces)]) + "\n"}
 
 
@@ -53,10 +52,10 @@ def _byte_pairs(*special):
     return {"vocab.json": model["vocab"], "merges.txt": f"#version: 0.2\n{merges}"}
 
 
-def _sentence_pieces(name, **options):
+def _sentence_pieces(name, lines=LINES, **options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(LINES),
+        sentence_iterator=iter(lines),
         model_writer=model,
         vocab_size=SIZE,
         hard_vocab_limit=False,
@@ -67,6 +66,17 @@ def _sentence_pieces(name, **options):
     return {name: model.getvalue()}
 
 
+def _marian():
+    """The target's language is the source's, backwards. As in real ones, the vocabulary lacks some pieces."""
+    backwards = [line[::-1] + " 日本語" for line in LINES]
+    files = _sentence_pieces("source.spm") | _sentence_pieces("target.spm", backwards)
+    splitters = [sentencepiece.SentencePieceProcessor(model_proto=model) for model in files.values()]
+    pieces = sorted({one.id_to_piece(index) for one in splitters for index in range(3, len(one))})
+    kept = [piece for index, piece in enumerate(pieces) if index % 20 or len(piece) < 3]
+    tokens = ["</s>", "<unk>", ">>de<<", ">>fr<<", *kept, "<pad>"]
+    return files | {"vocab.json": {token: index for index, token in enumerate(tokens)}}
+
+
 _AS_LLAMA = {
     "model_type": "bpe",
     "byte_fallback": True,
@@ -74,7 +84,10 @@ _AS_LLAMA = {
     "remove_extra_whitespaces": False,
 }
 _MAKERS = {
-    "bert": _word_pieces,
+    "bert": lambda: _word_pieces("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"),
+    "mpnet": lambda: _word_pieces("<s>", "<pad>", "</s>", "[UNK]", "<mask>"),
+    "t5": lambda: _sentence_pieces("spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1),
+    "marian": _marian,
     "gpt2": lambda: _byte_pairs("<|endoftext|>"),
     "roberta": lambda: _byte_pairs("<s>", "<pad>", "</s>", "<unk>", "<mask>"),
     "llama": lambda: _sentence_pieces("tokenizer.model", **_AS_LLAMA),

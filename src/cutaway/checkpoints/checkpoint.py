@@ -151,7 +151,14 @@ def _side_files(folder: Path) -> dict[str, bytes | Path]:
 def _cached_tokenizer(snapshot: Snapshot) -> Tokenizer | None:
     """With no vocabulary cached, the model still runs on token ids. Half a tokenizer is refused."""
     if files.has_vocabulary(snapshot.folder):
-        snapshot.require(["tokenizer.json", *files.TOKENIZER_SETTINGS, *files.DEFAULT_CHAT_TEMPLATES])
+        snapshot.require(
+            [
+                "tokenizer.json",
+                *files.MARIAN_SPLITTERS,
+                *files.TOKENIZER_SETTINGS,
+                *files.DEFAULT_CHAT_TEMPLATES,
+            ]
+        )
     return read_tokenizer(snapshot.folder)
 
 

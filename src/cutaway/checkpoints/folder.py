@@ -16,11 +16,19 @@ INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
-VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model", "sentencepiece.bpe.model")
+VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "tokenizer.model",
+    "sentencepiece.bpe.model",
+    "spiece.model",
+)
+MARIAN_SPLITTERS = ("source.spm", "target.spm")
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 CHAT_TEMPLATES = ("chat_template.jinja", "additional_chat_templates/*.jinja")
 DEFAULT_CHAT_TEMPLATES = ("chat_template.jinja", "additional_chat_templates/default.jinja")  # the last wins
-TOKENIZER_FILES = (*VOCABULARIES, "merges.txt", *TOKENIZER_SETTINGS, *CHAT_TEMPLATES)
+TOKENIZER_FILES = (*VOCABULARIES, "merges.txt", *MARIAN_SPLITTERS, *TOKENIZER_SETTINGS, *CHAT_TEMPLATES)
 
 # sentence-transformers lists its modules in one file, and has settings for the whole model and for the
 # transformer. Its early versions named the last of these after the family.

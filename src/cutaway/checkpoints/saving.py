@@ -15,7 +15,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.lora import adapter_of
 from cutaway.checkpoints import folder as files
 from cutaway.checkpoints.checkpoint import Checkpoint
-from cutaway.checkpoints.config import carried_settings, family_of, read_config, write_config
+from cutaway.checkpoints.config import GENERATION_KEYS, carried_settings, family_of, read_config, write_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.layout import layout
 from cutaway.checkpoints.sentence import describes
@@ -80,6 +80,8 @@ def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
     config = _token_config(checkpoint) | config | {"dtype": types.pop() if len(types) == 1 else "float32"}
     if stored:
         config |= carried_settings(checkpoint.config, stored, config, model)
+    if model.has_encoder and files.GENERATION_CONFIG not in carried:
+        carried[files.GENERATION_CONFIG] = _as_json(_generation_config(checkpoint))
     folder.mkdir()
     write_tensors(folder / files.WEIGHTS, tensors)
     for name, original in carried.items():
@@ -90,12 +92,16 @@ def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
             (folder / name).write_bytes(original)
     if checkpoint.tokenizer:
         checkpoint.tokenizer.save(folder, config["model_type"])
-    (folder / files.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / files.CONFIG).write_bytes(_as_json(config))
     names = files.present(folder, ["**/*"])
     for name in names:
         with (folder / name).open("r+b") as file:
             os.fsync(file.fileno())
     return names
+
+
+def _as_json(config: Config) -> bytes:
+    return (json.dumps(config, indent=2) + "\n").encode()
 
 
 def _carried_files(checkpoint: Checkpoint, stored: Architecture | None) -> dict[str, bytes | Path]:
@@ -191,10 +197,32 @@ def _with_lora_merged(checkpoint: Checkpoint) -> Checkpoint:
 def _token_config(checkpoint: Checkpoint) -> Config:
     """The ids of the special tokens: those of the original config, or else the tokenizer's."""
     tokenizer = checkpoint.tokenizer
-    return {
+    ids = {
         f"{role}_id": checkpoint.config.get(f"{role}_id", tokenizer.special_id(role) if tokenizer else None)
         for role in _TOKEN_ROLES
     }
+    if not checkpoint.architecture.has_encoder:
+        return ids
+    # Where a key is absent, transformers takes its family's usual id, which may be a word of this vocabulary.
+    stored, start = checkpoint.generation_config(), checkpoint.target_start()
+    ids = {key: stored.get(key) if token is None else token for key, token in ids.items()}
+    return ids | {
+        "pad_token_id": start if ids["pad_token_id"] is None else ids["pad_token_id"],  # it needs one
+        "decoder_start_token_id": start,
+        "forced_eos_token_id": stored.get("forced_eos_token_id"),
+    }
+
+
+def _generation_config(checkpoint: Checkpoint) -> Config:
+    """How an encoder-decoder that has no such file decodes. Its config may have said, as old ones do."""
+    stored = {
+        key: value for key, value in checkpoint.generation_config().items() if GENERATION_KEYS.fullmatch(key)
+    }
+    ends = sorted(checkpoint.end_tokens())
+    config = (
+        stored | _token_config(checkpoint) | {"eos_token_id": ends[0] if len(ends) == 1 else ends or None}
+    )
+    return {key: value for key, value in config.items() if value is not None}
 
 
 def _tensors(checkpoint: Checkpoint, config: Config) -> dict[str, Array]:

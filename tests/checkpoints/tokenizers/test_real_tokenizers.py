@@ -21,6 +21,7 @@ TEXTS = [
     "東京 🦙",
     "a\x00b\u200b\tc",
     "x [MASK] <mask> <|endoftext|> y",
+    "The <extra_id_0> walks  in<extra_id_99>. </s> ",
     PROSE,
 ]
 NAMES = [
@@ -28,6 +29,9 @@ NAMES = [
     "google-bert/bert-base-uncased",
     "google-bert/bert-base-cased",
     "FacebookAI/roberta-base",
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "sentence-transformers/all-mpnet-base-v2",
 ]
 
 

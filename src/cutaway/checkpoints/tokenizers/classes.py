@@ -7,7 +7,9 @@ from typing import Literal
 from cutaway.checkpoints.tokenizers.settings import SideFiles
 from cutaway.errors import CutawayError
 
-Kind = Literal["bert", "gpt2", "roberta", "qwen2", "llama", "xlm-roberta", "generic", "unknown"]
+Kind = Literal[
+    "bert", "mpnet", "gpt2", "roberta", "qwen2", "llama", "xlm-roberta", "t5", "marian", "generic", "unknown"
+]
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,15 @@ LLAMA = TokenizerClass(
     ("tokenizer.model",),
     {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 )
+MPNET = TokenizerClass("MPNetTokenizer", "mpnet", ("vocab.txt",), _ROBERTA_TOKENS | {"unk_token": "[UNK]"})
+_T5_TOKENS = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
+T5 = TokenizerClass("T5Tokenizer", "t5", ("tokenizer.model", "spiece.model"), _T5_TOKENS)
+MARIAN = TokenizerClass("MarianTokenizer", "marian", ("vocab.json",), _T5_TOKENS)
 # It takes tokenizer.json as it is.
 GENERIC = TokenizerClass("PreTrainedTokenizerFast", "generic", ("tokenizer.model",))
 
 _BY_NAME = {
-    **{one.name: one for one in (BERT, GPT2, QWEN2, ROBERTA, XLM_ROBERTA, LLAMA)},
+    **{one.name: one for one in (BERT, GPT2, QWEN2, ROBERTA, XLM_ROBERTA, LLAMA, MPNET, T5, MARIAN)},
     **dict.fromkeys(("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "BloomTokenizer"), GENERIC),
     **{f"{model}Tokenizer": BERT for model in ("ConvBert", "Electra", "MobileBert", "SqueezeBert")},
     **{f"{model}Tokenizer": ROBERTA for model in ("Bart", "Longformer")},
@@ -71,6 +77,9 @@ _BY_MODEL_TYPE = {
     **dict.fromkeys(("llama", "mistral", "mixtral", "granitemoe"), GENERIC),
     **dict.fromkeys(("roberta", "bart"), ROBERTA),
     "xlm-roberta": XLM_ROBERTA,
+    "mpnet": MPNET,
+    "t5": T5,
+    "marian": MARIAN,
 }
 # For these, transformers goes by the model type whatever class the folder names.
 _OVERRULING_TYPES = ("qwen2", "mistral", "mixtral", "granitemoe")

@@ -4,6 +4,7 @@ transformers goes further: it keeps only the file's vocabulary, and rebuilds the
 defaults. That can lose what the model was trained with, so here only a setting that is given has a say.
 """
 
+import base64
 import json
 from typing import Any
 
@@ -11,7 +12,12 @@ import tokenizers
 from tokenizers import decoders, models, normalizers
 
 from cutaway.checkpoints.tokenizers.classes import Kind
-from cutaway.checkpoints.tokenizers.sentencepiece_files import SPACE, llama_scheme, use_llama_spacing
+from cutaway.checkpoints.tokenizers.sentencepiece_files import (
+    SPACE,
+    llama_scheme,
+    split_at_spaces,
+    use_llama_spacing,
+)
 from cutaway.checkpoints.tokenizers.settings import Settings, named_tokens
 from cutaway.checkpoints.tokenizers.vocabulary_files import QWEN2_WORDS
 
@@ -30,10 +36,12 @@ def steps(component: Any) -> list[dict[str, Any]]:
 def fits(core: tokenizers.Tokenizer, kind: Kind) -> bool:
     """Whether the file holds the sort of tokenizer that a class of this kind builds."""
     byte_level = any(step["type"] == "ByteLevel" for step in steps(core.pre_tokenizer))
-    if kind == "bert":
+    if kind in ("bert", "mpnet"):
         return isinstance(core.model, models.WordPiece)
-    if kind == "xlm-roberta":
+    if kind in ("xlm-roberta", "t5"):
         return isinstance(core.model, models.Unigram)
+    if kind == "marian":  # no file can hold it
+        return False
     return isinstance(core.model, models.BPE) and byte_level == (kind != "llama")
 
 
@@ -46,6 +54,9 @@ def apply_overrides(core: tokenizers.Tokenizer, settings: Settings, kind: Kind) 
     """Returns the names of the settings that changed something."""
     if kind == "llama":
         return _llama_spacing(core, settings)
+    if kind == "t5":
+        _t5_spacing(core)
+        return []
     if isinstance(core.model, models.WordPiece):
         return _bert_flags(core, settings)
     return _prefix_space(core, settings)
@@ -91,6 +102,16 @@ def _prefix_space(core: tokenizers.Tokenizer, settings: Settings) -> list[str]:
     splitter.__setstate__(json.dumps(state).encode())
     core.pre_tokenizer = splitter
     return ["add_prefix_space"]
+
+
+def _t5_spacing(core: tokenizers.Tokenizer) -> None:
+    """Some converted files make tokens of stray spaces, which T5's own SentencePiece model never does."""
+    normalising, splitting = steps(core.normalizer), steps(core.pre_tokenizer)
+    others = [step for step in normalising if step.get("pattern") != {"Regex": " {2,}"}]
+    kinds = {step["type"] for step in (*others, *splitting)}
+    if "Metaspace" in kinds and kinds <= {"Precompiled", "Strip", "WhitespaceSplit", "Metaspace"}:
+        table = next((step["precompiled_charsmap"] for step in others if step["type"] == "Precompiled"), "")
+        split_at_spaces(core, base64.b64decode(table), "always")
 
 
 def _llama_spacing(core: tokenizers.Tokenizer, settings: Settings) -> list[str]:

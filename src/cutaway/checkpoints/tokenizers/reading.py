@@ -6,10 +6,11 @@ from pathlib import Path
 import tokenizers
 from tokenizers import AddedToken, models, processors
 
+from cutaway.checkpoints.folder import MARIAN_SPLITTERS
 from cutaway.checkpoints.tokenizers import classes
 from cutaway.checkpoints.tokenizers.classes import TokenizerClass, candidate_classes
 from cutaway.checkpoints.tokenizers.overrides import apply_overrides, fits, steps
-from cutaway.checkpoints.tokenizers.sentencepiece_files import sentence_pieces
+from cutaway.checkpoints.tokenizers.sentencepiece_files import sentence_pieces, sentinels
 from cutaway.checkpoints.tokenizers.settings import (
     ListedToken,
     Settings,
@@ -19,20 +20,21 @@ from cutaway.checkpoints.tokenizers.settings import (
     read_side_files,
     with_flags,
 )
-from cutaway.checkpoints.tokenizers.vocabulary_files import byte_pairs, word_pieces
+from cutaway.checkpoints.tokenizers.vocabulary_files import byte_pairs, piece_list, word_pieces
 from cutaway.errors import CutawayError
 from cutaway.io.files import read_json, read_text
 
 _RESAVE = "Load the tokenizer in transformers and call save_pretrained, which writes tokenizer.json."
 
 
-def build_tokenizer(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings]:
+def build_tokenizer(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings, TokenizerClass]:
     """`vocabulary` is the folder's tokenizer.json, or failing that any other vocabulary file in it.
 
     In the settings that are returned, each special token is plain text, and defaults are filled in.
     """
     side = read_side_files(vocabulary.parent)
-    reader = _from_whole_file if vocabulary.name == "tokenizer.json" else _from_parts
+    is_marian = _has_marian_files(vocabulary.parent) and classes.MARIAN in candidate_classes(side)
+    reader = _from_whole_file if vocabulary.name == "tokenizer.json" and not is_marian else _from_parts
     core, settings, chosen = reader(vocabulary, side)
     settings |= {name: token.content for name, token in named_tokens(settings).items()}
     special = _special_texts(core)
@@ -44,7 +46,11 @@ def build_tokenizer(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings]:
     if settings.get("model_input_names") is None:
         segments = ["token_type_ids"] if chosen.segments else []
         settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
-    return core, settings
+    return core, settings, chosen
+
+
+def _has_marian_files(folder: Path) -> bool:
+    return all((folder / name).exists() for name in (*MARIAN_SPLITTERS, "vocab.json"))
 
 
 def _from_whole_file(path: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer, Settings, TokenizerClass]:
@@ -135,6 +141,8 @@ def _from_parts(found: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer, Set
             )
     if path.name == "vocab.txt":
         core = word_pieces(path, settings)
+    elif chosen.kind == "marian":
+        core = piece_list(path, settings)
     elif path.name == "vocab.json":
         core = byte_pairs(path, settings, chosen.kind)
     else:
@@ -146,9 +154,15 @@ def _from_parts(found: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer, Set
 
 def _class_of_bare_file(path: Path) -> TokenizerClass:
     """For a folder with no model and no tokenizer_class, which transformers does not open."""
+    if _has_marian_files(path.parent):
+        return classes.MARIAN
     if path.name == "vocab.json":
         return classes.ROBERTA if {"<s>", "</s>", "<mask>"} <= read_json(path).keys() else classes.GPT2
-    by_name = {"vocab.txt": classes.BERT, "sentencepiece.bpe.model": classes.XLM_ROBERTA}
+    by_name = {
+        "vocab.txt": classes.BERT,
+        "sentencepiece.bpe.model": classes.XLM_ROBERTA,
+        "spiece.model": classes.T5,
+    }
     return by_name.get(path.name, classes.GENERIC)
 
 
@@ -160,10 +174,19 @@ def _unnamed_tokens(settings: Settings) -> list[AddedToken]:
     ]
 
 
+def _list_sentinels(settings: Settings) -> None:
+    """T5's class adds them to the special tokens, unless the settings list some."""
+    listed = _unnamed_tokens(settings)
+    if not any("<extra_id_" in token.content for token in listed):
+        settings["extra_special_tokens"] = [token.__getstate__() for token in listed] + sentinels(settings)
+
+
 def _add_tokens(
     core: tokenizers.Tokenizer, settings: Settings, listed: list[ListedToken], chosen: TokenizerClass
 ) -> None:
     """Makes each listed or special token one that is never split. A new one gets the next free id."""
+    if chosen.kind == "t5":
+        _list_sentinels(settings)
     named = named_tokens(settings).values()
     texts = {token.content for token in named} | _special_texts(core)  # these are special, whatever is listed
     before = {token.content: token for token in core.get_added_tokens_decoder().values()}
@@ -186,7 +209,9 @@ def _add_tokens(
 def _wrapping_roles(chosen: TokenizerClass) -> tuple[str, ...]:
     if chosen.kind == "xlm-roberta":
         return "bos_token", "eos_token"
-    return ("cls_token", "sep_token") if chosen.kind in ("bert", "roberta") else ()
+    if chosen.kind in ("t5", "marian"):
+        return ("eos_token",)
+    return ("cls_token", "sep_token") if chosen.kind in ("bert", "mpnet", "roberta") else ()
 
 
 def _wrapping(
@@ -196,10 +221,15 @@ def _wrapping(
     named, roles = named_tokens(settings), _wrapping_roles(chosen)
     if not roles or not all(role in named for role in roles):
         return None
-    first, last = ((named[role].content, core.token_to_id(named[role].content) or 0) for role in roles)
+    tokens = [(named[role].content, core.token_to_id(named[role].content) or 0) for role in roles]
+    first, last = tokens[0], tokens[-1]
+    if len(roles) == 1:  # Marian puts nothing between the texts of a pair
+        end = {"id": "end", "ids": [last[1]], "tokens": [last[0]]}
+        pair = "$A end $B end" if chosen.kind == "t5" else "$A $B end"
+        return processors.TemplateProcessing("$A end", pair, [end])
     if chosen.kind == "bert":
         return processors.BertProcessing(last, first)
-    trim_offsets = chosen.kind == "roberta" and settings.get("trim_offsets") is not False
+    trim_offsets = chosen.kind != "xlm-roberta" and settings.get("trim_offsets") is not False
     return processors.RobertaProcessing(last, first, trim_offsets, bool(settings.get("add_prefix_space")))
 
 

@@ -14,7 +14,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from cutaway.checkpoints.tokenizers.classes import XLM_ROBERTA, Kind
 from cutaway.checkpoints.tokenizers.settings import ListedToken, Settings, named_tokens, with_flags
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, check_count
 from cutaway.io.limits import MAX_SETTINGS
 
 SPACE = "▁"  # what SentencePiece writes for a space
@@ -23,6 +23,8 @@ SPACE = "▁"  # what SentencePiece writes for a space
 _NORMAL, _CONTROL, _USER_DEFINED = 1, 3, 4
 _UNIGRAM, _BPE = 1, 2
 
+_MAX_SENTINELS = 100_000
+
 Model = Any  # sentencepiece's ModelProto
 
 
@@ -30,7 +32,12 @@ def sentence_pieces(
     path: Path, settings: Settings, listed: list[ListedToken], kind: Kind
 ) -> tokenizers.Tokenizer:
     """It also amends `settings` and `listed` with what the model file says about special tokens."""
-    model = _read_model(path)
+    advice = "Load the tokenizer in transformers and call save_pretrained, which writes tokenizer.json."
+    model = read_model(path, advice)
+    if model.trainer_spec.model_type not in (_UNIGRAM, _BPE) or model.trainer_spec.treat_whitespace_as_suffix:
+        raise CutawayError(
+            f"{path.name} must have the model_type unigram or bpe, without treat_whitespace_as_suffix."
+        )
     added = (_CONTROL, _USER_DEFINED) if kind == "llama" else (_CONTROL,)
     settings["additional_special_tokens"] = [
         {"content": piece.piece, "normalized": False, "special": piece.type == _CONTROL}
@@ -39,6 +46,8 @@ def sentence_pieces(
     ]
     if kind == "llama":
         return _llama(model, settings)
+    if kind == "t5":
+        return _t5(model, settings)
     return _xlm_roberta(model, settings) if kind == "xlm-roberta" else _generic(model, settings, listed)
 
 
@@ -48,27 +57,39 @@ def use_llama_spacing(core: tokenizers.Tokenizer, scheme: str) -> None:
     core.decoder = _decoder(strip=scheme != "never")
 
 
+def split_at_spaces(core: tokenizers.Tokenizer, table: bytes, scheme: str) -> None:
+    """Normalises by a SentencePiece model's `table`, if it has one, and splits at any white space."""
+    core.normalizer = normalizers.Precompiled(table) if table else None
+    core.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(SPACE, scheme)]
+    )
+    core.decoder = decoders.Metaspace(SPACE, scheme)
+
+
+def sentinels(settings: Settings) -> list[str]:
+    """The tokens with which T5 marks the gaps in a text."""
+    count = settings.get("extra_ids", 100)
+    check_count("extra_ids", count, 0, _MAX_SENTINELS)
+    return [f"<extra_id_{index}>" for index in range(count)]
+
+
 def llama_scheme(prefix_space: bool, legacy: bool) -> str:
     return "never" if not prefix_space else "always" if legacy else "first"
 
 
-def _read_model(path: Path) -> Model:
+def read_model(path: Path, advice: str) -> Model:
+    """`advice` says what to do about a file that is damaged."""
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     if (size := path.stat().st_size) > MAX_SETTINGS:
         raise CutawayError(f"{path.name} has {size:,} bytes, but can have at most {MAX_SETTINGS:,}.")
-    advice = "Load the tokenizer in transformers and call save_pretrained, which writes tokenizer.json."
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
         model = ModelProto()
     if not model.pieces or not model.HasField("trainer_spec"):
         raise CutawayError(f"{path.name} is not a whole SentencePiece model. {advice}")
-    if model.trainer_spec.model_type not in (_UNIGRAM, _BPE) or model.trainer_spec.treat_whitespace_as_suffix:
-        raise CutawayError(
-            f"{path.name} must have the model_type unigram or bpe, without treat_whitespace_as_suffix."
-        )
     return model
 
 
@@ -91,13 +112,16 @@ def _xlm_roberta(model: Model, settings: Settings) -> tokenizers.Tokenizer:
     pieces = [(names[f"{role}_token"], 0.0) for role in ("bos", "pad", "eos", "unk")]
     pieces += [(piece.piece, piece.score) for piece in model.pieces[3:]] + [(names["mask_token"], 0.0)]
     core = tokenizers.Tokenizer(models.Unigram(pieces, 3, False))
-    if table := model.normalizer_spec.precompiled_charsmap:
-        core.normalizer = normalizers.Precompiled(table)
     scheme = "always" if settings.get("add_prefix_space", True) else "never"
-    core.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(SPACE, scheme)]
-    )
-    core.decoder = decoders.Metaspace(SPACE, scheme)
+    split_at_spaces(core, model.normalizer_spec.precompiled_charsmap, scheme)
+    return core
+
+
+def _t5(model: Model, settings: Settings) -> tokenizers.Tokenizer:
+    pieces = [(piece.piece, piece.score) for piece in model.pieces]
+    pieces += [(text, 0.0) for text in reversed(sentinels(settings))]  # the first has the last id
+    core = tokenizers.Tokenizer(models.Unigram(pieces, 2, False))
+    split_at_spaces(core, model.normalizer_spec.precompiled_charsmap, "always")
     return core
 
 

@@ -55,10 +55,13 @@ class Tokenizer:
                 check_memory(
                     _BYTES_PER_CHARACTER * length, f"Tokenising {length:,} characters", "Split the text."
                 )
-                # Only the batch form lets other threads run meanwhile.
-                whole = text if pair is None else (text, pair)
-                return self.core.encode_batch([whole], add_special_tokens=special)[0]
-            return self.core.encode(text, pair, add_special_tokens=special)
+            return self._encode(text, pair, special)
+
+    def _encode(self, text: str, pair: str | None, special: bool) -> Encoding:
+        if len(text) + len(pair or "") > _LONG:  # only the batch form lets other threads run meanwhile
+            whole = text if pair is None else (text, pair)
+            return self.core.encode_batch([whole], add_special_tokens=special)[0]
+        return self.core.encode(text, pair, add_special_tokens=special)
 
     @property
     def target(self) -> "Tokenizer":
@@ -142,12 +145,15 @@ class Tokenizer:
             settings = dict.fromkeys(ROLES) | settings
             if not splits_as_qwen2(self.core):
                 settings["trust_remote_code"] = True
-        for name, text in (
-            ("tokenizer.json", self.core.to_str()),
-            ("tokenizer_config.json", json.dumps(settings, indent=2)),
-        ):
+        for name, content in self._files(settings).items():
             with replacing(folder / name) as draft:
-                draft.write_text(text, encoding="utf-8")
+                draft.write_bytes(content)
+
+    def _files(self, settings: Settings) -> dict[str, bytes]:
+        return {
+            "tokenizer.json": self.core.to_str().encode(),
+            "tokenizer_config.json": json.dumps(settings, indent=2).encode(),
+        }
 
 
 @contextmanager
@@ -181,7 +187,12 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
         return None
     with _blaming(f"The tokenizer {vocabulary} is damaged"):
         try:
-            return Tokenizer(*build_tokenizer(vocabulary))
+            core, settings, chosen = build_tokenizer(vocabulary)
+            if chosen.kind == "marian":
+                from cutaway.checkpoints.tokenizers.marian import read_marian
+
+                return read_marian(folder, core, settings)
+            return Tokenizer(core, settings)
         except CutawayError as error:
             if str(folder) in str(error):
                 raise

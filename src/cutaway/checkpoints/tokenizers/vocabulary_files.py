@@ -1,4 +1,4 @@
-"""Builds a tokenizer from vocab.txt, or from vocab.json and merges.txt."""
+"""Builds a tokenizer from vocab.txt, or from vocab.json with or without merges.txt."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from cutaway.checkpoints.tokenizers.classes import Kind
 from cutaway.checkpoints.tokenizers.settings import Settings, named_tokens
+from cutaway.errors import CutawayError
 from cutaway.io.files import read_json, read_text
 
 # How Qwen2 splits a text into words. Unlike GPT-2, it takes digits one at a time.
@@ -48,6 +49,16 @@ def byte_pairs(path: Path, settings: Settings, kind: Kind) -> tokenizers.Tokeniz
         core.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.Split(Regex(QWEN2_WORDS), "isolated"), to_bytes]
         )
+    return core
+
+
+def piece_list(path: Path, settings: Settings) -> tokenizers.Tokenizer:
+    """Numbers the pieces that something else has split a text into."""
+    vocab, unknown = read_json(path), str(named_tokens(settings).get("unk_token"))
+    if unknown not in vocab:
+        raise CutawayError(f"{path.name} lacks the unk_token {unknown!r}. Name one that it has.")
+    core = tokenizers.Tokenizer(models.WordLevel(vocab, unknown))
+    core.decoder = decoders.Metaspace()
     return core
 
 
