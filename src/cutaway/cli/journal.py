@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from cutaway.errors import CutawayError
-from cutaway.io.files import hidden_beside, writing
+from cutaway.io.files import cleaning_up, hidden_beside, writing
 from cutaway.io.locks import try_lock
 from cutaway.io.saving import link_target
 
@@ -60,8 +60,8 @@ class Journal:
         self.rows += len(batch.entries)
 
     def discard(self) -> None:
-        """Marks the work as no longer needed, so that the file is removed when it is closed."""
-        self.rows = 0
+        """Drops the work, which is no longer needed, so that the file is removed when it is closed."""
+        self.start({})
 
     def _append(self, record: dict[str, Any]) -> None:
         line = f"{json.dumps(record)}\n".encode()
@@ -99,23 +99,32 @@ def temporary_journal(output: Path) -> Iterator[Journal]:
 def open_journal(output: Path) -> Iterator[Journal]:
     """The journal beside `output`, locked against other jobs. If it ends with no rows, it is removed."""
     path = hidden_beside(link_target(output), "cutaway-journal")
-    with writing(output):
-        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
-        file = os.fdopen(os.open(path, flags, 0o600), "r+b")
-    journal = None
-    try:
-        if not _claim(file, path):
-            raise CutawayError(f"Another job is writing {output}. Wait for it, or name another file.")
-        journal = Journal(file, output, path)
-        yield journal
-    finally:
-        with suppress(OSError):
+    with cleaning_up(lambda: _remove_if_empty(path)):
+        with writing(output):
+            file = _open(path, os.O_CREAT)
+        try:
+            if not _claim(file, path):
+                raise CutawayError(f"Another job is writing {output}. Wait for it, or name another file.")
+            yield Journal(file, output, path)
+        finally:
+            try:  # noqa: SIM105  (a signal could strike inside `suppress`, and leave the file locked)
+                file.close()
+            except OSError:  # a full disk has been reported already
+                pass
+
+
+def _open(path: Path, flags: int = 0) -> IO[bytes]:
+    flags |= os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+    return os.fdopen(os.open(path, flags, 0o600), "r+b")
+
+
+def _remove_if_empty(path: Path) -> None:
+    """Removes a journal that holds no whole batch, unless a job is using it."""
+    with suppress(OSError), _open(path) as file:
+        if _claim(file, path) and not (file.readline() and file.readline().endswith(b"\n")):
             if sys.platform == "win32":  # there, an open file cannot be removed
                 file.close()
-            if journal is not None and not journal.rows:
-                path.unlink()
-        with suppress(OSError):  # a full disk has been reported already
-            file.close()
+            path.unlink()
 
 
 def _claim(file: IO[bytes], path: Path) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -134,6 +134,23 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def cleaning_up(clean: Callable[[], None]) -> Iterator[None]:
+    """As `finally`, except that it calls `clean` again after Ctrl-C or SIGTERM, which may have cut it short.
+
+    Those can strike between any two steps. So enter this before making anything, and let `clean` go by what
+    is on the disk, not by how far the work got.
+    """
+    try:
+        try:
+            yield
+        finally:
+            clean()
+    except (KeyboardInterrupt, SystemExit):
+        clean()
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields the path of a draft to write, which takes the place of `path` only once it is complete.
 
@@ -144,25 +161,30 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     remove_drafts(path)
     folder = hidden_beside(path, f"{os.urandom(_RANDOM_DIGITS // 2).hex()}.part")
-    try:
-        with writing(path):
-            folder.mkdir(mode=0o700)
-            with (folder / "lock").open("xb", buffering=0) as lock:
-                with suppress(OSError):
-                    try_lock(lock)
-                lock.truncate(1)  # marks that the lock has been taken
-                draft = folder / "draft"
-                if replaces := path.is_file():
-                    draft.touch(mode=0o600)
-                yield draft
-                with draft.open("r+b") as file:
-                    os.fsync(file.fileno())
-                if replaces:
-                    with suppress(FileNotFoundError):
-                        copy_permissions(path, draft)
-                draft.replace(path)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with cleaning_up(lambda: _remove_flat_folder(folder)), writing(path):
+        folder.mkdir(mode=0o700)
+        with (folder / "lock").open("xb", buffering=0) as lock:
+            with suppress(OSError):
+                try_lock(lock)
+            lock.truncate(1)  # marks that the lock has been taken
+            draft = folder / "draft"
+            if replaces := path.is_file():
+                draft.touch(mode=0o600)
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            if replaces:
+                with suppress(FileNotFoundError):
+                    copy_permissions(path, draft)
+            draft.replace(path)
+
+
+def _remove_flat_folder(folder: Path) -> None:
+    """If `shutil.rmtree` is interrupted, it may close a file twice, and raise that error in its place."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            (folder / name).unlink()
+        folder.rmdir()
 
 
 def hidden_beside(path: Path, ending: str) -> Path:
