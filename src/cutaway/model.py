@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from cutaway.analysis.routing import Routing
     from cutaway.analysis.trace import Trace
     from cutaway.backends.torch.network import Network
+    from cutaway.tasks.answer import Answered
     from cutaway.tasks.classify import Classified, Tagged
     from cutaway.tasks.embed import Embeddings
     from cutaway.tasks.fill import Filled
@@ -60,8 +61,16 @@ class _ScoreOptions(TypedDict, total=False):
 
 
 class _ClassifyOptions(TypedDict, total=False):
+    labels: Iterable[str] | None
+    template: str | None
     problem: str | None
     too_long: TooLong
+
+
+class _AnswerOptions(TypedDict, total=False):
+    top_k: int
+    max_tokens: int
+    allow_no_answer: bool
 
 
 def load(
@@ -529,7 +538,7 @@ class Model:
         A sentence-transformers folder says how to pool and whether to normalise; `pooling` and `normalize`
         override it. A text that is longer than the model takes is read in chunks, whose vectors are
         averaged. `too_long="truncate"` cuts it instead, as sentence-transformers does, and
-        `too_long="error"` refuses it.
+        `too_long="error"` refuses it. An encoder-decoder pools its encoder's output.
         """
         from cutaway.tasks.embed import described, embed, embedder_for
 
@@ -566,6 +575,8 @@ class Model:
         text: Texts,
         pair: Texts | None = None,
         *,
+        labels: Iterable[str] | None = None,
+        template: str | None = None,
         problem: str | None = None,
         too_long: TooLong = TOO_LONG.default,
     ) -> "Labelled | list[Labelled]":
@@ -574,21 +585,60 @@ class Model:
         Either side of a pair may be one text that goes with each of the other's, as a reranker's query does.
         `problem` is "single-label", "multi-label" or "regression", in place of what the config says.
 
+        With `labels`, an entailment model chooses among labels of your own (zero-shot). It reads each in
+        place of the {} in `template`, by default "This example is {}." Their scores add up to 1, unless
+        `problem` is "multi-label" or there is only one.
+
         A text that is longer than the model takes is read in chunks. A reranker gives the score of its best
         chunk, a multi-label model each label's highest score, and other classifiers the mean of the logits.
         `too_long="truncate"` cuts such a text instead, and `too_long="error"` refuses it.
         """
         from cutaway.tasks.classify import classify
+        from cutaway.tasks.zero_shot import zero_shot
 
-        results: list[Labelled] = [*classify(self._runner, *_paired(text, pair), problem, too_long)]
+        results: list[Labelled]
+        if labels is None and template is None:
+            results = [*classify(self._runner, *_paired(text, pair), problem, too_long)]
+        else:
+            results = [*zero_shot(self._runner, *_paired(text, pair), labels, template, problem, too_long)]
         return results[0] if _is_single(text, pair) else results
+
+    @overload
+    def answer(self, question: str, context: str, **how: Unpack[_AnswerOptions]) -> "Answered": ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(self, question: Texts, context: Texts, **how: Unpack[_AnswerOptions]) -> list["Answered"]: ...
+    def answer(
+        self,
+        question: Texts,
+        context: Texts,
+        *,
+        top_k: int = 1,
+        max_tokens: int = 30,
+        allow_no_answer: bool = False,
+    ) -> "Answered | list[Answered]":
+        """The span of a context that best answers a question. A long context is read in overlapping windows.
+
+        A list in gives a list out, and one question may go with many contexts, or the reverse.
+
+        Args:
+            top_k: How many answers to find. Those after the best are its `alternatives`.
+            max_tokens: The most tokens in an answer.
+            allow_no_answer: Lets a model that was trained to do so, as on SQuAD 2.0, give an empty answer.
+        """
+        from cutaway.tasks.answer import answer
+
+        pairs = _paired(question, context, ("questions", "contexts"))
+        results = answer(self._runner, *pairs, top_k, max_tokens, allow_no_answer)
+        return results[0] if _is_single(question, context) else results
 
 
 def _is_single(texts: Texts, pair: Texts | None) -> bool:
     return isinstance(texts, str) and isinstance(pair, str | None)
 
 
-def _paired(texts: Texts, pair: Texts | None) -> tuple[list[str], list[str | None]]:
+def _paired(
+    texts: Texts, pair: Texts | None, names: tuple[str, str] = ("texts", "pairs")
+) -> tuple[list[str], list[str | None]]:
     firsts, seconds = _as_list(texts), [None] if pair is None else _as_list(pair)
     for index, text in enumerate(firsts):
         if not isinstance(text, str):
@@ -601,7 +651,8 @@ def _paired(texts: Texts, pair: Texts | None) -> tuple[list[str], list[str | Non
     elif isinstance(texts, str):
         firsts *= len(seconds)
     if len(firsts) != len(seconds):
-        raise CutawayError(f"There are {len(firsts):,} texts but {len(seconds):,} pairs. Give one for each.")
+        facts = f"There are {len(firsts):,} {names[0]} but {len(seconds):,} {names[1]}."
+        raise CutawayError(f"{facts} Give one for each.")
     return firsts, seconds
 
 

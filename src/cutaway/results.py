@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cutaway.analysis.routing import Routing as Routing
     from cutaway.analysis.trace import HeatMap as HeatMap
     from cutaway.analysis.trace import Trace as Trace
+    from cutaway.tasks.answer import Answer as Answer
+    from cutaway.tasks.answer import Answered as Answered
     from cutaway.tasks.classify import Classified as Classified
     from cutaway.tasks.classify import Tagged as Tagged
     from cutaway.tasks.embed import Embeddings as Embeddings
@@ -43,6 +45,8 @@ _HOMES = {
     "Routing": "analysis.routing",
     "HeatMap": "analysis.trace",
     "Trace": "analysis.trace",
+    "Answer": "tasks.answer",
+    "Answered": "tasks.answer",
     "Classified": "tasks.classify",
     "Tagged": "tasks.classify",
     "Embeddings": "tasks.embed",

@@ -34,7 +34,7 @@ def fingerprint(model: "cutaway.Model", source: Path | None, suffix: str) -> dic
     # A pipe cannot be read twice. Its rows are compared a batch at a time, by `rows_digest`.
     facts["the input"] = _file_digest(source) if source and source.is_file() else None
     facts["Cutaway's version"] = cutaway.__version__
-    return dict(json.loads(json.dumps(facts)))  # as it is once the journal has been read back
+    return dict(json.loads(json.dumps(facts, default=str)))  # as it is once the journal has been read back
 
 
 def differences(kept: dict[str, Any], now: dict[str, Any]) -> list[str]:

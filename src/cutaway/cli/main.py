@@ -19,7 +19,7 @@ from cutaway.errors import CutawayError, CutawayWarning
 
 # In the order of the help. Each has a module of its name in cli/commands, which is imported only to run it.
 _COMMANDS = (
-    *("generate", "chat", "fill", "score", "perplexity", "embed", "classify"),
+    *("generate", "chat", "fill", "score", "perplexity", "embed", "classify", "answer"),
     *("draw", "diff", "cost", "inspect"),
     *("train", "compare", "serve", "completion"),
 )

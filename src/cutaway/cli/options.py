@@ -127,7 +127,13 @@ models = model_named("models", metavar="MODEL...", nargs=-1, required=True)
 as_json = switch("--json", "as_json", help="Print one JSON object a line.")
 encoding = option("--encoding", metavar="NAME", help="The input's encoding. By default, it is detected.")
 bos = option("--bos/--no-bos", default=True, help="Start a causal model from its start token.")
+lines = switch("--lines", help="Read each line as a text, even if the input looks like a table.")
 too_long = flag(TOO_LONG)
+
+
+def input_file(more: str) -> Decorator:
+    words = f"Read lines, CSV, TSV or JSON Lines. Standard input works too. {more}".strip()
+    return option("-i", "--input", "file", type=FILE, metavar="FILE", help=words)
 
 
 def output(kinds: str) -> Decorator:
@@ -155,20 +161,12 @@ def texts(metavar: str = "TEXT", pairs: bool = False) -> Decorator:
         "texts",
         Texts,
         click.argument("text", metavar=f"[{metavar}]", required=False),
-        option(
-            "-i",
-            "--input",
-            "file",
-            type=FILE,
-            metavar="FILE",
-            help="Read lines, CSV, TSV or JSON Lines. Standard input works too."
-            + (f" With {metavar}, that is the first of each pair." if pairs else ""),
-        ),
+        input_file(f"With {metavar}, that is the first of each pair." if pairs else ""),
         option(
             "--column", metavar="NAME", help="The column that holds the text; a number if there is no header."
         ),
         *(paired if pairs else []),
-        switch("--lines", help="Read each line as a text, even if the input looks like a table."),
+        lines,
         encoding,
         takes_pairs=pairs,
     )

@@ -29,6 +29,7 @@ class Texts:
     pair: str | None = None
     pair_column: str | None = None
     takes_pairs: bool = False  # whether the command does
+    usual_column: str | None = None  # the column to read if there is one of that name, and none is named
 
     @property
     def name(self) -> str:
@@ -80,15 +81,13 @@ class Texts:
             check_not_input(written, self.file)
         rows: Iterator[Row] = iter(())
         if self.file or (sys.stdin and not sys.stdin.isatty()):
-            rows = read_rows(self.file, self.column, self.pair_column, self.encoding, lines=self.lines)
+            columns = self.column, self.pair_column
+            rows = read_rows(self.file, *columns, self.encoding, lines=self.lines, usual=self.usual_column)
         first = next(rows, None)
         if first is None and otherwise is not None and self.file is None:
             return iter([Row(otherwise)])
         if first is None:
-            where = f"{self.file} holds no text" if self.file else "There is no text"
-            raise CutawayError(
-                f"{where}. Give one as an argument, in a file with --input, or on standard input."
-            )
+            raise CutawayError(self._nothing_to_read())
         self._say_what_is_read(first)
         return map(self._paired, chain([first], rows))
 
@@ -97,9 +96,17 @@ class Texts:
             return replace(row, text=self.text, pair=row.text)
         return row if self.pair is None else replace(row, pair=self.pair)
 
-    def _say_what_is_read(self, first: "Row") -> None:
+    def _nothing_to_read(self) -> str:
+        where = f"{self.file} holds no text" if self.file else "There is no text"
+        return f"{where}. Give one as an argument, in a file with --input, or on standard input."
+
+    def _sources(self, first: "Row") -> list[str]:
+        """Where the text is read from, and then any pair."""
         kind = "column" if first.record is None else "key"
-        own = [f"{kind} {name!r}" for name in first.columns] or ["each line"]
+        return [f"{kind} {name!r}" for name in first.columns] or ["each line"]
+
+    def _say_what_is_read(self, first: "Row") -> None:
+        own = self._sources(first)
         if self.text is not None:
             note(f"Reading {self.name}: each pair is {self.text!r:.40}, then {own[0]}.")
         elif self.pair is not None:

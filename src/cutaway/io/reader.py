@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from cutaway.errors import CutawayError
 from cutaway.io.decoding import TextFile, open_text
-from cutaway.io.records import is_json, json_rows
-from cutaway.io.row import Row
-from cutaway.io.table_layout import is_table
+from cutaway.io.records import is_json, json_items, json_rows
+from cutaway.io.row import Row, places_of
+from cutaway.io.table_layout import is_table, names_column
 from cutaway.io.tables import table_rows
 
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
@@ -22,15 +23,19 @@ def read_rows(
     encoding: str | None = None,
     table: bool = False,
     lines: bool = False,
+    usual: str | None = None,
 ) -> Iterator[Row]:
     """The rows of a file, or of standard input for None. Empty lines are skipped.
 
     The format is the extension's. Under any other name, it is found from the first lines. `table`, or naming
-    a column, rules out plain lines, and `lines` rules out everything else.
+    a column, rules out plain lines, and `lines` rules out everything else. If no column is named, one
+    that is called `usual` is preferred.
     """
     columns = [column] if pair_column is None else [column, pair_column]
     with open_text(path, encoding) as file:
         form = "lines" if lines else path and FORMATS.get(path.suffix.lower())
+        if usual and column is None and _has_column(file, form or None, usual):
+            columns[0] = usual
         if not form and (table or columns != [None]):
             form = "json" if file.first_line().startswith(("{", "[")) or is_json(file) else "csv"
         match form or format_of(file):
@@ -42,6 +47,15 @@ def read_rows(
                 rows = table_rows(file, columns, tabs=form == "tsv")
         for row in rows:
             yield replace(row, share=file.share_read())
+
+
+def _has_column(file: TextFile, form: str | None, column: str) -> bool:
+    if form == "json" or (form is None and is_json(file)):
+        with suppress(CutawayError):  # a fault is reported when the rows are read
+            _, first = next(json_items(file), (0, None))
+            return isinstance(first, dict) and bool(places_of(column, list(first)))
+        return False
+    return form != "lines" and names_column(file, column, known_table=form is not None)
 
 
 def format_of(file: TextFile) -> str:

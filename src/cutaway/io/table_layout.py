@@ -146,6 +146,17 @@ def is_table(file: TextFile) -> bool:
     return False
 
 
+def names_column(file: TextFile, column: str, known_table: bool) -> bool:
+    """Whether a header seems to name the column. Unless it is known to be a table, only line 1 can."""
+    lines = file.head(_HEAD if known_table else 1)
+    cuts = ((line.rstrip("\n").split(separator), separator) for line in lines for separator in _SEPARATORS)
+    return any(
+        places_of(column, names := names_in(cells))
+        and (_are_values(names) or not _reads_as_prose(cells, separator))
+        for cells, separator in cuts
+    )
+
+
 def _may_be_row(line: str) -> bool:
     """Whether it has a usual column's name, or a separator that is not punctuation, or a leading id."""
     cuts = [(line.rstrip("\n").split(separator), separator) for separator in _SEPARATORS]

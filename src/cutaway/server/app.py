@@ -8,6 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from cutaway.server.errors import EXPECTED, ApiError, error_response
 from cutaway.server.registry import Registry
 from cutaway.server.routes import (
+    answer,
     chat,
     classify,
     completions,
@@ -33,7 +34,8 @@ def make_app(registry: Registry, access: Access, limits: Limits, on_loopback: bo
         exception_handlers=dict.fromkeys(EXPECTED, error_response),
     )
     app.state.models = registry
-    for routes in (completions, chat, embeddings, fill, classify, tokenizer, models, health, explorer):
+    tasks = (completions, chat, embeddings, fill, classify, answer)
+    for routes in (*tasks, tokenizer, models, health, explorer):
         app.include_router(routes.router)
     app.add_middleware(
         SecurityMiddleware, access=access, on_loopback=on_loopback, body_bytes=int(limits.body_mb * 1e6)

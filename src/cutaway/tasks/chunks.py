@@ -6,6 +6,7 @@ Chunks are made one at a time as the model asks for them, so a text of any lengt
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import groupby, islice, takewhile
 from math import ceil
 from typing import NamedTuple
@@ -30,13 +31,25 @@ class Window(NamedTuple):
     tokens: list[Token]
 
 
+class KeptWhole(NamedTuple):
+    """The text of a pair that is never split or cut, such as a question, and the words for an error."""
+
+    side: int  # 0 for the first text, and 1 for the second
+    name: str
+    other_name: str
+    advice: str
+
+
 @dataclass(frozen=True)
 class Chunk:
     """One input to the model."""
 
     span: Span
-    window: Window  # the part of the text that it holds; of a pair, that of the first text
+    window: (
+        Window  # the part of the text that it holds; of a pair, that of the first, unless it is kept whole
+    )
     first_row: int  # where in the span the window's tokens begin
+    group: int = 0  # for a task that reads one text several times, which of those readings it is part of
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +68,6 @@ class _Tokens:
     """The tokens of a text. Those of a long text are not kept, but made again each time they are read."""
 
     def __init__(self, tokenizer: Tokenizer, text: str) -> None:
-        check_text(text)
         self._tokenizer, self._text = tokenizer, text
         self._kept = list(stream_tokens(tokenizer, text)) if len(text) <= PIECE else None
         self._count = sum(1 for _ in (stream_ids(tokenizer, text) if self._kept is None else self._kept))
@@ -74,11 +86,26 @@ class _Tokens:
 
 
 class Fitter:
-    """Fits texts to `limit` tokens and runs them. If only one `row` of each chunk is wanted, name it."""
+    """Fits texts to `limit` tokens and runs them.
 
-    def __init__(self, checkpoint: Checkpoint, limit: int, too_long: TooLong, row: int | None = None) -> None:
+    If only one `row` of each chunk is wanted, name it. With `whole`, every input is a pair. Chunks that
+    overlap do so by `least_overlap` tokens or more, as long as that is at most half of each.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        limit: int,
+        too_long: TooLong,
+        row: int | None = None,
+        whole: KeptWhole | None = None,
+        least_overlap: int = 0,
+    ) -> None:
         TOO_LONG.checked(too_long)
         self._model, self._limit, self._too_long, self._row = Preprocessor(checkpoint), limit, too_long, row
+        self._whole, self._least_overlap = whole, least_overlap
+        # One text often goes with many others in turn, as a query or a context does.
+        self._tokens = lru_cache(maxsize=2)(_Tokens)
 
     def fit(self, text: str, pair: str | None, overlap: bool = False, prompt_length: int = 0) -> Fitted:
         """With `overlap`, each chunk repeats the end of the one before.
@@ -88,7 +115,10 @@ class Fitter:
         model, limit = self._model, self._limit
         if self._too_long == "error":
             model.refuse_huge(text, pair, limit=limit, advice=_ADVICE)
-        sides = [_Tokens(model.tokenizer, one) for one in ([text] if pair is None else [text, pair])]
+        texts = [text] if pair is None else [text, pair]
+        for one in texts:
+            check_text(one)
+        sides = [self._tokens(model.tokenizer, one) for one in texts]
         special = len(with_special_tokens(model.tokenizer, *[[]] * len(sides)).ids)
         count, room = special + sum(map(len, sides)), limit - special
         if count <= limit:
@@ -101,8 +131,9 @@ class Fitter:
         if room - len(prompt) < 2:
             others = "the special tokens and the prompt" if prompt else "the special tokens"
             raise CutawayError(f"A limit of {limit:,} tokens leaves no room for text beside {others}.")
+        self._check_room_beside_whole(sides, room - len(prompt))
         if self._too_long == "truncate":
-            shares = _shares([len(side) for side in sides], room, room // 2)
+            shares = self._shares([len(side) for side in sides], room, room // 2)
             windows = [side.truncated(share) for side, share in zip(sides, shares, strict=True)]
             return Fitted(count, True, iter([self._chunk(windows)]))
         if len(sides) == 2 and min(map(len, sides)) > (most := MAX_PAIR_CONTEXTS * limit):
@@ -113,21 +144,48 @@ class Fitter:
             )
         return Fitted(count, False, self._chunks(sides, room - len(prompt), overlap, prompt))
 
+    def _check_room_beside_whole(self, sides: list[_Tokens], room: int) -> None:
+        """In less than an eighth of the limit, a chunk would show too little of the other text."""
+        whole, most = self._whole, max(0, room - max(2, self._limit // 8))
+        if whole and len(sides[whole.side]) > most:
+            raise TooLongError(
+                f"The {whole.name} has {len(sides[whole.side]):,} tokens, but {self._model.name} takes "
+                f"{self._limit:,} in all. To leave room for the {whole.other_name}, which has "
+                f"{len(sides[1 - whole.side]):,}, it can have at most {most:,}.",
+                whole.advice,
+            )
+
+    def _shares(self, counts: list[int], room: int, kept_whole: int) -> list[int]:
+        """Divides the room between the texts of a pair.
+
+        Unless one is always kept whole, the shorter gets all that it needs if that is at most `kept_whole`,
+        and otherwise half.
+        """
+        if len(counts) == 1:
+            return [room]
+        side = self._favoured(counts)
+        share = counts[side] if self._whole or counts[side] <= kept_whole else room // 2
+        return [room - share, share] if side else [share, room - share]
+
+    def _favoured(self, counts: list[int]) -> int:
+        """Which text of a pair to keep whole if it can be."""
+        return self._whole.side if self._whole else int(counts[0] > counts[1])
+
     def _chunks(self, sides: list[_Tokens], room: int, overlap: bool, prompt: list[Token]) -> Iterator[Chunk]:
         """Of a pair, the shorter text is kept whole if it leaves a third of the room for the other."""
         skipped = [len(prompt), 0][: len(sides)]
         counts = [len(side) - skip for side, skip in zip(sides, skipped, strict=True)]
-        split = _overlapping_windows if overlap else _even_windows
+        split = partial(_overlapping_windows, least=self._least_overlap) if overlap else _even_windows
         windows = [
             split(islice(side, skip, None), count, share)
             for side, skip, count, share in zip(
-                sides, skipped, counts, _shares(counts, room, 2 * room // 3), strict=True
+                sides, skipped, counts, self._shares(counts, room, 2 * room // 3), strict=True
             )
         ]
         if len(sides) == 1:
             yield from (self._chunk([window], prompt) for window in windows[0])
             return
-        shorter = int(counts[0] > counts[1])
+        shorter = self._favoured(counts)
         others = list(windows[shorter])
         for window in windows[1 - shorter]:
             for other in others:
@@ -140,7 +198,8 @@ class Fitter:
         ids = whole.ids or [self._model.start_token()]
         rows = None if self._row is None else [self._row % len(ids)]
         span = Span(ids, self._model.segments(whole.type_ids or [0]), rows=rows)
-        return Chunk(span, windows[0], whole.starts[0] + len(prefix))
+        side = 1 - self._whole.side if self._whole else 0
+        return Chunk(span, windows[side], whole.starts[side] + (0 if side else len(prefix)))
 
     def run(self, runner: Runner, texts: Iterable[Fitted], path: str) -> Iterator[tuple[Fitted, ChunkValues]]:
         """Each text, with the value at `path` for each of its chunks. Read those before the next text."""
@@ -150,7 +209,7 @@ class Fitter:
             for text in texts:
                 for chunk in text.chunks:
                     running.append((text, chunk))
-                    yield chunk.span
+                    yield runner.reading(chunk.span.ids) if runner.architecture.has_encoder else chunk.span
 
         results = ((*running.popleft(), value) for value in runner.values(spans(), path))
         count = truncated = 0
@@ -166,17 +225,6 @@ class Fitter:
             )
 
 
-def _shares(counts: list[int], room: int, kept_whole: int) -> list[int]:
-    """Divides the room between the texts of a pair.
-
-    The shorter gets all that it needs if that is at most `kept_whole`, and otherwise half.
-    """
-    if len(counts) == 1:
-        return [room]
-    short = min(counts) if min(counts) <= kept_whole else room // 2
-    return [room - short, short] if counts[0] > counts[1] else [short, room - short]
-
-
 def _even_windows(tokens: Iterator[Token], count: int, room: int) -> Iterator[Window]:
     """Windows of nearly equal length, which end between words where they can."""
     start, held = 0, list(islice(tokens, room + 1))
@@ -189,12 +237,12 @@ def _even_windows(tokens: Iterator[Token], count: int, room: int) -> Iterator[Wi
     yield Window(start, held)
 
 
-def _overlapping_windows(tokens: Iterator[Token], count: int, room: int) -> Iterator[Window]:
-    """Full windows. Each repeats at least a quarter of the one before, and starts at a word if it can."""
+def _overlapping_windows(tokens: Iterator[Token], count: int, room: int, least: int) -> Iterator[Window]:
+    """Full windows, which start at a word if they can. They overlap by a quarter or more, and by `least`."""
     start, held = 0, list(islice(tokens, room))
     while start + room < count:
         yield Window(start, held)
-        most = room - room // 4
+        most = room - max(room // 4, min(least, room // 2))
         step = next(
             (step for step in range(most, room // 2, -1) if step < room and held[step].starts_word), most
         )

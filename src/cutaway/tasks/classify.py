@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cutaway.architecture.architecture import Architecture
 from cutaway.backends.protocol import Floats
 from cutaway.errors import CutawayError, check_choice
-from cutaway.tasks.chunks import ChunkValues, Fitter
+from cutaway.tasks.chunks import ChunkValues, Fitted, Fitter
 from cutaway.tasks.entities import Entity, find_entities
 from cutaway.tasks.options import TooLong
 from cutaway.tasks.runner import Runner, log_softmax
@@ -33,7 +33,8 @@ class Classified:
         label: The label with the highest score.
         score: That label's score.
         scores: Each label's probability, or for regression its value.
-        logits: The model's outputs before any softmax or sigmoid, in the order of `scores`.
+        logits: The model's outputs before any softmax or sigmoid, in the order of `scores`. For a zero-shot
+            label it is the logit of entailment, less that of contradiction if the label is judged alone.
         token_count: How many tokens the whole input has, with its special tokens, even if it was cut.
         truncated: Whether part of the input went unread, which only `too_long="truncate"` allows.
     """
@@ -97,13 +98,14 @@ def _classify_texts(
     overlaps = (pooling != "mean" for pooling in poolings)
     runs = fitter.run(runner, map(fit, map(runner.classifier.prepared, texts), seconds, overlaps), "head")
     for pooling, (fitted, chunks) in zip(poolings, runs, strict=True):
-        logits = _pooled(chunks, pooling, architecture.labels)
-        scores = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))
-        label = labels[int(logits.argmax())]
-        results.append(
-            Classified(label, scores[label], scores, logits.tolist(), fitted.token_count, fitted.truncated)
-        )
+        results.append(classified(fitted, labels, _pooled(chunks, pooling, architecture.labels), problem))
     return results
+
+
+def classified(text: Fitted, labels: Sequence[str], logits: NDArray[Any], problem: str) -> Classified:
+    scores = dict(zip(labels, scores_of(logits, problem).tolist(), strict=True))
+    label = labels[int(logits.argmax())]
+    return Classified(label, scores[label], scores, logits.tolist(), text.token_count, text.truncated)
 
 
 def pooling_of(architecture: Architecture, paired: bool, problem: str | None = None) -> Pooling:
@@ -129,7 +131,7 @@ def no_match_label(labels: Sequence[str]) -> int | None:
 
 def _pooled(chunks: ChunkValues, pooling: Pooling, labels: Sequence[str]) -> NDArray[Any]:
     if pooling == "mean":
-        return _mean(chunks)
+        return mean_logits(chunks)
     each = (logits.astype(np.float64) for _, logits in chunks)
     if pooling == "max":
         return reduce(np.maximum, each)
@@ -137,7 +139,7 @@ def _pooled(chunks: ChunkValues, pooling: Pooling, labels: Sequence[str]) -> NDA
     return min(each, key=lambda logits: float(logits[no_match] - np.logaddexp.reduce(logits)))
 
 
-def _mean(chunks: ChunkValues) -> NDArray[Any]:
+def mean_logits(chunks: ChunkValues) -> NDArray[Any]:
     """Each chunk counts in proportion to its length."""
     total, tokens = np.zeros(1), 0
     for chunk, logits in chunks:

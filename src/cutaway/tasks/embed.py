@@ -1,4 +1,7 @@
-"""Embeddings: one vector for each text, pooled from the last hidden states of its tokens."""
+"""Embeddings: one vector for each text, pooled from the last hidden states of its tokens.
+
+Those of an encoder-decoder are its encoder's. The decoder is not run.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -75,7 +78,7 @@ def embed(
         )
         for text, pair in zip(texts, pairs, strict=True)
     )
-    for index, (fitted, chunks) in enumerate(fitter.run(runner, inputs, runner.architecture.hidden_path)):
+    for index, (fitted, chunks) in enumerate(fitter.run(runner, inputs, _states_path(runner))):
         vectors[index] = _combined(chunks, embedder)
         counts.append(fitted.token_count)
         truncated.append(fitted.truncated)
@@ -95,17 +98,21 @@ def _combined(chunks: ChunkValues, embedder: Embedder) -> NDArray[Any]:
 def embed_ids(runner: Runner, sequences: Sequence[TokenIds], embedder: Embedder) -> Embeddings:
     """Embeds token ids as they are: nothing is added to them, and nothing is cut."""
     vectors, spans = _empty_vectors(runner, embedder, len(sequences)), [runner.span(ids) for ids in sequences]
-    counts = [len(span.ids) for span in spans]
+    counts = [len(span.source or span.ids) for span in spans]
     if max(counts, default=0) > embedder.limit:
         facts = f"An input has {max(counts):,} tokens, but {runner.name} takes {embedder.limit:,}."
         raise TooLongError(facts, "Shorten it.")
-    for index, states in enumerate(runner.values(spans, runner.architecture.hidden_path)):
+    for index, states in enumerate(runner.values(spans, _states_path(runner))):
         vectors[index] = _pooled(states, embedder)
     return described(_finished(vectors, embedder), counts, [False] * len(counts))
 
 
+def _states_path(runner: Runner) -> str:
+    return runner.architecture.graph.encoded or runner.architecture.hidden_path
+
+
 def _empty_vectors(runner: Runner, embedder: Embedder, count: int) -> Floats:
-    shape = runner.architecture.graph.boxes[runner.architecture.hidden_path].shape
+    shape = runner.architecture.graph.boxes[_states_path(runner)].shape
     if len(shape) != 2:
         raise CutawayError(f"{runner.name} has no hidden state for each token, so it cannot embed.")
     return np.empty((count, (shape[-1].size or 0) * len(embedder.pooling)), np.float32)

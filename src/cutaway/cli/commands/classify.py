@@ -1,5 +1,7 @@
 """The command `classify`."""
 
+import csv
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +13,7 @@ from cutaway.cli.output import SUFFIXES, Output
 from cutaway.cli.results import Form
 from cutaway.cli.terminal import one_line, probability, styled, text_and_pair
 from cutaway.cli.texts import Texts
+from cutaway.errors import CutawayError
 
 if TYPE_CHECKING:
     from cutaway.io.row import Row
@@ -54,8 +57,27 @@ def _entity_cells(result: "Tagged") -> dict[str, object]:
     return {"entities": "; ".join(found), "truncated": result.truncated}
 
 
+def _split_labels(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    """As a row of CSV, so that a label in quotes may hold a comma."""
+    try:
+        rows = [row or [""] for one in given for row in csv.reader([one], skipinitialspace=True)]
+    except csv.Error:
+        raise click.BadParameter("Put the labels on one line, with commas between them.") from None
+    return [label.strip() for row in rows for label in row] or None
+
+
 @click.command
 @options.model
+@option(
+    "--labels",
+    multiple=True,
+    callback=_split_labels,
+    metavar="LABEL,LABEL",
+    help="Choose among your own labels, with an entailment model (zero-shot).",
+)
+@option(
+    "--template", metavar="TEXT", help='A sentence for each of --labels. By default "This example is {}."'
+)
 @option(
     "--problem", metavar="KIND", help="single-label, multi-label or regression, in place of the config's."
 )
@@ -71,11 +93,16 @@ def classify(model: str, texts: Texts, output: Output, running: Running, **how: 
     """
     from cutaway.results import Classified, Tagged
 
+    if how["labels"] and (texts.pair, texts.pair_column) != (None, None):
+        raise CutawayError("With --labels, each label is the second text of a pair. Leave out the pair.")
+    if how["labels"]:
+        texts = replace(texts, takes_pairs=False)
     output.check(SUFFIXES)
     rows = texts.rows(output.output)
     loaded = running.load(model)
     form: Form[Any] = Form(Classified, _labels, _label_cells)
     if loaded.architecture.head == "tokens":
         form = Form(Tagged, _entities, _entity_cells)
-    task = Task(loaded, lambda firsts, seconds: loaded.classify(firsts, seconds, **how), form)
+    batch_size = max(1, 256 // len(how["labels"] or [None]))  # each label takes a pass of its own
+    task = Task(loaded, lambda firsts, seconds: loaded.classify(firsts, seconds, **how), form, batch_size)
     run_job(task, texts, rows, output)
