@@ -38,6 +38,21 @@ EXHIBITS = [
         "bert.svg",
     ),
     Exhibit(
+        "The original Transformer",
+        "The model in Figure 1 of *Attention Is All You Need*, read from the top.\n"
+        "The orange line takes the encoder's output to the cross-attention of every decoder block.",
+        "draw transformer-base",
+        "transformer.svg",
+    ),
+    Exhibit("Two towers, as text", "They fit 80 columns side by side.", "draw transformer-base"),
+    Exhibit(
+        "T5, with cross-attention opened",
+        "The queries come from the decoder, and the keys and values from the encoder.\n"
+        "T5 has no position embedding: its self-attention has a relative bias instead.",
+        "draw t5-small --open blocks.0.cross",
+        "t5.svg",
+    ),
+    Exhibit(
         "One block, for a slide",
         "Any group can be drawn alone. `--bare` would also leave out the title and the legend.",
         "draw tiny-llama --only blocks.0 --direction right --title 'A Llama block'",

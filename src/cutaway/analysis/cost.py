@@ -217,8 +217,8 @@ def checked_length(model: Architecture, tokens: int | None, name: str = "tokens"
     check_count(name, tokens)
     if tokens > model.context:
         raise CutawayError(
-            f"{tokens:,} {name.replace('_', ' ')} are more than the {model.context:,} that {model.name} holds. "
-            f"Ask for fewer, or change the model with context={tokens}."
+            f"{tokens:,} {name.replace('_', ' ')} are more than the {model.context:,} that {model.name} "
+            f"holds. Ask for fewer, or change the model with context={tokens}."
         )
     return int(tokens)
 
@@ -231,8 +231,8 @@ def check_source_length(models: Sequence[Architecture], source_tokens: int | Non
     if not readers:
         names = " and ".join(dict.fromkeys(model.name for model in models))
         raise CutawayError(
-            f"`source_tokens` is {source_tokens}, but only an encoder-decoder reads a source, unlike {names}. "
-            "Leave it out, and give the length as `tokens`."
+            f"`source_tokens` is {source_tokens}, but only an encoder-decoder reads a source, "
+            f"unlike {names}. Leave it out, and give the length as `tokens`."
         )
     for model in readers:
         checked_length(model, source_tokens, "source_tokens")

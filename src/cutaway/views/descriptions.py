@@ -188,7 +188,7 @@ def _block(model: Architecture, path: str, boxes: list[Box]) -> Description:
     notes = [": ".join([one.title, *one.notes[:1]]) for one in inner]
     norms = dict.fromkeys(type(box.leaf).__name__ for box in boxes if isinstance(box.leaf, leaves.Norm))
     if any(isinstance(box.leaf, leaves.RelativeBias) for box in boxes):
-        notes.append("positions by relative bias")
+        notes.append("relative position bias")
     placement = [placed.removesuffix("-norm") + "-norm"] if (placed := norm_placement(model, path)) else []
     notes.append(", ".join([*placement, *norms]) if norms else "no norm")
     if not any("attention" in box.roles for box in boxes):

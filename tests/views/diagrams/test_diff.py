@@ -134,6 +134,43 @@ def test_unchanged_boxes_are_level_with_their_twins(old, new):
     assert {path: tops[0][path] for path in shared} == {path: tops[1][path] for path in shared}
 
 
+def test_a_change_to_one_stack_marks_that_stack_alone():
+    old, new = cutaway.diff("t5-small", "t5-small:encoder.ffn_width=64,encoder.tied=false").diagram.panels
+    assert marks(old) == marks(new) == {"encoder.embed.tokens": "changed", "encoder.blocks.0.ffn": "changed"}
+    assert notes(new, "encoder.embed.tokens") == ["tied to: embed.tokens → none"]
+    assert not rewired(old) and not rewired(new)
+
+
+def test_against_a_decoder_the_encoder_and_its_readers_are_what_is_added():
+    pair = "t5-small:encoder.layers=0", "t5-small"
+    old, new = cutaway.diff(*pair).diagram.panels
+    assert not marks(old) and set(marks(new).values()) == {"added"}
+    decoder = {path for path in marks(new) if not path.startswith("encoder.")}
+    assert decoder == {"blocks.0.cross_norm", "blocks.0.cross", "blocks.0.cross_add"}
+    assert ("encoder.final_norm", "blocks.0.cross") in rewired(new)
+    _, new = cutaway.diff(*pair, detail="overview").diagram.panels
+    assert notes(new, "blocks.0")[0] == "cross-attention: no → yes"
+
+
+def test_a_tied_box_shows_how_far_the_weight_that_it_uses_moved(tmp_path):
+    """The second has the token table 2% larger, and the third also gives its encoder a table of its own."""
+    name = "tiny-transformer:width=16,heads=2,vocab=50,layers=2,positions=relative"
+    before = lively_weights(cutaway.describe(name))
+    table, bias = "embed.tokens.weight", "encoder.blocks.0.attn.relative.weight"
+    after = before | {table: 1.02 * before[table], bias: 1.5 * before[bias]}
+    cutaway.create(name, before).save(tmp_path / "base")
+    cutaway.create(name, after).save(tmp_path / "tuned")
+    untied = after | {f"encoder.{table}": 1.3 * before[table]}
+    cutaway.create(f"{name},encoder.tied=false", untied).save(tmp_path / "untied")
+    for folder, moved in {"tuned": "weights moved 2%", "untied": "weights moved 30%"}.items():
+        picture = cutaway.diff(tmp_path / "base", tmp_path / folder, weights=True, detail="tensor")
+        panel = picture.diagram.panels[-1]
+        assert notes(panel, "encoder.embed.tokens")[-1] == moved
+        assert notes(panel, "head.unembed")[-1] == "weights moved 2%"
+        assert notes(panel, "encoder.blocks.0.attn.relative")[-1] == "weights moved 50%"
+        assert notes(panel, "blocks.0.attn.relative")[-1] == "same weights"
+
+
 @pytest.fixture
 def checkpoints(tmp_path):
     """In the second, the feed-forward network of block 2 is 30% larger, and the token table 2% larger."""

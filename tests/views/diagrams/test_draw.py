@@ -45,6 +45,25 @@ def words_of(picture):
             {"detail": "tensor"},
             ["batch × heads 12 × tokens × 64", "weight 50257 × 768", "kept in the KV"],
         ),
+        (
+            "transformer-base",
+            {},
+            ["source ids", "target ids", "Encoder block ×6", "Decoder block ×6", "Masked self-attention"],
+        ),
+        ("transformer-base", {}, ["Scale by √512", "Cross-attention", "63.1M parameters"]),
+        (
+            "t5-small",
+            {"detail": "overview"},
+            ["Cross-attention: 8 heads of 64", "relative position bias", "tied to the decoder's", "1/√512"],
+        ),
+        (
+            "t5-small",
+            {"open": "blocks.0.cross"},
+            ["batch × heads 8 × tokens × source", "cached once for the source", "encoder's output"],
+        ),
+        ("t5-small", {"detail": "tensor", "tokens": 5, "source_tokens": 9}, ["batch × heads 8 × 5 × 9"]),
+        ("t5-small:encoder.norm_placement=post", {"detail": "overview"}, ["post-norm", "pre-norm"]),
+        ("tiny-bert:head=answer", {"detail": "overview"}, ["Start and end", "start and end probabilities"]),
         ("gpt2", {"detail": "tensor", "batch": 3, "tokens": 5}, ["3 × heads 12 × 5 × 5", "3 × 5 × 50257"]),
         (
             "gpt2",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from resvg_py import svg_to_bytes
-from specimens import DETAILS, ODD, PARALLEL, looks, models, named, seeded
+from specimens import DETAILS, ODD, PARALLEL, looks, models, named, seeded, towers
 
 import cutaway
 from cutaway.views.diagrams.diagram import Frame, parts, tiles
@@ -33,6 +33,9 @@ PICTURES = {
     "opened": lambda: cutaway.draw("gpt2", open="blocks.0.attn"),
     "right": lambda: cutaway.draw("bert-base-uncased", direction="right", detail="tensor"),
     "modern": lambda: cutaway.draw(MODERN, open="blocks.5.attn", theme="dark"),
+    "towers": lambda: cutaway.draw("transformer-base"),
+    "cross opened": lambda: cutaway.draw("t5-small", open="blocks.0.cross", direction="right", theme="dark"),
+    "towers against one": lambda: cutaway.diff("t5-small", "bert-base-uncased", detail="overview"),
     "unfolded": lambda: cutaway.draw("gpt2", unfold=True),
     "parallel": lambda: cutaway.draw(PARALLEL, detail="tensor"),
     "bare": lambda: cutaway.draw(ODD["bare"], open="tokens"),
@@ -110,7 +113,7 @@ def test_mermaid_draws_every_box_group_and_edge(mermaid, name):
 @seeded(12)
 @given(st.data())
 def test_random_recipes_render_in_the_browser(page, mermaid, data):
-    model = data.draw(models())
+    model = data.draw(models() | towers())
     picture = cutaway.draw(
         model, theme=data.draw(st.sampled_from(["light", "dark"])), **data.draw(looks(model))
     )

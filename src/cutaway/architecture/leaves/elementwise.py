@@ -55,11 +55,7 @@ class Scale(Leaf):
     keeps_zeros = True
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
-        factor, width = spell_number(self.factor), inputs[0][-1].size or 1
-        if width > 1 and math.isclose(self.factor, width**0.5):
-            factor = f"√{width}"
-        elif width > 1 and math.isclose(self.factor, width**-0.5):
-            factor = f"1/√{width}"
+        factor = _spell_factor(self.factor)
         return Description(
             f"Scale by {factor}",
             f"{factor} · x",
@@ -67,6 +63,16 @@ class Scale(Leaf):
             "plain",
             settings={"scale": self.factor},
         )
+
+
+def _spell_factor(factor: float) -> str:
+    """Writes an irrational root as papers do, as in "√512" or "1/√512", and any other number in digits."""
+    if 1e-3 < factor < 1e3:
+        square = max(factor, 1 / factor) ** 2
+        whole = round(square)
+        if abs(square - whole) < 1e-8 and math.isqrt(whole) ** 2 != whole:
+            return f"√{whole}" if factor > 1 else f"1/√{whole}"
+    return spell_number(factor)
 
 
 @dataclass(frozen=True)

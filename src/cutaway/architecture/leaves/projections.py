@@ -78,7 +78,8 @@ class Linear(Leaf):
         title, explanation = _USUAL.get(self.name, ("Linear", _ANY))
         settings: dict[str, object] = {self.axis: self.outputs, "bias": self.bias}
         own = {"inputs": self.inputs, **settings}
-        settings.pop("qkv", None)  # a group's heads already tell the size of its joined QKV projection
+        if self.axis in ("qkv", "query", "key", "value"):  # a group's heads already tell this size
+            del settings[self.axis]
         if role == "adapter":
             title = f"LoRA {self.name}"
             explanation = "One of two small matrices whose product is learned as a change to a projection."

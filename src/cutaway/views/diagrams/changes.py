@@ -9,7 +9,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
-from cutaway.views.descriptions import describe, norm_placement, settings
+from cutaway.views.descriptions import describe, holds_cross_attention, norm_placement, settings
 from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
 from cutaway.views.diagrams.layout import common_order
 from cutaway.views.tables.table import Table
@@ -45,6 +45,9 @@ def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
     old_links, new_links = (_connections(panel, shared) for panel in panels)
     _mark_links(old_links, new_links, "removed")
     _mark_links(new_links, old_links, "added")
+    if bool(panels[0].encoder) != bool(panels[1].encoder):
+        for link in (link for link in (*old_links, *new_links) if link.cross):
+            link.change = "removed" if link in old_links else "added"
 
 
 def _name(part: Tile | Frame) -> str:
@@ -116,6 +119,9 @@ def _differences(models: Models, path: str) -> list[str]:
     placements = [placement for model in models if (placement := norm_placement(model, path))]
     if len(set(placements)) == 2 and path in models[0].graph.blocks:  # a whole block in one tile
         found.insert(0, f"norm_placement: {' → '.join(placements)}")
+    crossing = ["yes" if holds_cross_attention(model, path) else "no" for model in models]
+    if crossing[0] != crossing[1]:
+        found.insert(0, f"cross-attention: {' → '.join(crossing)}")
     if len(found) > 3 and all(path in model.graph.groups for model in models):
         was, now = (describe(model, path).title for model in models)
         # Another kind of head has settings that are not worth comparing.
@@ -166,7 +172,7 @@ def cost_change(sources: tuple[Source, Source], batch: int, tokens: int, source_
     ]
     title = f"Cost at {batch:,} × {tokens:,} tokens"
     if source_tokens := max(old.source_tokens, new.source_tokens):
-        title += f", {source_tokens:,} of source"
+        title += f", source of {source_tokens:,}"
     return Table(((title, "old", "new", "change"), *rows))
 
 

@@ -186,7 +186,7 @@ class Diagram:
         used |= {part.change for part in every} | {part.title for part in every if isinstance(part, Tile)}
         used |= {"repeat" for part in every if isinstance(part, Frame) and part.count}
         used |= {"stream" for link in links if link.stream}
-        used |= {"cross" for link in links if link.cross}
+        used |= {"cross" for link in links if link.cross and link.change not in MARKS}
         used |= {"old-link" for link in links if link.change == "removed"}
         used |= {"new-link" for link in links if link.change == "added"}
         return [key for key in _KEYS if _SIGNS.get(key.symbol, key.symbol) in used]

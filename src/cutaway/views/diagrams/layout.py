@@ -10,7 +10,7 @@ residual stream, so that the encoder's output reaches them without crossing the 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 
 from cutaway.views.diagrams.diagram import (
@@ -27,56 +27,7 @@ from cutaway.views.diagrams.diagram import (
     tiles,
 )
 from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route, WrappedText
-
-
-@dataclass
-class _Piece(Layout):
-    """The layout of part of a panel. It ends in the tile `last`, on the line x = 0."""
-
-    last: Tile | None = None
-    left: int = 0
-    right: int = 0
-    end: int = 0
-    # The routes from the encoder. No box stands between the first point of each and the piece's left side.
-    taps: list[Route] = field(default_factory=list)
-
-    @property
-    def inlets(self) -> list[Route]:
-        return [route for route in self.routes if route.source is None and route not in self.taps]
-
-    def shift(self, x: int) -> None:
-        self.move(x, 0)
-        self.left, self.right = self.left + x, self.right + x
-
-    def cover(self, rect: Rect) -> None:
-        self.left, self.right = min(self.left, rect.x), max(self.right, rect.right)
-        self.end = max(self.end, rect.bottom)
-
-    def absorb(self, other: "_Piece") -> None:
-        self.rects |= other.rects
-        self.captions |= other.captions
-        self.routes += other.routes
-        self.taps += other.taps
-        self.cover(Rect(other.left, other.end, other.right - other.left, 0))
-        self.last = other.last
-
-    def funnel(self, y: int) -> None:
-        """Routes all of the piece's incoming links from one point on the main line, at height `y`."""
-        for route in self.inlets:
-            route.points[:0] = [(0, y), (route.points[0][0], y)]
-
-    def tap(self, y: int) -> None:
-        """Feeds the piece from the encoder, along a line at height `y`."""
-        for route in self.inlets:
-            route.points.insert(0, (route.points[0][0], y))
-            self.taps.append(route)
-
-    def lift_taps(self, y: int, gap: int) -> None:
-        """Leads the routes from the encoder up the piece's left side to height `y`, to pass a neighbour."""
-        if low := [route for route in self.taps if route.points[0][1] > y]:
-            self.left -= gap
-            for route in low:
-                route.points[:0] = [(self.left, y), (self.left, route.points[0][1])]
+from cutaway.views.diagrams.pieces import Piece, join_towers
 
 
 def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> list[Layout]:
@@ -140,10 +91,11 @@ def _spreads(item: Item) -> bool:
 
 class _Placer:
     def __init__(self, panel: Panel, medium: Medium) -> None:
-        self.panel, self.medium = panel, medium
-        self.spacing = replace(medium.spacing, slack=0) if panel.encoder else medium.spacing  # stay narrow
+        self.panel, self.medium, self.spacing = panel, medium, medium.spacing
         # With sublayers on one side of the main line, everything else keeps to that side too.
         self.one_sided = any(isinstance(item, Fork) and not all(item.arms) for item in items(panel.body))
+        if panel.encoder and self.one_sided:  # frames that grew for their titles would push the towers apart
+            self.spacing = replace(self.spacing, slack=0)
         self.wrapped: dict[Tile, WrappedText] = {}
         self.rooms: dict[Tile, int] = {}
         self._letter(panel.body, self.spacing.room)
@@ -181,44 +133,25 @@ class _Placer:
             self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
         forks = [item for item in items(self.panel.body) if isinstance(item, Fork) and not item.bridged]
         rows = [abreast for fork in forks for abreast in zip_longest(*_flat_arms(fork))]
-        if self.panel.encoder and not self.spacing.stacked:  # a part of the encoder is level with its twin
-            twins = {f"encoder.{tile.path}": tile for tile in tiles(self.panel.decoder)}
+        if self.panel.encoder and not self.spacing.stacked:  # so that the two towers' blocks start level
+            twins = {
+                f"encoder.{one.path}": one for one in tiles(self.panel.decoder) if one.hue == "embedding"
+            }
             rows += [(tile, twins.get(tile.path)) for tile in tiles(self.panel.encoder)] + rows
         for abreast in rows:
             row = [tile for tile in abreast if isinstance(tile, Tile)]
             height = max((self.sizes[tile][1] for tile in row), default=0)
             self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
 
-    def place(self, floors: Mapping[str, int]) -> _Piece:
+    def place(self, floors: Mapping[str, int]) -> Piece:
         self.floors = floors
-        return self._towers() if self.panel.encoder else self._series(self.panel.body, 0)
+        if not self.panel.encoder:
+            return self._series(self.panel.body, 0)
+        encoder = self._series(self.panel.encoder, 0)
+        top = encoder.end + self.spacing.step + self.spacing.turn if self.spacing.stacked else 0
+        return join_towers(encoder, self._series(self.panel.decoder, top), self.spacing)
 
-    def _towers(self) -> _Piece:
-        """Lays out an encoder and a decoder, and routes the output of the one to its readers in the other."""
-        spacing, encoder = self.spacing, self._series(self.panel.encoder, 0)
-        assert encoder.last
-        source, below = encoder.last, encoder.end + spacing.step
-        decoder = self._series(self.panel.decoder, below + spacing.turn if spacing.stacked else 0)
-        lane = decoder.left - spacing.between  # where the route runs beside the decoder
-        if spacing.stacked:
-            x = decoder.left - encoder.left
-        elif all(route.points[0][1] >= below for route in decoder.taps):  # it can run straight down
-            beside = [rect.x for rect in decoder.rects.values() if rect.y < below]
-            x = lane = min(lane, min(beside, default=lane) - spacing.between - encoder.right)
-        else:
-            x = lane - spacing.between - encoder.right
-        encoder.shift(x)
-        for route in decoder.taps:
-            around = [] if x == lane else [(x, below), (lane, below)]
-            route.points[:0] = [(x, encoder.rects[source].bottom), *around, (lane, route.points[0][1])]
-            route.source = source
-        whole = _Piece(left=decoder.left, right=decoder.right)
-        whole.absorb(encoder)
-        whole.absorb(decoder)
-        whole.cover(Rect(lane - spacing.clearance // 2, below, 1, max(1, spacing.clearance // 2)))
-        return whole
-
-    def finish(self, piece: _Piece) -> Layout:
+    def finish(self, piece: Piece) -> Layout:
         piece.move(-piece.left, 0)
         for rect in (*piece.rects.values(), *piece.captions.values()):
             rect.x, rect.y = self._turn(rect.x, rect.y)
@@ -229,8 +162,8 @@ class _Placer:
         size = self._turn(piece.right - piece.left, piece.end)
         return Layout(piece.rects, piece.captions, routes, self.wrapped, *size)
 
-    def _series(self, series: Series, y: int) -> _Piece:
-        whole = _Piece(end=y)
+    def _series(self, series: Series, y: int) -> Piece:
+        whole = Piece(end=y)
         for before, item in pairwise([None, *series]):
             assert item is not None
             stretches = isinstance(before, Tile) and before.form == "box" and _spreads(item)
@@ -248,7 +181,7 @@ class _Placer:
             y = whole.end + self.spacing.step
         return whole
 
-    def _item(self, item: Item, y: int, funnelled: bool) -> _Piece:
+    def _item(self, item: Item, y: int, funnelled: bool) -> Piece:
         if funnelled and _spreads(item):
             piece = self._item(item, y + self.spacing.turn, funnelled=False)
             piece.funnel(y)
@@ -258,13 +191,13 @@ class _Placer:
         y = max(y, self.floors.get(item.path, 0))
         return self._tile(item, y) if isinstance(item, Tile) else self._frame(item, y)
 
-    def _tile(self, tile: Tile, y: int) -> _Piece:
+    def _tile(self, tile: Tile, y: int) -> Piece:
         width, height = self.sizes[tile]
         hang = self.spacing.hang if tile.trunk and self.one_sided else None
         if hang and tile in self.mirrored:
             hang = width - 1 - hang
         rect = Rect(-(hang or width // 2), y, width, height)
-        piece = _Piece({tile: rect}, routes=[] if is_origin(tile) else [Route(tile, [(0, y)])], last=tile)
+        piece = Piece({tile: rect}, routes=[] if is_origin(tile) else [Route(tile, [(0, y)])], last=tile)
         if tile.cross:
             piece.taps = [Route(tile, [(rect.x, y + height // 2)])]
             piece.routes += piece.taps
@@ -272,7 +205,7 @@ class _Placer:
         piece.cover(rect)
         return piece
 
-    def _frame(self, frame: Frame, y: int) -> _Piece:
+    def _frame(self, frame: Frame, y: int) -> Piece:
         (before, after), (near, far), margin = self.spacing.ends, self.spacing.sides, self.spacing.margin
         if frame.path and _spreads(frame.body[0]):
             piece = self._series(frame.body, y + before + self.spacing.turn)
@@ -301,9 +234,9 @@ class _Placer:
         piece.cover(rect)
         return piece
 
-    def _side_by_side(self, fork: Fork, y: int) -> tuple[list[_Piece], list[int]]:
+    def _side_by_side(self, fork: Fork, y: int) -> tuple[list[Piece], list[int]]:
         """Lays out a fork's arms side by side. Returns them, and the x of each arm's own line."""
-        arms: list[_Piece] = []
+        arms: list[Piece] = []
         lines: list[int] = []
         step = -1 if self._reversed(fork) else 1
         placed = fork.arms[::step]
@@ -340,9 +273,9 @@ class _Placer:
         on_stream = self.one_sided and fork.join.trunk
         return fork.cross or (fork.join.form == "junction" and (on_stream or crosses(fork.arms[-1])))
 
-    def _gather(self, fork: Fork, arms: list[_Piece], lines: list[int], y: int, rect: Rect) -> _Piece:
+    def _gather(self, fork: Fork, arms: list[Piece], lines: list[int], y: int, rect: Rect) -> Piece:
         """Routes each arm to the join at `rect`: straight down if above the join, or else into its side."""
-        whole = _Piece({fork.join: rect})
+        whole = Piece({fork.join: rect})
         middle = rect.y + rect.height // 2
         for arm, x in zip(arms, lines, strict=True):
             side = rect.x if x < rect.x else rect.right
@@ -354,7 +287,7 @@ class _Placer:
         whole.last = fork.join
         return whole
 
-    def _span(self, fork: Fork, y: int) -> _Piece:
+    def _span(self, fork: Fork, y: int) -> Piece:
         """Lays out a fork whose arms end in a box that is as wide as all of them together."""
         arms, lines = self._side_by_side(fork, y)
         natural, height = self.sizes[fork.join]
@@ -367,7 +300,7 @@ class _Placer:
         whole.shift(-(rect.x + width // 2))
         return whole
 
-    def _meet(self, fork: Fork, y: int) -> _Piece:
+    def _meet(self, fork: Fork, y: int) -> Piece:
         """Lays out a fork whose arms end in a junction, such as ⊕."""
         spacing, count = self.spacing, len(fork.arms)
         fed = not all(

@@ -106,7 +106,7 @@ class View:
         return self._series(self.model.graph.groups[path].body, _Place(path, (path,), trunk))
 
     def _fed(self, body: Series, whole: str, trunk: bool = False) -> Series:
-        """Returns `body`, which shows the box or group at `whole`, after a terminal for each of its inputs."""
+        """Returns `body`, which shows the part at the path `whole`, after a terminal for each input."""
         graph = self.model.graph
         inputs = (graph.groups.get(whole) or graph.boxes[whole]).inputs
         shapes = {path: self._shape(graph.box(path).shape) for path in inputs}

@@ -88,7 +88,8 @@ class _Chart:
         footer = self._node("footer", f"[{_label('', notes, _PAGE)}]", note, 1) if notes else None
         for panel in diagram.bands[0]:  # invisible edges keep the header above and the footer below
             if header and not panel.inset:
-                self._edge(header, "~~~", self.ids[tiles(panel.body)[0]])
+                for tower in filter(None, (panel.encoder, panel.decoder)):
+                    self._edge(header, "~~~", self.ids[tiles(tower)[0]])
             if footer and not panel.inset:
                 self._edge(self.ids[tiles(panel.body)[-1]], "~~~", footer)
         settings = json.dumps({"theme": "dark" if theme == "dark" else "neutral", "flowchart": _SPACING})
@@ -100,6 +101,7 @@ class _Chart:
 
     def _footer(self, diagram: Diagram) -> list[str]:
         signs = {"stream": "thick line", "add": "⊕", "multiply": "⊗", "repeat": "dashed frame"}
+        signs["cross"] = "orange line"
         signs |= {str(change): mark for change, mark in MARKS.items()}
         keys = [
             unbroken(f"{signs[key.symbol]}: {key.meaning}") for key in diagram.legend if key.symbol in signs
@@ -140,7 +142,8 @@ class _Chart:
                 arrow = f"-{'.' * rows}->"
             else:
                 arrow = "==>" if link.stream else f"-{'-' * rows}>"
-            style = f"stroke:{self.palette.link(link)},stroke-width:{4 if link.stream else 1.5}px"
+            weight = 4 if link.stream else 2.2 if link.cross else 1.5
+            style = f"stroke:{self.palette.link(link)},stroke-width:{weight}px"
             self._edge(self.ids[link.source], arrow, self.ids[link.target], style)
 
     def _subgraph(self, part: object, title: str, body: Series, style: str, depth: int) -> None:
