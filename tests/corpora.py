@@ -13,6 +13,7 @@ import cutaway
 PROSE = Path(__file__).with_name("prose.txt")
 SMALL = "layers=2,width=32,heads=2,context=24"
 GPT, BERT = f"tiny-gpt:{SMALL}", f"tiny-bert:{SMALL}"
+TRANSFORMER = "tiny-transformer:layers=2,encoder.layers=2,width=32,heads=2,context=32,dropout=0"
 MOE = f"{GPT},experts=8,active_experts=1,routing.normalize=false,ffn_width=16"
 
 GOOD, BAD = ["fine", "warm", "great", "lovely"], ["awful", "cold", "dull", "poor"]
@@ -22,14 +23,15 @@ def train(model, file, output, **options):
     return cutaway.train(model, file, output=output, **{"quiet": True, "threads": 1} | options)
 
 
-def prepared(folder, model, *files, **given):
+def prepared(folder, model, *files, target=(), **given):
     """A run's record, tokenizer, training examples and held-out examples, with nothing trained."""
     from cutaway.checkpoints.source import resolve
     from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
-    from cutaway.training.run.preparation import Request, prepare, splits
+    from cutaway.training.run.preparation import prepare, splits
+    from cutaway.training.run.request import Request
 
     folder = Path(tempfile.mkdtemp(dir=folder))
-    record = prepare(Request(resolve(model), files, [], given), folder)
+    record = prepare(Request(resolve(model), files, [], given, target), folder)
     tokenizer = read_tokenizer(folder)
     return record, tokenizer, *splits(record, tokenizer, folder)
 
@@ -58,6 +60,27 @@ def reviews(path, count=120):
         lines.append(f"{' '.join(words)},{'good' if good else 'bad'}")
     path.write_text("\n".join(lines) + "\n")
     return path
+
+
+ENGLISH = ["red", "blue", "big", "small", "dog", "cat", "runs", "sleeps"]
+GERMAN = dict(
+    zip(ENGLISH, ["rot", "blau", "groß", "klein", "Hund", "Katze", "rennt", "schläft"], strict=True)
+)
+
+
+def translations(count, seed=0):
+    """Pairs of from one to three different words, each of which has one translation."""
+    random = np.random.default_rng(seed)
+    sentences = (random.permutation(ENGLISH)[: random.integers(1, 4)] for _ in range(count))
+    return [(" ".join(words), " ".join(map(GERMAN.get, words))) for words in sentences]
+
+
+def parallel_files(stem, pairs):
+    """A file of sources and a file of targets."""
+    paths = stem.with_suffix(".en"), stem.with_suffix(".de")
+    for path, lines in zip(paths, zip(*pairs, strict=True), strict=True):
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return paths
 
 
 def talks(path, conversations):

@@ -9,8 +9,8 @@ from cutaway.checkpoints.source import ModelName, resolve
 from cutaway.errors import CutawayError, needs_extra
 from cutaway.io.files import paths_of
 from cutaway.io.saving import File
-from cutaway.training.run.preparation import Request
 from cutaway.training.run.record import check_readable
+from cutaway.training.run.request import Request
 from cutaway.training.run.result import Run, check_unused
 from cutaway.training.settings import Options, given_options
 from cutaway.training.signals import passing_on_signals
@@ -21,6 +21,8 @@ def train(
     *files: File | Iterable[File],
     output: File,
     validation: File | Iterable[File] | None = None,
+    target: File | Iterable[File] | None = None,
+    validation_target: File | Iterable[File] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
@@ -31,6 +33,10 @@ def train(
     Unless there are `validation` files, a tenth of the data is held out: random rows of a table, or the end
     of a text. `resume` continues the run in `output` exactly. `overwrite` replaces it, once the new run has
     finished. Progress goes to standard error, unless `quiet`.
+
+    An encoder-decoder learns from tables with the columns source and target, or from files of sources, one on
+    each line. Then `target` names a file of targets for each of them, as `validation_target` does for each
+    validation file.
 
     An option that is left out, or None, is chosen to suit the model and the data. Those from `device` on say
     how the run is carried out, and may change when it is resumed.
@@ -43,14 +49,18 @@ def train(
     source = resolve(model)
     if (location := source.location) is None:
         given["from_scratch"] = True
-    request = Request(source, paths, paths_of([] if validation is None else [validation]), given)
+    held_out, targets, held_out_targets = (
+        paths_of([] if some is None else [some]) for some in (validation, target, validation_target)
+    )
+    request = Request(source, paths, held_out, given, targets, held_out_targets)
+    request.check_targets()
     if isinstance(location, Path) and location.parent.resolve() == folder.resolve():
         raise CutawayError(
             f"{folder} is the model that is read, so it cannot be the output too. Choose another folder, or "
             "to resume its run, name the model that the run began with."
         )
     # PyTorch takes seconds to import, and the usual mistakes need not wait for it.
-    for path in (*request.files, *request.validation):
+    for path in request.inputs:
         check_readable(path)
     if not resume and not overwrite and "RANK" not in os.environ:
         check_unused(folder)

@@ -16,7 +16,7 @@ _FEWEST_STEPS, _PLENTY_OF_STEPS = 30, 2000
 def window(model: Architecture, objective: Objective, from_scratch: bool, wanted: int | None) -> int:
     """A new model trains on its whole context, since it learns nothing of positions that it never sees."""
     if wanted is None:
-        whole = from_scratch or objective in ("classify", "chat")
+        whole = from_scratch or objective in ("classify", "chat", "seq2seq")
         return model.context if whole else min(model.context, _FINE_TUNING_WINDOW)
     if wanted > model.context:
         raise CutawayError(
@@ -42,6 +42,8 @@ def complete(given: Mapping[str, Any], model: Architecture, examples: int) -> Pl
     plan.setdefault("optimizer", "muon" if new and objective != "classify" else "adamw")
     plan.setdefault("lr", _rate(model, new, plan["optimizer"]))
     plan.setdefault("weight_decay", 0.1 if new else 0.01)
+    if objective == "seq2seq":
+        plan.setdefault("label_smoothing", 0.1)
     plan.setdefault("batch_size", min(examples, _batch_size(model, objective, new, plan["tokens"])))
     plan.setdefault("steps", _steps(model, objective, new, examples, plan["batch_size"], plan["tokens"]))
     plan.setdefault("warmup", min(1000, plan["steps"] // (20 if new and model.causal else 10)))
@@ -64,6 +66,8 @@ def _batch_size(model: Architecture, objective: Objective, new: bool, tokens: in
     if objective in ("classify", "chat"):
         return 32 if objective == "classify" else 8
     scale = max(1, math.sqrt(model.parameter_count / 1e6)) if new else 1
+    if objective == "seq2seq":
+        return 128 << round(math.log2(scale) / 2) if new else 16
     return max(1, (2048 << round(math.log2(scale))) // tokens)
 
 

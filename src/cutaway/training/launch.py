@@ -17,8 +17,9 @@ from cutaway.training.model.adaptation import open_base, with_tokenizer
 from cutaway.training.model.initialization import InitialWeights
 from cutaway.training.reports.progress import ProgressReport
 from cutaway.training.run import folder as run_folder
-from cutaway.training.run.preparation import Request, splits
+from cutaway.training.run.preparation import splits
 from cutaway.training.run.record import Record
+from cutaway.training.run.request import Request
 from cutaway.training.run.result import RECORD, Run
 from cutaway.training.run.summary import folded_names, summary
 from cutaway.training.settings import Hardware, picked

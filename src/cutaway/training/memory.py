@@ -11,8 +11,8 @@ from cutaway.io.machine import check_memory
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.model.initialization import head_parameters
 from cutaway.training.optimizer import hidden_matrices
-from cutaway.training.run.preparation import Request
 from cutaway.training.run.record import Record
+from cutaway.training.run.request import Request
 from cutaway.training.settings import UNITS, Hardware
 
 _FLOAT = 4  # bytes
@@ -26,7 +26,8 @@ def check_request(request: Request, hardware: Hardware, ranks: ProcessGroup) -> 
     model, new = source.architecture, given.get("from_scratch", False)
     changing: set[str] = set()
     if model.recipe:
-        changing = head_parameters(model) | (set() if "vocab" in source.changed else {"embed.tokens.weight"})
+        tables = {"embed.tokens.weight", "encoder.embed.tokens.weight"}
+        changing = head_parameters(model) | (set() if "vocab" in source.changed else tables)
     names = [name for name in model.parameters if name not in changing]
     adapted = not new and bool(model.adapter_parameters)
     learnt = model.adapter_parameters if adapted else names
@@ -59,6 +60,7 @@ def _check(
     def size(some: Collection[str]) -> int:
         return _FLOAT * sum(model.parameters[name].size for name in some)
 
+    learnt = [name for name in learnt if model.parameters[name].learned]
     # A gradient and two moments for each weight that learns, of which Muon keeps only one.
     single = hidden_matrices(model).intersection(learnt) if optimizer == "muon" else ()
     needed = (size(names) + 3 * size(learnt) - size(single)) / (

@@ -11,13 +11,14 @@ from typing import Annotated, Any, Literal, TypedDict
 from cutaway.errors import CutawayError, check_options, quoted
 from cutaway.io.settings import Group, Setting, checked, settings_of
 
-Objective = Literal["causal", "masked", "classify", "chat"]
+Objective = Literal["causal", "masked", "classify", "chat", "seq2seq"]
 
 UNITS: dict[Objective, str] = {
     "causal": "tokens",
     "masked": "tokens",
     "classify": "rows",
     "chat": "conversations",
+    "seq2seq": "pairs",
 }
 
 
@@ -44,8 +45,12 @@ class Plan(TypedDict, total=False):
         ),
     ]
     steps: Annotated[int, Setting("How many times the weights are updated.")]
-    batch_size: Annotated[int, Setting("The windows, rows or conversations in a step, over all ranks.")]
-    tokens: Annotated[int, Setting("The length of a window, or the most that a row or conversation keeps.")]
+    batch_size: Annotated[
+        int, Setting("The windows, rows, pairs or conversations in a step, over all ranks.")
+    ]
+    tokens: Annotated[
+        int, Setting("The length of a window, or the most that a row, conversation, source or target keeps.")
+    ]
     optimizer: Annotated[
         Literal["muon", "adamw"], Setting("By default muon for a new language model, and otherwise adamw.")
     ]
@@ -53,6 +58,16 @@ class Plan(TypedDict, total=False):
     warmup: Annotated[int, Setting("The steps over which the learning rate rises.", minimum=0)]
     weight_decay: Annotated[
         float, Setting("By default 0.1 from scratch, and 0.01 to fine-tune.", minimum=0, metavar="RATE")
+    ]
+    label_smoothing: Annotated[
+        float,
+        Setting(
+            "The share of each target that goes to all choices. For seq2seq the default is 0.1.",
+            default=0.0,
+            minimum=0,
+            maximum=1,
+            metavar="SHARE",
+        ),
     ]
     balance: Annotated[
         float,
@@ -72,15 +87,18 @@ class Plan(TypedDict, total=False):
         ),
     ]
     truncate: Annotated[
-        bool, Setting("Cut rows and conversations that are too long. By default, only if `tokens` is given.")
+        bool,
+        Setting(
+            "Cut rows, pairs and conversations that are too long. By default, only if `tokens` is given."
+        ),
     ]
 
 
 class Reading(TypedDict, total=False):
     """Which columns of the files to read, and their encoding. None means that it is found from the file."""
 
-    column: Annotated[str | None, Setting("In a table, the column that holds the text.")]
-    pair_column: Annotated[str | None, Setting("The column that holds a second text.")]
+    column: Annotated[str | None, Setting("In a table, the column that holds the text, or the source.")]
+    pair_column: Annotated[str | None, Setting("The column that holds a second text, or the target.")]
     label_column: Annotated[str | None, Setting("The column that holds the label.")]
     encoding: Annotated[str | None, Setting("The files' encoding. By default, it is detected.")]
 

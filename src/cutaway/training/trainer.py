@@ -61,7 +61,8 @@ class Trainer:
 
     def weights(self) -> dict[str, Array]:
         """The unsharded weights on rank 0, and nothing on the others. Every rank must call this."""
-        gathered = ((name, whole(one.detach())) for name, one in self._parameters.items())
+        tensors = (*self._parameters.items(), *self.network.named_buffers())
+        gathered = ((name, whole(one.detach())) for name, one in tensors)
         return {name: one.cpu().numpy() for name, one in gathered if self.ranks.is_main}
 
     def step(self, number: int, data: Split) -> MetricsLine:
@@ -69,30 +70,27 @@ class Trainer:
         numbers = range((number - 1) * plan["batch_size"], number * plan["batch_size"])[
             ranks.rank :: ranks.size
         ]
-        batches = [
-            packed(group, ranks.device)
-            for group in self._groups(data.drawn(n, plan["seed"]) for n in numbers)
-        ]
+        batches = list(map(self._packed, self._groups(data.drawn(n, plan["seed"]) for n in numbers)))
         counts = ranks.all_gather(
             len(batches),
             sum(len(batch.targets) for batch in batches),
-            sum(len(batch.real) for batch in batches),
+            sum(batch.size for batch in batches),
         )
         passes, (_, targets, tokens) = int(counts[:, 0].max()), counts.sum(0).tolist()
-        batches += [packed([], ranks.device) for _ in range(passes - len(batches))]
+        batches += [self._packed([]) for _ in range(passes - len(batches))]
         sums = torch.zeros(2, device=ranks.device)
         self.network.train()
         for index, batch in enumerate(batches):
             torch.manual_seed(stable_hash(plan["seed"], number, ranks.rank, index))  # for dropout
             with self._gradient_sync(index == passes - 1):
                 with self._autocast():
-                    outcome: Losses = self._replicas(batch)
+                    outcome: Losses = self._replicas(batch, plan["label_smoothing"])
                 # Dividing by the counts of the whole step makes the passes add up to its mean. The ranks'
                 # gradients are averaged where we want their sum, so they are multiplied by the number of
                 # ranks.
-                terms = torch.stack([outcome.loss / max(1, targets), outcome.balance / tokens])
-                ((terms[0] + plan["balance"] * terms[1]) * ranks.size).backward()  # type: ignore[no-untyped-call]
-            sums += terms.detach()
+                smoothed, imbalance = outcome.smoothed / max(1, targets), outcome.balance / tokens
+                ((smoothed + plan["balance"] * imbalance) * ranks.size).backward()  # type: ignore[no-untyped-call]
+            sums += torch.stack([outcome.loss / max(1, targets), imbalance]).detach()
         loss, balance = ranks.all_gather(*sums.tolist()).sum(0).tolist()
         norm, rate = self.optimizer.clip(), learning_rate(plan, number)
         if not math.isfinite(loss + balance + norm):
@@ -136,7 +134,10 @@ class Trainer:
         groups, done = self._groups(map(data.fixed, indices[self.ranks.rank :: self.ranks.size])), 0.0
         while count := self.ranks.all_gather(len(group := next(groups, []))).sum():
             done += count
-            yield done / len(indices), packed(group, self.ranks.device)
+            yield done / len(indices), self._packed(group)
+
+    def _packed(self, examples: list[Example]) -> Batch:
+        return packed(examples, self.ranks.device, self.network.architecture.has_encoder)
 
     def _groups(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
         return grouped(examples, self.hardware["micro_batch"] or self.plan["batch_size"], self._budget)
@@ -154,8 +155,13 @@ def _tokens_in_a_pass(model: Architecture, length: int, hardware: Hardware, devi
     """How many tokens fit in one forward pass, if every box's values but the logits are kept."""
     if hardware["micro_batch"]:
         return math.inf
-    kept = (box for box in model.graph.boxes.values() if not box.gives_token_logits)
-    each = 4 * sum(volume(box.shape, 1, length) for box in kept)
+    of_target = of_source = 0
+    for box in model.graph.boxes.values():
+        if box.on_source:
+            of_source += volume(box.shape, length) // length
+        elif not box.gives_token_logits:
+            of_target += volume(box.shape, 1, length, length)
+    each = 4 * max(of_target, of_source)
     if hardware["recompute"]:
         each //= min(4, max(1, len(model.graph.blocks)))
     if device.type != "cuda":

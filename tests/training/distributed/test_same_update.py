@@ -11,7 +11,7 @@ from functools import partial
 import corpora
 import numpy as np
 import pytest
-from corpora import BERT, GPT, MOE, PROSE, train, weights
+from corpora import BERT, GPT, MOE, PROSE, TRANSFORMER, train, weights
 from torch import distributed
 
 import cutaway
@@ -47,6 +47,7 @@ def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     talks = corpora.talks(folder / "talks.jsonl", [["q", "r" * (1 + 28 * (n % 2))] for n in range(12)])
     (few := folder / "few.txt").write_text(PROSE.read_text()[:60])
+    pairs = corpora.table(folder / "pairs.csv", "source,target", corpora.translations(50))
     common = {"steps": 3, "batch_size": 5, "tokenizer": "char", "balance": 0}
     return {
         "dense": common | {"model": GPT.replace("24", "64"), "file": str(talks)},
@@ -54,6 +55,9 @@ def jobs(tmp_path_factory):
         "idle experts": common | {"model": MOE, "file": str(few), "tokens": 4, "batch_size": 1},
         "masked": common | {"model": BERT, "file": str(PROSE), "optimizer": "adamw"},
         "classify": common | {"model": BERT, "file": str(corpora.reviews(folder / "reviews.csv", 50))},
+        # All the blocks of a stack share one table of relative biases, and the logits' bias is a buffer.
+        "seq2seq": common
+        | {"model": f"{TRANSFORMER},positions=relative,logit_bias=true", "file": str(pairs)},
     }
 
 
@@ -112,7 +116,7 @@ def without_key_biases(run):
     return kept
 
 
-JOBS = ["dense", "experts", "idle experts", "masked", "classify"]
+JOBS = ["dense", "experts", "idle experts", "masked", "classify", "seq2seq"]
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -23,6 +23,16 @@ from cutaway.training.settings import Options
 @option(
     "--validation", multiple=True, type=FILE, metavar="FILE", help="Hold this out, not a tenth of the data."
 )
+@option(
+    "--target",
+    multiple=True,
+    type=FILE,
+    metavar="FILE",
+    help="The targets of FILE's lines, one on each line.",
+)
+@option(
+    "--validation-target", multiple=True, type=FILE, metavar="FILE", help="The same, for a validation file."
+)
 @switch("--resume", help="Continue the run in DIR exactly.")
 @switch("--overwrite", help="Replace the run in DIR, once the new one has finished.")
 @flags(Options, pass_defaults=False, truncate={"name": "--truncate/--no-truncate"})
@@ -31,7 +41,8 @@ from cutaway.training.settings import Options
 def train(model: str, files: tuple[Path, ...], as_json: bool, **settings: Any) -> None:
     """Train a model from scratch, or fine-tune it.
 
-    FILE is text, a table (CSV, TSV or JSON Lines), or conversations in JSON Lines. Settings that are left
+    FILE is text, a table (CSV, TSV or JSON Lines), or conversations in JSON Lines. An encoder-decoder takes
+    a table with the columns source and target, or a file of sources and --target. Settings that are left
     out are chosen to suit the model and the data, and are printed. Every command takes DIR as a model.
 
     \b

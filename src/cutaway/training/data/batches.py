@@ -5,10 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cutaway.tasks.classify import Pooling
 from cutaway.training.data.examples import NO_TARGET, Example, joined
+
+_PAIRS_IN_A_ROW = 3  # on average, at least. With fewer, the rows cannot be made nearly equal.
+
+
+class Sources(NamedTuple):
+    """What an encoder-decoder's encoder reads. Each source is in the same row as its target."""
+
+    ids: Tensor  # rows × source, as are the next two
+    positions: Tensor
+    documents: Tensor
+    real: Tensor  # the places of the tokens that are not padding
 
 
 class Batch(NamedTuple):
@@ -24,6 +36,12 @@ class Batch(NamedTuple):
     ends: Tensor  # for each scored place, the place of its document's last token
     pooling: Pooling | None  # set if a classifier's example has several chunks
     owners: Tensor  # for each scored place, the index of its example
+    source: Sources | None
+
+    @property
+    def size(self) -> int:
+        """How many tokens it has, with those of the sources and without padding."""
+        return len(self.real) + (len(self.source.real) if self.source else 0)
 
 
 def grouped(examples: Iterable[Example], most: int, budget: float) -> Iterator[list[Example]]:
@@ -31,16 +49,16 @@ def grouped(examples: Iterable[Example], most: int, budget: float) -> Iterator[l
     group: list[Example] = []
     tokens = 0
     for example in examples:
-        if group and (len(group) == most or tokens + len(example.ids) > budget):
+        if group and (len(group) == most or tokens + example.size > budget):
             yield group
             group, tokens = [], 0
         group.append(example)
-        tokens += len(example.ids)
+        tokens += example.size
     if group:
         yield group
 
 
-def packed(examples: list[Example], device: torch.device) -> Batch:
+def packed(examples: list[Example], device: torch.device, has_encoder: bool = False) -> Batch:
     """With no examples, the batch is one token of padding, since every rank must take part in every pass."""
     pooling = next((example.pooling for example in examples if example.pooling), None)
     pieces = [
@@ -48,45 +66,82 @@ def packed(examples: list[Example], device: torch.device) -> Batch:
         for owner, example in enumerate(examples)
         for piece in (example.documents() if example.pooling else [example])
     ]
-    length = max((len(piece.ids) for _, piece in pieces), default=1)
-    rows = _rows(pieces, length) or [[]]
-    filled = np.array([sum(len(piece.ids) for _, piece in row) for row in rows])
-    placed = [
-        one for row, used in zip(rows, filled, strict=True) for one in (*row, (-1, _padding(length - used)))
-    ]
-    whole = joined([piece for _, piece in placed])
-    owners = np.repeat([owner for owner, _ in placed], [len(piece.ids) for _, piece in placed])
+    rows = [[pieces[index] for index in row] for row in _rows([piece for _, piece in pieces])] or [[]]
+    whole, real = _padded([[piece for _, piece in row] for row in rows])
+    owners = np.full(real.size, -1)
+    owners[real.flatten()] = [owner for row in rows for owner, piece in row for _ in range(len(piece.ids))]
     documents = np.cumsum(whole.positions == 0)
     scored = np.flatnonzero(whole.targets != NO_TARGET)
 
     def tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(device)
 
+    source = None
+    if has_encoder:
+        sources, filled = _padded([[piece.source for _, piece in row if piece.source] for row in rows])
+        # Each source takes the number of its target's document. Padding has 0, which no target has.
+        numbers, own = np.zeros(filled.shape, np.int64), documents[(whole.positions == 0) & real.flatten()]
+        numbers[filled] = own[np.cumsum(sources.positions[filled.flatten()] == 0) - 1]
+        ids, positions = (tensor(array.reshape(filled.shape)) for array in (sources.ids, sources.positions))
+        source = Sources(ids, positions, tensor(numbers), tensor(np.flatnonzero(filled)))
     return Batch(
-        ids=tensor(whole.ids.reshape(-1, length)),
-        positions=tensor(whole.positions.reshape(-1, length)),
-        segments=tensor(whole.segments.reshape(-1, length)),
-        documents=tensor(documents.reshape(-1, length)) if documents[-1] > len(rows) else None,
-        real=tensor(np.flatnonzero(np.arange(length) < filled[:, None])),
+        ids=tensor(whole.ids.reshape(real.shape)),
+        positions=tensor(whole.positions.reshape(real.shape)),
+        segments=tensor(whole.segments.reshape(real.shape)),
+        documents=tensor(documents.reshape(real.shape)) if source or documents[-1] > len(rows) else None,
+        real=tensor(np.flatnonzero(real)),
         scored=tensor(scored),
         targets=tensor(np.array([one.targets[0] for one in examples]) if pooling else whole.targets[scored]),
         ends=tensor(documents.searchsorted(documents[scored], "right") - 1),
         pooling=pooling,
         owners=tensor(owners[scored]),
+        source=source,
     )
 
 
-def _rows(pieces: list[tuple[int, Example]], length: int) -> list[list[tuple[int, Example]]]:
-    """First-fit packing: the longest piece first, each into the first row that has room for it."""
-    rows: list[list[tuple[int, Example]]] = []
-    room = np.full(len(pieces), length)
-    for owner, piece in sorted(pieces, key=lambda one: -len(one[1].ids)):
-        row = int((room >= len(piece.ids)).argmax())
+def _rows(pieces: list[Example]) -> list[list[int]]:
+    """The indices of the pieces in each row. A piece's source goes in the same row of the sources."""
+    if not pieces:
+        return []
+    if pieces[0].source is None:
+        return _first_fit([len(piece.ids) for piece in pieces])
+    return _balanced(np.array([[len(piece.ids), piece.size - len(piece.ids)] for piece in pieces]))
+
+
+def _first_fit(lengths: list[int]) -> list[list[int]]:
+    """The longest piece first, each into the first row that has room for it. It sets the rows' length."""
+    rows: list[list[int]] = []
+    room = np.full(len(lengths), max(lengths))
+    for index in sorted(range(len(lengths)), key=lambda one: -lengths[one]):
+        row = int((room >= lengths[index]).argmax())
         if row == len(rows):
             rows.append([])
-        rows[row].append((owner, piece))
-        room[row] -= len(piece.ids)
+        rows[row].append(index)
+        room[row] -= lengths[index]
     return rows
+
+
+def _balanced(lengths: NDArray[np.int64]) -> list[list[int]]:
+    """Takes the lengths as pieces × 2. The longest pair first, each into the row that it leaves shortest.
+
+    First fit would leave gaps, as a row is full once either of its two sides is.
+    """
+    shares = lengths / lengths.sum(0)
+    filled = np.zeros((max(1, int(1 / max(shares.max(), _PAIRS_IN_A_ROW / len(shares)))), 2))
+    rows: list[list[int]] = [[] for _ in filled]
+    for index in np.argsort(-shares.max(1), kind="stable").tolist():
+        row = int((filled + shares[index]).max(1).argmin())
+        rows[row].append(index)
+        filled[row] += shares[index]
+    return rows
+
+
+def _padded(rows: list[list[Example]]) -> tuple[Example, NDArray[np.bool_]]:
+    """The rows end to end, each padded to the longest, and which of rows × tokens are not padding."""
+    filled = np.array([sum(len(piece.ids) for piece in row) for row in rows])
+    length = max(1, int(filled.max()))
+    pieces = [one for row, used in zip(rows, filled, strict=True) for one in (*row, _padding(length - used))]
+    return joined(pieces), np.arange(length) < filled[:, None]
 
 
 def _padding(count: int) -> Example:

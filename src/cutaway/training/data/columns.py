@@ -11,6 +11,7 @@ from cutaway.io.reader import read_rows
 from cutaway.io.row import Row, quoted_names
 from cutaway.training.data.conversations import conversations, is_empty
 from cutaway.training.data.metadata import has_words, is_metadata
+from cutaway.training.data.pairs import pairs
 from cutaway.training.data.tables import is_table, label_place, resembles_table
 from cutaway.training.settings import UNITS, Objective, Reading
 
@@ -26,6 +27,8 @@ class Columns:
     label: tuple[str, ...] = ()
     conversation: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
+    source: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
 
     def __or__(self, other: "Columns") -> "Columns":
         both = (getattr(self, one.name) + getattr(other, one.name) for one in fields(self))
@@ -33,6 +36,7 @@ class Columns:
 
     def __str__(self) -> str:
         uses = {"text": self.text, "second text": self.pair, "label": self.label}
+        uses |= {"source": self.source, "target": self.target}
         read = [f"{use} from {quoted_names(names)}" for use, names in uses.items() if names]
         read += [f"conversation from {quoted_names(self.conversation)}"] if self.conversation else []
         return "; ".join(read + ([f"not read: {quoted_names(self.unread)}"] if self.unread else []))
@@ -65,8 +69,8 @@ class _Unread:
     def _restates_the_label(self, name: str) -> bool:
         """Whether it has one value of its own for each label, as a column of the labels' names does."""
         values, labels = self.values[name], self.labels[name]
-        pairs = set(zip(values, labels, strict=True))
-        return 1 < len(pairs) == len(set(values)) == len(set(labels)) <= len(values) / 2
+        both = set(zip(values, labels, strict=True))
+        return 1 < len(both) == len(set(values)) == len(set(labels)) <= len(values) / 2
 
 
 class _RowColumns(NamedTuple):
@@ -102,6 +106,10 @@ def _rows(path: Path, objective: Objective, reading: Reading) -> Iterator[_RowCo
     if objective == "chat":
         for one in conversations(path, reading):
             yield _RowColumns(Columns(conversation=tuple(one.read_keys)), one.other_cells)
+    elif objective == "seq2seq":
+        for row in pairs(path, None, reading):
+            others = [cell for cell in row.cells if cell[0] not in row.columns]
+            yield _RowColumns(Columns(source=row.columns[:1], target=row.columns[1:]), others)
     elif objective == "classify" or is_table(path, reading):
         place = None
         for row in _table_rows(path, objective, reading):
@@ -135,6 +143,8 @@ def _refusal(
     other = unread[0] if len(unread) == 1 else "NAME"
     if objective == "chat":
         choices = 'Pass `objective="chat"` to go ahead, or `column` to train on one column as plain text.'
+    elif objective == "seq2seq":
+        choices = 'Pass `objective="seq2seq"` to go ahead, or name others with `column` and `pair_column`.'
     elif objective == "classify":
         first, second = read.text[0], other
         if other in names and names.index(other) < names.index(first):

@@ -18,6 +18,7 @@ from cutaway.errors import CutawayError
 CORPUS = ".corpus"  # its folder, within the run's
 CORPUS_FILES = tuple(f"{CORPUS}/{name}.bin" for name in ("tokens", "marks", "ends", "labels"))
 NEW_CHUNK = 0x80  # added to the mark of a token that begins a second or later chunk of a long row
+IN_SOURCE = 0x40  # the mark of a token that an encoder-decoder's encoder reads
 
 _PART = 1 << 16  # tokens that are held in memory at a time
 

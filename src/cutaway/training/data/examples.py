@@ -1,7 +1,7 @@
 """What the model is shown and what it should answer, for each objective."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise, starmap
+from itertools import pairwise, starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError
 from cutaway.tasks.classify import Pooling, pooling_of
-from cutaway.training.data.corpus import NEW_CHUNK, Corpus
+from cutaway.training.data.corpus import IN_SOURCE, NEW_CHUNK, Corpus
 from cutaway.training.data.shuffling import shuffled, stable_hash
 from cutaway.training.settings import Objective, Reading
 
@@ -30,6 +30,12 @@ class Example:
     positions: Ints
     segments: Ints
     pooling: Pooling | None = None  # if the documents are chunks of one row, how their logits are combined
+    source: "Example | None" = None  # what an encoder-decoder's encoder reads: a document for each of these
+
+    @property
+    def size(self) -> int:
+        """How many tokens it has, with those of its source."""
+        return len(self.ids) + (self.source.size if self.source else 0)
 
     @property
     def arrays(self) -> tuple[Ints, Ints, Ints, Ints]:
@@ -37,9 +43,12 @@ class Example:
 
     def documents(self) -> list["Example"]:
         starts = [*np.flatnonzero(self.positions == 0), len(self.ids)]
+        sources = self.source.documents() if self.source else []
         return [
-            Example(self.ids[part], self.targets[part], self.positions[part], self.segments[part])
-            for part in starmap(slice, pairwise(starts))
+            Example(
+                self.ids[part], self.targets[part], self.positions[part], self.segments[part], source=source
+            )
+            for part, source in zip_longest(starmap(slice, pairwise(starts)), sources)
         ]
 
 
@@ -53,11 +62,18 @@ def _document(ids: NDArray[Any], targets: NDArray[Any], segments: NDArray[Any] |
     return Example(ids.astype(np.int64), targets.astype(np.int64), np.arange(len(ids)), own.astype(np.int64))
 
 
+def _source(ids: NDArray[Any], marks: NDArray[Any]) -> Example | None:
+    """The tokens of a stored document that the encoder reads, if any are."""
+    own = ids[marks == IN_SOURCE]
+    return _document(own, np.full(len(own), NO_TARGET)) if len(own) else None
+
+
 def joined(examples: list[Example]) -> Example:
     ids, targets, positions, segments = map(
         np.concatenate, zip(*(one.arrays for one in examples), strict=True)
     )
-    return Example(ids, targets, positions, segments)
+    sources = [one.source for one in examples if one.source]
+    return Example(ids, targets, positions, segments, source=joined(sources) if sources else None)
 
 
 class Split:
@@ -98,10 +114,12 @@ class Rows(Split):
     def _example(self, index: int, key: int | None) -> Example:
         ids, marks = (array[self._places(index)] for array in (self.corpus.tokens, self.corpus.marks))
         chunks = []
-        for start, stop in pairwise([0, *np.flatnonzero(marks >= NEW_CHUNK), len(ids)]):
-            targets = np.full(stop - start, NO_TARGET)
+        for part in starmap(slice, pairwise([0, *np.flatnonzero(marks >= NEW_CHUNK), len(ids)])):
+            own = marks[part] != IN_SOURCE
+            targets = np.full(np.count_nonzero(own), NO_TARGET)
             targets[0] = self.corpus.labels[self.start + index]
-            chunks.append(_document(ids[start:stop], targets, marks[start:stop] % NEW_CHUNK))
+            chunk = _document(ids[part][own], targets, marks[part][own] % NEW_CHUNK)
+            chunks.append(replace(chunk, source=_source(ids[part], marks[part])))
         return chunks[0] if len(chunks) == 1 else replace(joined(chunks), pooling=self._pooling)
 
 
@@ -111,6 +129,15 @@ class Conversations(Split):
     def _example(self, index: int, key: int | None) -> Example:
         ids, replies = (array[self._places(index)] for array in (self.corpus.tokens, self.corpus.marks))
         return _document(ids[:-1], np.where(replies[1:], ids[1:].astype(np.int64), NO_TARGET))
+
+
+class Pairs(Split):
+    """Next-token prediction on a target, given its source."""
+
+    def _example(self, index: int, key: int | None) -> Example:
+        ids, marks = (array[self._places(index)] for array in (self.corpus.tokens, self.corpus.marks))
+        target = ids[marks != IN_SOURCE]
+        return replace(_document(target[:-1], target[1:]), source=_source(ids, marks))
 
 
 class Windows(Split):
@@ -191,3 +218,5 @@ def make_split(
             return Rows(corpus, start, stop, tokens, pooling)
         case "chat":
             return Conversations(corpus, start, stop, tokens)
+        case "seq2seq":
+            return Pairs(corpus, start, stop, tokens)

@@ -8,24 +8,29 @@ from pathlib import Path
 from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
+from cutaway.checkpoints.tokenizers.special_tokens import with_special_tokens
 from cutaway.errors import CutawayError, warn
 from cutaway.io.limits import MAX_TRAINING_ROW
 from cutaway.io.row import Row
 from cutaway.tasks.chunks import Fitter
+from cutaway.tasks.runner import Preprocessor
 from cutaway.training.data.conversations import Conversation, conversations
-from cutaway.training.data.corpus import NEW_CHUNK, Document
+from cutaway.training.data.corpus import IN_SOURCE, NEW_CHUNK, Document
 from cutaway.training.data.examples import chunk_pooling
 from cutaway.training.data.labels import LabelIds
+from cutaway.training.data.pairs import FileAndTarget, pairs
 from cutaway.training.data.replies import marked_replies, unused_keys
 from cutaway.training.data.shuffling import stable_hash
 from cutaway.training.data.tables import documents, labelled_rows
 from cutaway.training.settings import Objective, Reading
 
 
-def plain_text(paths: Sequence[Path], objective: Objective, reading: Reading) -> Iterator[str]:
+def plain_text(files: Sequence[FileAndTarget], objective: Objective, reading: Reading) -> Iterator[str]:
     """All the text that a new tokenizer will meet, in blocks."""
-    for path in paths:
-        if objective == "classify":
+    for path, target in files:
+        if objective == "seq2seq":
+            yield from (text for row in pairs(path, target, reading) for text in (row.text, row.pair or ""))
+        elif objective == "classify":
             yield from (
                 text for row, _ in labelled_rows(path, reading) for text in (row.text, row.pair or "")
             )
@@ -45,6 +50,7 @@ class Encoder:
         assert model.tokenizer
         self._model, self._tokenizer, self._name = model, model.tokenizer, model.architecture.name
         self._objective, self._reading, self._limit, self._truncate = objective, reading, limit, truncate
+        self._inputs = Preprocessor(model)
         self._notices: Counter[str] = Counter()
         self._checked_forms: set[int] = set()
         self.unused_keys: set[str] = set()  # keys of messages that the chat template ignores
@@ -53,10 +59,10 @@ class Encoder:
         # GPT-2 calls its end token its unknown token too, though it can spell any text.
         self.unknown = None if unknown == self._tokenizer.special_id("eos_token") else unknown
 
-    def documents(self, path: Path) -> Iterator[Document]:
+    def documents(self, path: Path, target: Path | None = None) -> Iterator[Document]:
         read = {"classify": self._rows, "chat": self._conversations}.get(self._objective, self._texts)
         self._notices.clear()
-        yield from read(path)
+        yield from self._pairs(path, target) if self._objective == "seq2seq" else read(path)
         for notice, count in self._notices.items():
             warn(f"In {path}, {notice}: {count:,}.")
 
@@ -102,10 +108,47 @@ class Encoder:
         ids: list[int] = []
         marks: list[int] = []
         for chunk in fitted.chunks:
-            first, *rest = chunk.span.segments or [0] * len(chunk.span.ids)
-            marks += [first + (NEW_CHUNK if ids else 0), *rest]
-            ids += chunk.span.ids
+            span = self._inputs.reading(chunk.span.ids, chunk.span.segments)
+            first, *rest = span.segments or [0] * len(span.ids)
+            source = span.source or ()
+            marks += [first + (NEW_CHUNK if ids else 0), *rest, *[IN_SOURCE] * len(source)]
+            ids += [*span.ids, *source]
         return ids, marks
+
+    def _pairs(self, path: Path, targets: Path | None) -> Iterator[Document]:
+        """A source has the special tokens that `generate` gives it, and a target those that `score` does."""
+        special, _, (text_at,) = with_special_tokens(self._tokenizer, [])
+        before, after = self._inputs.target_frame
+        if not self._inputs.end_tokens.intersection(after):
+            raise CutawayError("The tokenizer has no end token, so a target could not end. Choose another.")
+        if (room := self._limit - len(special)) < 1 or self._limit < len(before):
+            raise CutawayError(f"{self._limit} tokens leave no room for text. Raise `tokens` or the context.")
+        for row in pairs(path, targets, self._reading):
+            texts = row.text.strip(), (row.pair or "").strip()
+            if not all(texts):
+                if any(texts):
+                    self._notices[f"pairs left out for having no {'target' if texts[0] else 'source'}"] += 1
+                continue
+            text = list(stream_ids(self._tokenizer, texts[0]))
+            target = [*before, *stream_ids(self._tokenizer.target, texts[1]), *after]
+            self._check_length("source", len(text) + len(special), path, row)
+            self._check_length("target", len(target) - 1, targets or path, row)  # the last is never an input
+            kept = text[:room] if self._tokenizer.truncation_side == "right" else text[-room:]
+            source = [*special[:text_at], *kept, *special[text_at:]]
+            target = target[: self._limit + 1]  # one that is cut gets no end token, as it does not end there
+            marks = [0] * len(target) + [IN_SOURCE] * len(source)
+            yield Document(target + source, marks, fingerprint=_fingerprint(row.text))
+
+    def _check_length(self, side: str, length: int, path: Path, row: Row) -> None:
+        if length <= self._limit:
+            return
+        if not self._truncate:
+            more = "Raise `tokens`" if self._limit < self._model.architecture.context else "Split the pair"
+            raise CutawayError(
+                f"{path}, line {row.line:,}: the {side} has {length:,} tokens, but the limit is "
+                f"{self._limit:,}. {more}, or pass `truncate=True` to cut each text that is too long."
+            )
+        self._notices[f"{side}s cut to {self._limit:,} tokens"] += 1
 
     def _conversations(self, path: Path) -> Iterator[Document]:
         template, end_tokens = ChatTemplate(self._tokenizer, self._name), self._model.end_tokens()

@@ -16,6 +16,7 @@ _END = "<|endoftext|>"
 _DECODER = {"bos_token": _END, "eos_token": _END}
 # The padding token gets the id 1, which RoBERTa's position embeddings assume.
 _ENCODER = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "pad", "sep", "mask", "unk")}
+_ENCODER_DECODER = {"pad_token": "<pad>", "eos_token": "</s>", "bos_token": "<s>"}
 
 # The chat template for a model that has none of its own. It needs no new token.
 PLAIN_CHAT = (
@@ -26,22 +27,28 @@ PLAIN_CHAT = (
 )
 
 
-def characters(texts: Iterable[str], causal: bool) -> Tokenizer:
+def _special_tokens(causal: bool, seq2seq: bool) -> dict[str, str]:
+    return _ENCODER_DECODER if seq2seq else _DECODER if causal else _ENCODER
+
+
+def characters(texts: Iterable[str], causal: bool, seq2seq: bool = False) -> Tokenizer:
     """A character that the corpus lacks becomes the unknown token."""
     seen: set[str] = set()
     for text in texts:
         seen.update(text)
-    special = _DECODER | {"unk_token": "<|unknown|>"} if causal else _ENCODER
+    special = _special_tokens(causal, seq2seq) | ({"unk_token": "<|unknown|>"} if causal else {})
     vocab = {token: index for index, token in enumerate(dict.fromkeys([*special.values(), *sorted(seen)]))}
     core = tokenizers.Tokenizer(models.BPE(vocab, [], unk_token=special["unk_token"]))
     core.decoder = decoders.Fuse()
     core.add_special_tokens(list(special.values()))
-    return _with_settings(core, special)
+    return _with_settings(core, special, seq2seq)
 
 
-def byte_pairs(texts: Iterable[str], length: int, size: int, causal: bool) -> Tokenizer:
+def byte_pairs(
+    texts: Iterable[str], length: int, size: int, causal: bool, seq2seq: bool = False
+) -> Tokenizer:
     """At most `size` tokens, learnt from an even sample of texts that have `length` characters in all."""
-    special = _DECODER if causal else _ENCODER
+    special = _special_tokens(causal, seq2seq)
     # A word's token begins with its space, so the mask stands for that space too.
     added = [
         AddedToken(token, special=True, lstrip=token == "[MASK]") for token in dict.fromkeys(special.values())
@@ -59,7 +66,7 @@ def byte_pairs(texts: Iterable[str], length: int, size: int, causal: bool) -> To
         vocab_size=size, min_frequency=2, special_tokens=added, initial_alphabet=alphabet, show_progress=False
     )
     core.train_from_iterator(_sample(texts, SAMPLE / max(length, 1)), trainer)
-    return _with_settings(core, special)
+    return _with_settings(core, special, seq2seq)
 
 
 def _sample(texts: Iterable[str], share: float) -> Iterator[str]:
@@ -74,10 +81,15 @@ def _sample(texts: Iterable[str], share: float) -> Iterator[str]:
                 yield piece
 
 
-def _with_settings(core: tokenizers.Tokenizer, special: dict[str, Any]) -> Tokenizer:
+def _with_settings(core: tokenizers.Tokenizer, special: dict[str, Any], seq2seq: bool) -> Tokenizer:
     settings = dict(special)
     if "cls_token" in special:
         settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         first, last = ((token, core.get_vocab()[token]) for token in ("[CLS]", "[SEP]"))
         core.post_processor = processors.BertProcessing(last, first)
+    elif seq2seq:  # sources and targets end with the end token, as in T5 and Marian
+        end = special["eos_token"]
+        core.post_processor = processors.TemplateProcessing(
+            f"$A {end}", f"$A {end} $B {end}", [(end, core.get_vocab()[end])]
+        )
     return Tokenizer(core, settings)

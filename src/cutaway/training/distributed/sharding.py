@@ -50,12 +50,20 @@ def build_network(
             block.compile()
     if hardware["parallel"] == "fsdp" and ranks.size > 1:
         mesh = init_device_mesh(ranks.device.type, (ranks.size,))
-        for module in (*blocks, network):  # the last takes what is left, so tied weights share a group
+        # The network takes what is left, and keeps it whole throughout a pass. So a block whose weight is
+        # used elsewhere, as the first one's table of relative biases is, must be left to it.
+        tied = {box.leaf.tied_to for box in model.graph.boxes.values()}
+        apart = [
+            path
+            for path in model.graph.blocks
+            if tied.isdisjoint(box.path for box in model.graph.boxes_in(path))
+        ]
+        for module in (*map(network.get_submodule, apart), network):
             sharded = fully_shard(module, mesh=mesh)
             sharded.set_force_sum_reduction_for_comms(ranks.device.type == "cpu")  # gloo cannot average
     network.to_empty(device=ranks.device)
     with torch.no_grad():
-        for name, parameter in network.named_parameters():
+        for name, parameter in (*network.named_parameters(), *network.named_buffers()):
             parameter.copy_(own_part(torch.from_numpy(widen(weight(name))).to(ranks.device), parameter))
     return network
 

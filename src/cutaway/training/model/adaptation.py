@@ -17,6 +17,7 @@ from cutaway.training.settings import Objective
 HEADS: dict[Objective, Head] = {
     "causal": "next-token",
     "chat": "next-token",
+    "seq2seq": "next-token",
     "masked": "masked",
     "classify": "classify",
 }
@@ -33,6 +34,16 @@ def open_base(source: Source, from_scratch: bool) -> Checkpoint:
 
 
 def check_objective(model: Architecture, objective: Objective) -> None:
+    if objective == "seq2seq" and not model.has_encoder:
+        raise CutawayError(
+            f"{model.name} cannot learn the seq2seq objective, since it has 0 encoder layers to read the "
+            "source. Choose another objective, or an encoder-decoder such as tiny-transformer or t5-small."
+        )
+    if model.has_encoder and objective not in ("seq2seq", "classify"):
+        raise CutawayError(
+            f"{model.name} cannot learn the {objective} objective, since it is an encoder-decoder. "
+            'Pass `objective="seq2seq"` for sources and their targets, or `objective="classify"`.'
+        )
     if objective != "classify" and model.causal != (objective != "masked"):
         fault = (
             "cannot see the text after a mask" if model.causal else "would see the tokens that it predicts"

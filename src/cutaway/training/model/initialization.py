@@ -69,7 +69,7 @@ class InitialWeights:
             return []
         head = head_parameters(self.model) if self.model.head == "classify" else set()
         learning = {*self.new, *self.carried, *head, *self.model.adapter_parameters}
-        return [name for name in self.model.parameters if name not in learning]
+        return [name for name, one in self.model.parameters.items() if one.learned and name not in learning]
 
 
 def head_parameters(model: Architecture) -> set[str]:

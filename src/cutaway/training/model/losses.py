@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 # How many logits are held at a time.
 _CPU_CHUNK, _GPU_CHUNK = 1 << 24, 1 << 28
@@ -15,6 +16,15 @@ def projected_cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, targ
     """The summed cross-entropy of the logits x Wᵀ + b."""
     loss: Tensor = _Projected.apply(x, weight, bias, targets, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
     return loss
+
+
+def smoothing_term(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    """Label smoothing of ε adds ε times this to the cross-entropy: Σ (the target's logit − the mean logit).
+
+    Both are linear in x, so the other logits are not needed.
+    """
+    term = (x * (functional.embedding(targets, weight) - weight.mean(0))).sum()
+    return term if bias is None else term + (functional.embedding(targets, bias[:, None]) - bias.mean()).sum()
 
 
 def _logits(rows: Tensor, matrix: Tensor, bias: Tensor | None, room: Tensor) -> Tensor:

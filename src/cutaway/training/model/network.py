@@ -1,10 +1,11 @@
 """The Network as training needs it: from a batch to its loss."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from cutaway.architecture.architecture import Architecture
@@ -22,6 +23,7 @@ class Losses(NamedTuple):
     """What one forward pass gives."""
 
     loss: Tensor  # summed over the targets
+    smoothed: Tensor  # the same with label smoothing, which is what training lowers
     balance: Tensor  # the balance term, averaged over the mixtures, times the number of real tokens
     correct: Tensor  # how many of a classifier's answers were right
     load: list[Tensor]  # for each mixture, the tokens that each expert got
@@ -31,24 +33,31 @@ class TrainingNetwork(Network):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self._parts = _language_model_parts(architecture)
-        self._routed: list[tuple[Tensor, Tensor]] = []
+        self._routed: list[tuple[bool, Tensor, Tensor]] = []  # whether on the source, logits and route
         for module in self.modules():
             if isinstance(module, boxes.Route):
                 module.register_forward_hook(self._note_route)
 
-    def _note_route(self, module: nn.Module, inputs: tuple[Context, Tensor], route: Tensor) -> None:
-        self._routed.append((inputs[1], route))
+    def _note_route(self, module: boxes.Route, inputs: tuple[Context, Tensor], route: Tensor) -> None:
+        self._routed.append((module.box.on_source, inputs[1], route))
 
-    def forward(self, batch: Batch) -> Losses:  # type: ignore[override]
+    def forward(self, batch: Batch, smoothing: float = 0.0) -> Losses:  # type: ignore[override]
         self._routed.clear()
         context = Context(batch.ids, batch.positions, batch.segments, batch.documents)
         context.picks = {"first": batch.scored, "last": batch.ends}
-        loss, correct = self._fused(context, batch) if self._parts else self._plain(context, batch)
-        terms = [losses.balance(*(one.flatten(0, 1)[batch.real] for one in pair)) for pair in self._routed]
+        if source := batch.source:
+            context.source = Context(
+                source.ids, source.positions, torch.zeros_like(source.ids), source.documents
+            )
+        loss, smoothed, correct = (self._fused if self._parts else self._plain)(context, batch, smoothing)
+        terms = []
+        for on_source, logits, route in self._routed:
+            real = source.real if source and on_source else batch.real
+            terms.append(losses.balance(logits.flatten(0, 1)[real], route.flatten(0, 1)[real]))
         mean = torch.stack([term for term, _ in terms]).mean() if terms else loss.new_zeros(())
-        return Losses(loss, mean * len(batch.real), correct, [load for _, load in terms])
+        return Losses(loss, smoothed, mean * batch.size, correct, [load for _, load in terms])
 
-    def _plain(self, context: Context, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _plain(self, context: Context, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
         logits = self.flow(context)
         if self.architecture.head != "classify":
             logits = logits.flatten(0, 1)[batch.scored]
@@ -57,11 +66,17 @@ class TrainingNetwork(Network):
         if self.architecture.head == "classify" and logits.shape[-1] == 1:  # the log-odds of the label 1
             scores, targets = logits[:, 0].float(), batch.targets
             loss = functional.binary_cross_entropy_with_logits(scores, targets.float(), reduction="sum")
-            return loss, ((scores > 0) == targets).sum()
-        loss = functional.cross_entropy(logits.float(), batch.targets, reduction="sum")
-        return loss, (logits.argmax(-1) == batch.targets).sum()
+            smoothed = loss + smoothing * (scores * (targets - 0.5)).sum() if smoothing else loss
+            return loss, smoothed, ((scores > 0) == targets).sum()
+        summed = partial(functional.cross_entropy, logits.float(), batch.targets, reduction="sum")
+        loss = summed()
+        return (
+            loss,
+            summed(label_smoothing=smoothing) if smoothing else loss,
+            (logits.argmax(-1) == batch.targets).sum(),
+        )
 
-    def _fused(self, context: Context, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _fused(self, context: Context, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
         """Saves memory: the head runs only on the scored tokens, and its last projection inside the loss."""
         assert self._parts
         projection, scale = self._parts
@@ -72,8 +87,10 @@ class TrainingNetwork(Network):
         x = x * scale.factor if scale else x  # s · (x Wᵀ) is (s · x) Wᵀ
         last = head.get_submodule(projection.name)
         assert isinstance(last, boxes.Linear | boxes.Unembed)
-        loss = losses.projected_cross_entropy(x[0], last.matrix(), last.bias, batch.targets)
-        return loss, loss.new_zeros(())
+        terms = x[0], last.matrix(), last.bias, batch.targets
+        loss = losses.projected_cross_entropy(*terms)
+        smoothed = loss + smoothing * losses.smoothing_term(*terms) if smoothing else loss
+        return loss, smoothed, loss.new_zeros(())
 
 
 def _pooled(logits: Tensor, batch: Batch, labels: Sequence[str]) -> Tensor:

@@ -14,7 +14,7 @@ from cutaway.io.saving import File, save_as, web_page
 from cutaway.io.units import spell_bytes, spell_count, spell_flops
 from cutaway.training.metrics import Progress
 from cutaway.training.reports.curves import Curve, as_text
-from cutaway.training.run.record import Record
+from cutaway.training.run.record import Record, file_names
 from cutaway.training.run.result import METRICS, Run, read_record
 from cutaway.training.run.summary import spell_duration
 from cutaway.views.diagrams.api import diff
@@ -123,7 +123,7 @@ class Comparison:
         models = list(_differences([one["recipe"] or {} for one in facts]))
         if len(models) > _MOST_SETTINGS or not all(one["recipe"] for one in facts):
             models = [("model", *short_names([one["model"] for one in facts]))]
-        data = [{"data": listing(file.name for file in record.files)} for record in records]
+        data = [{"data": file_names(record.files)} for record in records]
         dense = all(one["active_parameters"] == one["parameters"] for one in facts)
         rows = [
             ("", *self._names),
@@ -190,7 +190,8 @@ def _task(record: Record) -> object:
     """
     files = tuple(file.sha256 for file in record.validation or record.files)
     drawn_by = record.plan["seed"] if record.split in ("random", "repeats") else None
-    return record.plan["objective"], files, record.held_out, record.split, drawn_by
+    direction = record.columns.source, record.columns.target
+    return record.plan["objective"], files, direction, record.held_out, record.split, drawn_by
 
 
 def _differences(settings: Sequence[dict[str, Any]]) -> Iterator[Row]:

@@ -17,6 +17,8 @@ def sample(checkpoint: Checkpoint, objective: Objective, held_out: Split, thread
     """One line of text. A masked model's guesses are in ⟦brackets⟧."""
     runner = Runner(checkpoint, make_backend(checkpoint, check_settings("exact", None, "cpu", threads)))
     model, example = Model(runner), held_out.fixed(len(held_out) // 2)
+    if example.source:
+        return _translation(model, example.source.ids.tolist(), len(example.ids))
     ids = example.ids[: runner.architecture.context].tolist()
     tokens = round(_CHARACTERS * len(ids) / max(1, len(model.detokenize(ids))))
     if objective == "masked":
@@ -29,6 +31,15 @@ def sample(checkpoint: Checkpoint, objective: Objective, held_out: Split, thread
     if objective == "chat":
         return f"{_flat(model.detokenize(prompt)[-_CHARACTERS:])} → {_flat(text)}"
     return f"writes  {_flat(text)[:_CHARACTERS]}"
+
+
+def _translation(model: Model, source: list[int], length: int) -> str:
+    """Greedy, whatever the checkpoint says. `length` is that of the real target."""
+    most = min(2 * length, _CHARACTERS, model.architecture.context - 1)
+    text = model.generate(source, max_tokens=most, min_tokens=0, beams=1, temperature=0).text
+    frame = model.tokenizer
+    read = model.detokenize(source[len(frame.prefix_ids) : len(source) - len(frame.suffix_ids)])
+    return " → ".join(_flat(one[:_CHARACTERS] + "…" * (len(one) > _CHARACTERS)) for one in (read, text))
 
 
 def _flat(text: str) -> str:

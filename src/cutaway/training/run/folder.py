@@ -22,8 +22,9 @@ from cutaway.training.metrics import MetricsLine, last_line
 from cutaway.training.run.checkpoints import CHECKPOINTS, list_checkpoints, prune, step_of
 from cutaway.training.run.model_card import CARD, is_generated_card, write_card
 from cutaway.training.run.ownership import check_replaceable, check_room_for_a_run, model_files, run_files
-from cutaway.training.run.preparation import Request, prepare, rebuild_corpus
+from cutaway.training.run.preparation import prepare, rebuild_corpus
 from cutaway.training.run.record import Record
+from cutaway.training.run.request import Request
 from cutaway.training.run.result import METRICS, RECORD, Run, check_unused, read_record
 from cutaway.training.run.scratch import (
     delete_files,
@@ -102,7 +103,7 @@ def _recover(output: Path) -> None:
 def _check_inputs_survive(request: Request, output: Path, replacements: list[Path]) -> None:
     ours = {(folder / name).resolve() for folder in (output, *replacements) for name in run_files(folder)}
     location = request.source.location
-    for path in (*request.files, *request.validation, *([location] if isinstance(location, Path) else [])):
+    for path in (*request.inputs, *([location] if isinstance(location, Path) else [])):
         if path.resolve() in ours:
             raise CutawayError(f"{path} is among the files that the run writes. Move it out of {output}.")
 

@@ -21,6 +21,7 @@ _SIGNATURE = "A model trained with Cutaway"
 _USES = {
     "causal": ("text-generation", 'cutaway generate . "Once upon a time"'),
     "chat": ("text-generation", "cutaway chat ."),
+    "seq2seq": ("text2text-generation", 'cutaway generate . "A source text." --beams 4'),
     "masked": ("fill-mask", 'cutaway fill . "It was a [MASK] day."'),
     "classify": ("text-classification", 'cutaway classify . "Some text."'),
 }
@@ -34,7 +35,7 @@ def is_generated_card(path: Path) -> bool:
 def write_card(folder: Path, name: str, record: Record, line: MetricsLine) -> None:
     """Writes the card of the model called `name`. `line` has the metrics of the step that it was saved at."""
     task, command = _USES[record.plan["objective"]]
-    if record.reading["pair_column"]:
+    if record.plan["objective"] == "classify" and record.reading["pair_column"]:
         command += ' --pair "Another text."'
     saved = replace(record.model.with_lora(0), name=name)
     family = family_of(write_config(saved))

@@ -1,15 +1,13 @@
 """Prepares a run: chooses its objective, labels and tokenizer, and writes and splits its corpus."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cutaway.checkpoints.checkpoint import Checkpoint, tokenizer_of
-from cutaway.checkpoints.source import Source, resolve
+from cutaway.checkpoints.source import resolve
 from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.errors import CutawayError, listing, warn
 from cutaway.io.row import quoted_names
@@ -21,31 +19,16 @@ from cutaway.training.data.corpus import CORPUS, Corpus, Document, append_docume
 from cutaway.training.data.examples import Split, chunk_pooling, make_split
 from cutaway.training.data.labels import Expected, find_labels
 from cutaway.training.data.metadata import is_message_metadata
+from cutaway.training.data.pairs import check_parallel
 from cutaway.training.data.tables import has_labels, labelled_rows
 from cutaway.training.data.tokenizing import Encoder, plain_text
 from cutaway.training.metrics import logged
 from cutaway.training.model.adaptation import adapted, check_objective, open_base, with_tokenizer
-from cutaway.training.run.record import DataFile, Record
+from cutaway.training.run.record import Record
+from cutaway.training.run.request import Request
 from cutaway.training.settings import UNITS, Objective, Reading, picked
 
 _MOST_UNKNOWN = 0.002  # the share of unknown tokens above which the user is warned
-
-
-@dataclass(frozen=True)
-class Request:
-    """A call of train. `given` has only the options that the user set."""
-
-    source: Source
-    files: Sequence[Path]
-    validation: Sequence[Path]
-    given: Mapping[str, Any]
-
-    @property
-    def all_files(self) -> list[Path]:
-        return [*self.files, *self.validation]
-
-    def fingerprints(self) -> tuple[tuple[DataFile, ...], tuple[DataFile, ...]]:
-        return tuple(map(DataFile.of, self.files)), tuple(map(DataFile.of, self.validation))
 
 
 def prepare(request: Request, folder: Path) -> Record:
@@ -55,15 +38,14 @@ def prepare(request: Request, folder: Path) -> Record:
     from_scratch = given["from_scratch"] = given.get("from_scratch", False) or source.location is None
     objective = given["objective"] = given.get("objective") or _objective(request, reading)
     check_objective(source.architecture, objective)
-    if objective != "classify" and (reading["label_column"] or reading["pair_column"]):
-        raise CutawayError(
-            f'`label_column` and `pair_column` go with `objective="classify"`, not with {objective}.'
-        )
+    _check_files(request, objective, reading)
     truncate = given.setdefault("truncate", "tokens" in given and UNITS[objective] != "tokens")
     tokens = given["tokens"] = defaults.window(
         source.architecture, objective, from_scratch, given.get("tokens")
     )
-    columns = choose_columns(request.all_files, objective, reading, told)
+    columns = choose_columns(
+        [path for path, target in request.all_data if not target], objective, reading, told
+    )
     labels = _labels(request, reading) if objective == "classify" else []
 
     base = open_base(source, from_scratch)
@@ -136,16 +118,43 @@ def rebuild_corpus(request: Request, record: Record, model: Checkpoint, folder: 
 
 def _step_size(training: Split, step: int, record: Record) -> int:
     numbers = range((step - 1) * record.plan["batch_size"], step * record.plan["batch_size"])
-    return sum(len(training.drawn(number, record.plan["seed"]).ids) for number in numbers)
+    return sum(training.drawn(number, record.plan["seed"]).size for number in numbers)
 
 
 def _objective(request: Request, reading: Reading) -> Objective:
     model, file = request.source.architecture, request.files[0]
-    if model.head == "classify" or reading["label_column"] or reading["pair_column"]:
+    labelled = model.head == "classify" or reading["label_column"]
+    if request.targets or (model.has_encoder and not labelled):
+        return "seq2seq"
+    if labelled or reading["pair_column"]:
         return "classify"
     if model.causal:
         return "chat" if has_conversations(file, reading) else "causal"
     return "classify" if has_labels(file, reading) else "masked"
+
+
+def _check_files(request: Request, objective: Objective, reading: Reading) -> None:
+    """Refuses files and columns that the objective has no use for."""
+    if objective != "seq2seq":
+        if request.targets or request.validation_targets:
+            raise CutawayError(f'A file of targets goes with `objective="seq2seq"`, not with {objective}.')
+        if objective != "classify" and (reading["label_column"] or reading["pair_column"]):
+            raise CutawayError(
+                f'`label_column` and `pair_column` go with `objective="classify"`, not with {objective}.'
+            )
+        return
+    if reading["label_column"]:
+        raise CutawayError(
+            '`label_column` goes with `objective="classify"`. Name the column of targets with `pair_column`.'
+        )
+    if (reading["column"] or reading["pair_column"]) and all(target for _, target in request.all_data):
+        raise CutawayError(
+            "With `target`, whole lines are read, so `column` and `pair_column` would have no effect. "
+            "Pass either the columns of a table or a file of targets."
+        )
+    for argument, data in (("target", request.training_data), ("validation_target", request.validation_data)):
+        for path, target in data:
+            check_parallel(path, target, reading, argument)
 
 
 def _labels(request: Request, reading: Reading) -> list[str]:
@@ -156,7 +165,7 @@ def _labels(request: Request, reading: Reading) -> list[str]:
     expected = Expected(
         tuple(own), named, as_written=single and "classifier.problem" in changed and not named
     )
-    cells = (cell for path in request.all_files for row, cell in labelled_rows(path, reading) if row.text)
+    cells = (cell for path, _ in request.all_data for row, cell in labelled_rows(path, reading) if row.text)
     found = find_labels(cells, expected)
     if (named or not model.recipe) and found != list(own):
         raise CutawayError(
@@ -173,15 +182,15 @@ def _tokenizer(
     if name is None and base.tokenizer:
         return base.tokenizer
     if name == "char":
-        return vocabulary.characters(plain_text(request.all_files, objective, reading), model.causal)
+        texts = plain_text(request.all_data, objective, reading)
+        return vocabulary.characters(texts, model.causal, model.has_encoder)
     if name == "bpe":
-        length = sum(map(len, plain_text(request.files, objective, reading)))
+        length = sum(map(len, plain_text(request.training_data, objective, reading)))
         size = defaults.vocabulary_size(length)
         if "vocab" in request.source.changed or not model.recipe:
             size = model.vocab
-        return vocabulary.byte_pairs(
-            plain_text(request.files, objective, reading), length, size, model.causal
-        )
+        texts = plain_text(request.training_data, objective, reading)
+        return vocabulary.byte_pairs(texts, length, size, model.causal, model.has_encoder)
     try:
         return tokenizer_of(resolve(str(name)))
     except CutawayError as error:
@@ -200,9 +209,9 @@ def _write_corpus(
             yield document
 
     (folder / CORPUS).mkdir()
-    for path in request.all_files:
-        before = len(fingerprints)
-        unknown = append_documents(folder / CORPUS, noting(encoder.documents(path)), vocab, encoder.unknown)
+    for path, target in request.all_data:
+        before, documents = len(fingerprints), noting(encoder.documents(path, target))
+        unknown = append_documents(folder / CORPUS, documents, vocab, encoder.unknown)
         if unknown > _MOST_UNKNOWN:
             warn(f'The tokenizer does not know {unknown:.1%} of the tokens of {path}. Try `tokenizer="bpe"`.')
         counts.append(len(fingerprints) - before)

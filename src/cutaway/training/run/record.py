@@ -11,7 +11,7 @@ from typing import Any
 from cutaway.architecture import serialization
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.fields import check_field, check_fields
-from cutaway.errors import CutawayError, check_count, quoted
+from cutaway.errors import CutawayError, check_count, listing, quoted
 from cutaway.io.files import read_json, replacing
 from cutaway.training.data.columns import Columns
 from cutaway.training.data.splitting import Method
@@ -34,15 +34,24 @@ class DataFile:
 
     name: str
     sha256: str
+    holds_targets: bool = False  # those of the file that is listed before it
 
     @classmethod
-    def of(cls, path: Path) -> "DataFile":
+    def of(cls, path: Path, holds_targets: bool = False) -> "DataFile":
         check_readable(path)
         try:
             with path.open("rb") as file:
-                return cls(path.name, hashlib.file_digest(file, "sha256").hexdigest())
+                return cls(path.name, hashlib.file_digest(file, "sha256").hexdigest(), holds_targets)
         except OSError as error:
             raise CutawayError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def file_names(files: Sequence[DataFile]) -> str:
+    """Lists files for a reader, with an arrow from a file of sources to that of its targets."""
+    names: list[str] = []
+    for file in files:
+        names.append(f"{names.pop()} → {file.name}" if file.holds_targets and names else file.name)
+    return listing(names)
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class Record:
     reading: Reading
     files: tuple[DataFile, ...]
     validation: tuple[DataFile, ...]
-    # The sizes of the two parts of the corpus: in tokens for text, and otherwise in rows or conversations.
+    # The sizes of the two parts of the corpus: in tokens for text, and otherwise in examples.
     trained_on: int
     held_out: int
     split: Method  # how the held-out part was chosen
@@ -131,8 +140,8 @@ class Record:
             if given.get(name, value) != value:
                 return f"its `{name}` is {'not set' if value is None else value}, not {given[name]}"
         for kind, old, new in (("training", self.files, files), ("validation", self.validation, validation)):
-            if len(old) != len(new):
-                return f"its {kind} files were {', '.join(one.name for one in old) or 'none'}"
+            if [one.holds_targets for one in old] != [one.holds_targets for one in new]:
+                return f"its {kind} files were {file_names(old) or 'none'}"
             for before, now in zip(old, new, strict=True):
                 if before.sha256 != now.sha256:
                     return f"the data has changed: {now.name} is not the {before.name} that it began with"

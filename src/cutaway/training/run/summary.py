@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from cutaway.architecture.graph import with_wildcards
 from cutaway.errors import listing
 from cutaway.io.units import spell_count
-from cutaway.training.run.record import Record
+from cutaway.training.run.record import Record, file_names
 from cutaway.training.settings import UNITS
 from cutaway.views.text_layout import short_names
 
@@ -15,6 +15,7 @@ _OBJECTIVES = {
     "masked": "masked: predict 15% of the tokens, hidden afresh each time",
     "classify": "classify",
     "chat": "chat: predict the assistant's replies",
+    "seq2seq": "seq2seq: predict each target from its source",
 }
 
 
@@ -32,13 +33,14 @@ def summary(record: Record) -> dict[str, str]:
     labels = f", as {listing(model.labels, 8)}" if plan["objective"] == "classify" else ""
     if plan["objective"] == "classify" and len(model.labels) == 1:
         labels = ": one score, which is high for the label 1 and low for 0"
+    smoothing = f", with label smoothing of {plan['label_smoothing']:g}" if plan["label_smoothing"] else ""
     warmup = f" after a {plan['warmup']:,}-step warm-up" if plan["warmup"] else " with no warm-up"
     return {
         "Model": f"{name}, {spell_count(model.parameter_count)} parameters, "
         + ("from scratch" if plan["from_scratch"] else "from its stored weights"),
-        "Objective": _OBJECTIVES[plan["objective"]] + labels,
+        "Objective": _OBJECTIVES[plan["objective"]] + labels + smoothing,
         "Tokenizer": f"{''.join(tokenizer) or 'its own'}, with a vocab of {model.vocab:,}",
-        "Data": f"{record.trained_on:,} {unit} of {listing(one.name for one in record.files)}",
+        "Data": f"{record.trained_on:,} {unit} of {file_names(record.files)}",
         **({"Columns": str(record.columns)} if str(record.columns) else {}),
         "Held out": _held_out(record),
         "Steps": f"{plan['steps']:,} of {each}, or {spell_count(epochs)} epochs",
@@ -51,7 +53,7 @@ def summary(record: Record) -> dict[str, str]:
 def _held_out(record: Record) -> str:
     amount = f"{record.held_out:,} {UNITS[record.plan['objective']]}"
     if record.validation:
-        return f"{amount} of {listing(one.name for one in record.validation)}"
+        return f"{amount} of {file_names(record.validation)}"
     drawn = f"{amount}, drawn at random{' from each label' if record.plan['objective'] == 'classify' else ''}"
     return {
         "tail": f"the last {amount}",

@@ -1,0 +1,70 @@
+"""Reads parallel text: a table with two columns, or two files that are aligned by line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cutaway.errors import CutawayError
+from cutaway.io.decoding import open_text
+from cutaway.io.reader import read_rows
+from cutaway.io.row import Row, folded
+from cutaway.training.data.tables import is_table, resembles_table
+from cutaway.training.settings import Reading
+
+FileAndTarget = tuple[Path, Path | None]  # a data file, and the file of its lines' targets if it has one
+
+
+def pairs(path: Path, target: Path | None, reading: Reading) -> Iterator[Row]:
+    """Each source as a row's `text`, with its target as the `pair`. Either may be blank."""
+    return _table_pairs(path, reading) if target is None else _line_pairs(path, target, reading)
+
+
+def _table_pairs(path: Path, reading: Reading) -> Iterator[Row]:
+    column, pair_column = reading["column"] or "source", reading["pair_column"] or "target"
+    if folded(column) == folded(pair_column):
+        raise CutawayError(
+            f"In {path}, {column!r} would be both a source and its target. Name two different columns with "
+            "`column` and `pair_column`."
+        )
+    try:
+        yield from read_rows(path, column, pair_column, reading["encoding"], table=True)
+    except CutawayError as error:
+        if "`column`" not in str(error) and "`pair_column`" not in str(error):
+            raise
+        raise CutawayError(
+            f"{error} `column` holds the sources, and `pair_column` the targets. To train a classifier "
+            'instead, pass `objective="classify"`.'
+        ) from None
+
+
+def _line_pairs(path: Path, target: Path, reading: Reading) -> Iterator[Row]:
+    """Blank lines are counted, since skipping one would pair every later line with the wrong one."""
+    encoding = reading["encoding"]
+    with open_text(path, encoding) as sources, open_text(target, encoding) as targets:
+        for number, (one, other) in enumerate(zip(sources.lines(), targets.lines(), strict=False), 1):
+            yield Row(one.strip(), other.strip(), number)
+
+
+def check_parallel(path: Path, target: Path | None, reading: Reading, argument: str) -> None:
+    """Refuses a file that has no targets, or not one for each line. `argument` is what names their file."""
+    if target is None:
+        if not (is_table(path, reading) or reading["pair_column"] or resembles_table(path, reading)):
+            raise CutawayError(
+                f"{path} is plain text, but an encoder-decoder learns from pairs. Name the file of its "
+                f"targets with `{argument}`, or give a table with the columns source and target."
+            )
+        return
+    (sources, last_source), (targets, last_target) = (_line_counts(one, reading) for one in (path, target))
+    if max(last_source, last_target) > min(sources, targets):  # blank lines at the very end do no harm
+        raise CutawayError(
+            f"{path} has {sources:,} line{'s' * (sources != 1)}, but {target} has {targets:,}. Each line "
+            "must have its target on the same line of the other file. Blank lines count."
+        )
+
+
+def _line_counts(path: Path, reading: Reading) -> tuple[int, int]:
+    """How many lines a file has, and the number of the last one that is not blank."""
+    count = last = 0
+    with open_text(path, reading["encoding"]) as file:
+        for count, line in enumerate(file.lines(), 1):
+            last = count if line.strip() else last
+    return count, last
