@@ -82,7 +82,8 @@ void Linear::run(Step& step) const {
                      own.bias,
                      function,
                      other ? others : nullptr,
-                     multiply};
+                     multiply,
+                     factor};
     kernels.finish(outputs, begin, end, how, first, last);
   });
 }

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "ops.h"
+#include "selection.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -23,7 +24,9 @@ using Bytes = nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>;
 using Indices = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
 using Buffer = nb::ndarray<float, nb::ndim<2>, nb::device::cpu>;
 using Cache = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
-using Selection = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <class Number>
+using Row = nb::ndarray<Number, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Selection = Row<const int64_t>;
 using Packed = std::tuple<int, int, int, Cache, bool>;  // tokens, past, capacity, cache, kept
 using Source = std::tuple<int, int, Cache>;             // tokens, capacity, cache
 
@@ -127,6 +130,23 @@ NB_MODULE(_core, m) {
   m.def("instruction_sets", instruction_sets);
   m.def("forget_threads", Pool::forget);
 
+  // These two use the fastest instruction set.
+  m.def(
+      "log_softmax",
+      [](Row<const float> x, Row<float> out) {
+        if (x.size() != out.size() || x.size() > kMaxSide)
+          throw nb::value_error("the rows must be of one size");
+        available_kernels()[0]->log_softmax(x.data(), out.data(), int(x.size()));
+      },
+      "x"_a.noconvert(), "out"_a.noconvert());
+  m.def(
+      "highest",
+      [](Row<const float> x, int count) {
+        if (x.size() > kMaxSide) throw nb::value_error("the row is too long");
+        return highest(*available_kernels()[0], x.data(), int(x.size()), count);
+      },
+      "x"_a.noconvert(), "count"_a);
+
   nb::enum_<Format>(m, "Format")
       .value("float32", Format::float32)
       .value("float16", Format::float16)
@@ -174,7 +194,8 @@ NB_MODULE(_core, m) {
       .def_rw("norm", &Linear::norm)
       .def_rw("function", &Linear::function)
       .def_rw("other", &Linear::other)
-      .def_rw("multiply", &Linear::multiply);
+      .def_rw("multiply", &Linear::multiply)
+      .def_rw("factor", &Linear::factor);
   record<Activate, View, View, Function>(m, "Activate");
   record<Scale, View, View, float>(m, "Scale");
   record<Join, View, View, View, bool>(m, "Join");

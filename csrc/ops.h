@@ -72,7 +72,7 @@ struct Weights {
   int outlier_count = 0;
 };
 
-// out = join(function(in W + bias), other), each part finished while it is still in the CPU's cache.
+// out = join(function(in W + bias), other) * factor, each part finished while it is still in the CPU's cache.
 struct Linear {
   View in, out;
   Weights weights;
@@ -80,6 +80,7 @@ struct Linear {
   Function function = Function::none;
   std::optional<View> other;
   bool multiply = false;
+  float factor = 1;
   void run(Step& step) const;
 };
 

@@ -9,6 +9,6 @@
 // clang-format on
 
 constexpr Kernels kernel_table(const char* name) {
-  return {name,   matmul,     finish, quantise, activate, add,    multiply,
-          affine, accumulate, dot,    norm,     rotate,   softmax};
+  return {name,       matmul, finish, quantise, activate, add,         multiply, affine,
+          accumulate, dot,    norm,   rotate,   softmax,  log_softmax, maximum};
 }

@@ -52,6 +52,7 @@ struct Finish {
   Function function;
   const float* const* others;  // rows that are added, or multiplied
   bool multiply;
+  float factor;
 };
 
 struct Kernels {
@@ -78,6 +79,8 @@ struct Kernels {
   // Turns (x[i], x[i + n/2]) by an angle; `turns` holds n/2 cosines, then n/2 sines.
   void (*rotate)(const float* x, const float* turns, float* out, int n);
   void (*softmax)(const float* x, float factor, float* out, int n);  // out = softmax(x * factor)
+  void (*log_softmax)(const float* x, float* out, int n);
+  float (*maximum)(const float* x, int n);
 };
 
 // Returns the instruction sets that this CPU can run, fastest first, in a list that ends with null.

@@ -62,7 +62,7 @@ FLATTEN void finish(float* const* out, int begin, int end, const Finish& how, in
           const Floats other = load(how.others[row] + i, count);
           x = how.multiply ? x * other : x + other;
         }
-        store(result + i, x, count);
+        store(result + i, x * splat(how.factor), count);
       });
     }
   });
@@ -110,6 +110,23 @@ void rotate(const float* x, const float* turns, float* out, int n) {
     store(out + i, left * cos - right * sin, count);
     store(out + half + i, right * cos + left * sin, count);
   });
+}
+
+float maximum(const float* x, int n) {
+  Floats tops[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
+  int i = 0;
+  for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+    UNROLL for (int j = 0; j < 4; ++j) tops[j] = max(tops[j], load(x + i + j * kLanes));
+  }
+  sweep(n - i, [&](int j, int count) { tops[0] = max(tops[0], load(x + i + j, count, -INFINITY)); });
+  return max_lanes(max(max(tops[0], tops[1]), max(tops[2], tops[3])));
+}
+
+FLATTEN void log_softmax(const float* x, float* out, int n) {
+  const Floats top = splat(maximum(x, n));
+  const float sum = total(n, [&](int i, int count) { return exp(load(x + i, count, -INFINITY) - top); });
+  const Floats log_sum = splat(logf(sum));
+  map(x, out, n, [=](Floats v) { return (v - top) - log_sum; });
 }
 
 // The sum runs in one chain, so that masked entries at either end, being 0, cannot change it.

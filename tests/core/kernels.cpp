@@ -1,4 +1,7 @@
 // Each kernel against its slow twin, at every ragged size, and at its extremes.
+#include <numeric>
+
+#include "selection.h"
 #include "twins.h"
 
 namespace {
@@ -244,6 +247,32 @@ TEST(softmax_is_right_and_masked_entries_change_no_bit, const Kernels& kernels) 
       std::copy(x.begin(), x.end(), padded.begin() + kPanel);
       kernels.softmax(padded.data(), 0.25f, padded.data(), padded.size());
       CHECK(same_bits(&padded[kPanel], y.data(), n) && padded.front() == 0 && padded.back() == 0);
+    }
+  }
+}
+
+TEST(log_softmax_is_right_and_any_nan_spoils_it_all, const Kernels& kernels) {
+  for (int n : kLengths) {
+    Floats x = random_floats(n, 8), y(n);
+    const std::vector<double> expected = slow_softmax({x.begin(), x.end()});
+    kernels.log_softmax(x.data(), y.data(), n);
+    for (int i = 0; i < n; ++i) CHECK_NEAR(y[i], std::log(expected[i]), 1e-5);
+    x[n / 2] = NAN;
+    kernels.log_softmax(x.data(), y.data(), n);
+    CHECK(std::isnan(y.front()) && std::isnan(y.back()));
+  }
+}
+
+TEST(the_highest_values_are_those_of_a_stable_sort, const Kernels& kernels) {
+  for (int n : {1, 17, 256, 1100}) {
+    Floats x = random_floats(n, 20);
+    for (float& value : x) value = value < -10 ? -INFINITY : std::round(value);
+    std::vector<int> sorted(n);
+    std::iota(sorted.begin(), sorted.end(), 0);
+    std::stable_sort(sorted.begin(), sorted.end(), [&](int a, int b) { return x[a] > x[b]; });
+    for (int count : {0, 1, 8, 300, 2000}) {
+      const std::vector<int> expected(sorted.begin(), sorted.begin() + std::min(count, n));
+      CHECK(highest(kernels, x.data(), n, count) == expected);
     }
   }
 }

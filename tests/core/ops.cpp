@@ -43,12 +43,13 @@ struct Layer {
     const View normed = step.add(rows, kInputs), out = step.add(rows, kOutputs);
     const Norm norm{in, normed, gain.data(), nullptr, kInputs, 1e-5f, true};
     if (fused) {
-      Linear{normed, out, weights(), norm, function, other, multiply()}.run(step);
+      Linear{normed, out, weights(), norm, function, other, multiply(), 0.3f}.run(step);
     } else {
       norm.run(step);
       Linear{normed, out, weights(), {}, Function::none, {}}.run(step);
       Activate{out, out, function}.run(step);
       Join{out, other, out, multiply()}.run(step);
+      Scale{out, out, 0.3f}.run(step);
     }
     return {step.owned[normed.buffer], step.owned[out.buffer]};
   }
@@ -63,7 +64,7 @@ struct Layer {
         for (int i = 0; i < 2; ++i) sum += x[kOutliers[i]] * outlier_weights[i * kOutputs + c];
       }
       sum = slow_function(function, sum);
-      CHECK_NEAR(result[c], multiply() ? sum * z[c] : sum + z[c], 2e-5);
+      CHECK_NEAR(result[c] / 0.3f, multiply() ? sum * z[c] : sum + z[c], 2e-5);
     }
   }
 
@@ -81,7 +82,9 @@ struct Attention {
   Heads heads;
   bool causal;
   int window;
-  std::vector<float> slopes = {};  // ALiBi's, if there are any
+  std::vector<float> slopes = {};   // ALiBi's, if there are any
+  std::vector<float> offsets = {};  // the table of an OffsetBias that reaches kFarthest, if there is one
+  static constexpr int kFarthest = 20;
 
   int mixed() const { return heads.queries * heads.size; }
   int shared() const { return heads.shared * heads.size; }
@@ -102,6 +105,7 @@ struct Attention {
     std::vector<Stage> stages{Softmax{}};
     if (causal) stages.insert(stages.begin(), Mask{window});
     if (!slopes.empty()) stages.insert(stages.begin(), Alibi{slopes});
+    if (!offsets.empty()) stages.insert(stages.begin(), OffsetBias{offsets, kFarthest});
     const auto attend = [&](std::optional<float> scale, const std::vector<Stage>& run, bool mixes) {
       const View out = step.add(rows, mixes ? mixed() : heads.queries * sequences[0].capacity);
       Attend{last, out, heads, 0, scale, run, mixes}.run(step);
@@ -126,6 +130,9 @@ struct Attention {
           scores.push_back(0.3 * std::inner_product(query, query + heads.size, keys + key * width(), 0.0));
         for (int key = from; key < to && !slopes.empty(); ++key)
           scores[key - from] -= slopes[head] * std::abs(token - key);
+        for (int key = from; key < to && !offsets.empty(); ++key)
+          scores[key - from] += offsets[head * (2 * kFarthest + 1) + kFarthest +
+                                        std::clamp(key - token, -kFarthest, kFarthest)];
         const std::vector<double> weights = slow_softmax(scores);
         for (int i = 0; i < heads.size; ++i) {
           double sum = 0;
@@ -165,6 +172,8 @@ TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache
                                      Attention{{2, 1, 6, 0}, true, 21, {0.5f, 0.0625f}},
                                      {{3, 1, 6, 5}, true, 19},
                                      {{2, 1, 20, 0}, true, 0},
+                                     {{2, 1, 6, 0}, true, 30, {}, random_floats(2 * 41)},
+                                     {{2, 2, 6, 0}, false, 0, {}, random_floats(2 * 41)},
                                      {{1, 1, 40, 0}, false, 0}}) {
     const int width = attention.width(), mixed = attention.mixed();
     const Floats x = random_floats((5 + kTokens) * width);
@@ -190,6 +199,26 @@ TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache
       past += tokens;
     }
   }
+}
+
+TEST(op_cross_attention_reads_the_source_that_an_earlier_step_stored, const Kernels& kernels) {
+  constexpr int kSource = 21, kCapacity = 32, kQueries = 3;
+  const Attention attention{{2, 1, 20, 7, true}, false, 0};
+  const int width = attention.width(), mixed = attention.mixed();
+  const Floats x = random_floats(kSource * width);
+  Floats cache = attention.empty_cache(kCapacity);
+  const Sequence source{0, kSource, 0, kCapacity, nullptr, false, cache.data(), kSource, kCapacity};
+  const Floats y = attention.run(kernels, 2, x.data(), {source}, false);
+  attention.check(x.data(), kSource, y.data());
+
+  // The queries of a later step get the same answers, whatever their own positions are.
+  Bench step(kernels, 2);
+  step.sequences = {{0, kQueries, 40, 48, nullptr, true, cache.data(), kSource, kCapacity}};
+  const int64_t rows[] = {0, 1, 2};
+  step.selections = {rows};
+  const View queries{step.add(kQueries, width, x.data()).buffer, 0, mixed}, out = step.add(kQueries, mixed);
+  Attend{queries, out, attention.heads, 0, 0.3f, {Softmax{}}, true}.run(step);
+  CHECK(same_bits(step.owned.back().data(), y.data(), kQueries * mixed));
 }
 
 TEST(op_experts_mix_the_heaviest_two, const Kernels& kernels) {

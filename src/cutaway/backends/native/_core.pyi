@@ -15,6 +15,8 @@ MAX_THREADS: int
 
 def instruction_sets() -> list[str]: ...
 def forget_threads() -> None: ...
+def log_softmax(x: _Floats, out: _Floats) -> None: ...
+def highest(x: _Floats, count: int) -> list[int]: ...
 
 class Format(Enum):
     float32 = 0
@@ -82,6 +84,7 @@ class Linear(_Op):
     function: Function
     other: View | None
     multiply: bool
+    factor: float
 
 class Program:
     def add(self, op: _Op, /) -> None: ...

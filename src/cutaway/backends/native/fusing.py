@@ -1,4 +1,4 @@
-"""Fuses a Linear op with the norm before it, and with the activation and the join after it.
+"""Fuses a Linear op with the norm before it, and with the activation, the join and the scale after it.
 
 A value that the caller wants to see is never fused away.
 """
@@ -8,6 +8,8 @@ from collections.abc import Collection
 
 from cutaway.backends.native import _core
 from cutaway.backends.native.ops import Buffer, Op
+
+_ENDINGS = (_core.Activate, _core.Join, _core.Scale)
 
 
 def fuse(ops: list[Op], observed: Collection[Buffer]) -> list[Op]:
@@ -37,7 +39,7 @@ def fuse(ops: list[Op], observed: Collection[Buffer]) -> list[Op]:
 
 
 def _can_finish(linear: Op, op: Op) -> bool:
-    """Whether `op` can be fused onto the end of `linear`, which takes one activation and then one join."""
-    taken = {absorbed.kind for absorbed in linear.absorbed}
-    fits = op.kind is _core.Join or (op.kind is _core.Activate and _core.Activate not in taken)
-    return linear.kind is _core.Linear and fits and _core.Join not in taken
+    """Whether `op` can be fused onto the end of `linear`, which takes each of the endings once, in order."""
+    if linear.kind is not _core.Linear or op.kind not in _ENDINGS:
+        return False
+    return not any(absorbed.kind in _ENDINGS[_ENDINGS.index(op.kind) :] for absorbed in linear.absorbed)

@@ -48,7 +48,7 @@ class Op:
     output: View | None
     settings: tuple[Any, ...]
     paths: list[str]  # the boxes whose work it does
-    # The ops that are fused into a Linear: a norm before it, and an activation and a join after it.
+    # The ops that are fused into a Linear: a norm before it, and an activation, a join and a scale after it.
     absorbed: list["Op"] = field(default_factory=list)
 
     def views(self) -> list[View]:

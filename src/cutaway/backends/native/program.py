@@ -60,6 +60,8 @@ class Program:
                 compiled.norm = self._compiled(part)
             elif part.kind is _core.Activate:
                 compiled.function = part.settings[0]
+            elif part.kind is _core.Scale:
+                compiled.factor = part.settings[0]
             else:
                 compiled.other, compiled.multiply = self._view(part.inputs[0]), part.settings[0]
         return compiled

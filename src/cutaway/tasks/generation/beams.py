@@ -1,22 +1,24 @@
 """Beam search: follows several continuations of one prompt at once, and keeps the likeliest."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Literal, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Literal
 
 import numpy as np
 
+from cutaway.backends.native.scores import highest, log_probabilities
 from cutaway.backends.protocol import Cache, Edit, Floats, Span
 from cutaway.checkpoints.decoding import Decoding
+from cutaway.errors import CutawayError
 from cutaway.tasks.generation.log_probs import TokenLogProbs, token_log_probs
 from cutaway.tasks.generation.options import Options
 from cutaway.tasks.generation.prefixes import shared_length
 from cutaway.tasks.generation.rules import Rules
-from cutaway.tasks.generation.sampling import check_finite, likeliest
+from cutaway.tasks.generation.sampling import ALL_BANNED, check_finite
 from cutaway.tasks.generation.streaming import TextStream
-from cutaway.tasks.runner import log_softmax
 
 FIRST_ROOM = 47  # new tokens that the cache of a beam or a target has room for at first; it can grow
 
@@ -32,12 +34,6 @@ class Beam:
     log_probs: list[TokenLogProbs] = field(default_factory=list)  # if they are asked for
     text: TextStream | None = None  # if there are stop strings to look for
     cache: Cache | None = None  # holds the prompt and all of its tokens but the last
-
-
-class _Candidate(NamedTuple):
-    score: float
-    parent: int  # the index of the beam that it extends
-    token: int
 
 
 class BeamSearch:
@@ -100,7 +96,7 @@ class BeamSearch:
         count, survivors = len(self.beams[0].tokens) + 1, list[tuple[Beam, Beam]]()
         for rank, (score, index, token) in enumerate(self._candidates(logits)):
             parent = self.beams[index]
-            beam = Beam([*parent.tokens, token], score, parent.log_probs, copy(parent.text))
+            beam = Beam([*parent.tokens, token], score, parent.log_probs, parent.text and copy(parent.text))
             if self._top_logprobs is not None:
                 beam.log_probs = [
                     *parent.log_probs,
@@ -132,24 +128,29 @@ class BeamSearch:
         shared = (shared_length(first.tokens[known:], other.tokens[known:]) for other in others)
         return first, known + min(shared, default=len(first.tokens) - known)
 
-    def _candidates(self, logits: Sequence[Floats]) -> list[_Candidate]:
-        """The best ways to extend the beams, the best first. They are enough even if every beam could end."""
+    def _candidates(self, logits: Sequence[Floats]) -> list[tuple[float, int, int]]:
+        """The best ways to extend the beams, the best first, each as a score, a beam's index and a token.
+
+        They are enough to go on with, even if every beam's best tokens are end tokens.
+        """
         wanted, found = max(2, 1 + len(self._end_tokens)) * self._width, []
         for index, (beam, row) in enumerate(zip(self.beams, logits, strict=True)):
-            scores = log_softmax(row)
+            scores = log_probabilities(row)
+            if math.isnan(scores[0]):
+                check_finite(row.max())
             self._rules.apply(scores, beam.tokens)
-            if scores.max() == -np.inf:
-                continue
-            scores = log_softmax(scores) if self._renormalize else scores
-            tokens = likeliest(scores, wanted)
+            tokens = highest(scores, wanted)
+            if self._renormalize and scores[tokens[0]] > -math.inf:
+                scores = log_probabilities(scores)
             totals = (scores[tokens] + np.float32(beam.score)).tolist()
             found += [
-                _Candidate(total, index, token) for total, token in zip(totals, tokens.tolist(), strict=True)
+                (total, index, token)
+                for total, token in zip(totals, tokens, strict=True)
+                if total > -math.inf
             ]
-        found = [one for one in found if one.score > -np.inf]
         if not found and not self._finished:
-            check_finite(-np.inf)
-        return sorted(found, key=attrgetter("score"), reverse=True)[:wanted]
+            raise CutawayError(ALL_BANNED)
+        return sorted(found, key=itemgetter(0), reverse=True)[:wanted]
 
     def _can_improve(self, best: Beam) -> bool:
         """Whether to go on. Unless early stopping is "never", the best beam is judged at its length now."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from cutaway.backends.native.scores import highest
 from cutaway.backends.protocol import Floats
 from cutaway.errors import CutawayError
 from cutaway.tasks.generation.options import Options
@@ -13,12 +14,10 @@ from cutaway.tasks.generation.options import Options
 # That is quicker than a sort or a running sum over the whole vocabulary.
 _BLOCK = 256
 
+ALL_BANNED = "Every token is banned as the next one. Raise `no_repeat_ngram`, or lower `min_tokens`."
+
 
 def check_finite(highest_logit: float) -> None:
-    if highest_logit == -math.inf:
-        raise CutawayError(
-            "Every token is banned as the next one. Raise `no_repeat_ngram`, or lower `min_tokens`."
-        )
     if not math.isfinite(highest_logit):
         raise CutawayError(
             f"The model's logits are {highest_logit}. Either its weights are damaged, or an edit made a "
@@ -28,13 +27,8 @@ def check_finite(highest_logit: float) -> None:
 
 def likeliest(logits: Floats, count: int) -> NDArray[np.intp]:
     """The ids of the `count` highest logits, the highest first. Of equal ones, the lowest id is first."""
-    peaks = np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK))
-    check_finite(peaks.max())
-    # A peak is a block's highest logit. At least `count` tokens reach the count-th highest peak, so any
-    # token below that peak can be left out before sorting.
-    bounds = peaks if count <= len(peaks) else logits
-    tokens = np.flatnonzero(logits >= _nth_highest(bounds, count))
-    return tokens[np.argsort(-logits[tokens], kind="stable")[:count]]
+    check_finite(logits.max())
+    return np.array(highest(logits, count), np.intp)
 
 
 def _nth_highest(values: Floats, rank: int) -> float:
@@ -56,16 +50,18 @@ class Sampler:
     def choose(self, logits: Floats) -> int:
         """The next token. It works in place, so `logits` is spoilt afterwards."""
         token = int(logits.argmax())
+        if logits[token] == -math.inf:
+            raise CutawayError(ALL_BANNED)
         check_finite(logits[token])
         return self._sample(logits, logits[token]) if self.options["temperature"] else token
 
-    def _sample(self, logits: Floats, highest: float) -> int:
+    def _sample(self, logits: Floats, top: float) -> int:
         options, tokens = self.options, None
         if (top_k := options["top_k"]) and top_k < len(logits):
             tokens = np.flatnonzero(logits >= _nth_highest(logits, top_k))
             logits = logits[tokens]
         with np.errstate(over="ignore", under="ignore"):
-            logits -= highest
+            logits -= top
             logits /= np.float32(min(max(options["temperature"], 1e-30), 1e30))
             weights = np.exp(logits, out=logits)  # the largest is 1
         nucleus = options["top_p"] * float(weights.sum()) if options["top_p"] < 1 else None
