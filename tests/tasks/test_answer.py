@@ -58,7 +58,9 @@ def assert_same(result, context, wanted):
     assert all(one.text == context[one.start : one.end] for one in found)
 
 
-@pytest.mark.parametrize(("family", "backend"), [("bert", "native"), ("bert", "torch"), ("xlm-roberta", "native")])
+@pytest.mark.parametrize(
+    ("family", "backend"), [("bert", "native"), ("bert", "torch"), ("xlm-roberta", "native")]
+)
 @pytest.mark.parametrize(("count", "longest"), [(20, 30), (200, 4), (200, 18)])
 def test_the_best_spans_of_all_windows_are_found_in_order(tmp_path, family, backend, count, longest):
     reader, context = Reader(tmp_path, family, "answer", backend=backend), words(count)
