@@ -1,6 +1,9 @@
-"""A decoder that is too large for the tests, against transformers in float32.
+"""A decoder or an encoder-decoder that is too large for the tests, against transformers in float32.
 
 python benchmarks/parity.py ibm-granite/granite-3.1-1b-a400m-instruct wiki.test.raw
+python benchmarks/parity.py facebook/bart-large-cnn wiki.test.raw
+
+An encoder-decoder reads the text as its source, and the first half of it as its target.
 """
 
 import argparse
@@ -19,13 +22,17 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=384)
     options = parser.parse_args()
     text = options.text.read_text(encoding="utf-8")[: 20 * options.tokens]
-    ids = cutaway.load(options.model).tokenize(text)[: options.tokens]
+    ids = transformers.AutoTokenizer.from_pretrained(options.model)(text).input_ids[: options.tokens]
+    config = transformers.AutoConfig.from_pretrained(options.model)
+    target = [config.decoder_start_token_id, *ids[: len(ids) // 2]] if config.is_encoder_decoder else None
+    auto = transformers.AutoModelForSeq2SeqLM if target else transformers.AutoModelForCausalLM
+    inputs = {"decoder_input_ids": torch.tensor([target])} if target else {}
     with torch.inference_mode():
-        theirs = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-        truth = theirs(torch.tensor([ids])).logits[0].double().log_softmax(-1)
+        theirs = auto.from_pretrained(options.model, dtype=torch.float32)
+        truth = theirs(torch.tensor([ids]), **inputs).logits[0].double().log_softmax(-1)
     del theirs
     for backend, precision in (("native", "exact"), ("torch", "exact"), ("native", "int8")):
-        logits = cutaway.load(options.model, precision, backend=backend).logits(ids)
+        logits = cutaway.load(options.model, precision, backend=backend).logits(ids, target=target)
         own = torch.from_numpy(logits).double().log_softmax(-1)
         print(
             f"{backend} {precision}: largest difference in log-probability {(own - truth).abs().max():.1e}, "

@@ -50,6 +50,31 @@ def test_both_backends_give_transformers_results(name):
             )
 
 
+@pytest.mark.parametrize("name", ["t5-small", "flan-t5-small"])
+def test_both_backends_give_transformers_results_with_an_encoder(name):
+    native, eager = real(name), cutaway.load(name, backend="torch")
+    assert native.architecture.recipe == PRESETS[name].recipe
+    theirs, tokenizer = pretrained(PRESETS[name].repository, "seq2seq")
+    assert native.architecture.parameter_count == theirs.num_parameters()
+    ids = native.tokenize(PROSE * 3)
+    assert ids == tokenizer(PROSE * 3).input_ids
+    for length in (1, 37, 512):
+        source, target = ids[-length:], [0, *ids[: length // 3]]
+        expected = log_probs(their_logits(theirs, source, decoder_input_ids=target))
+        for ours in (native, eager):
+            assert np.abs(log_probs(ours.logits(source, target=target)) - expected).max() < 2e-3, length
+
+
+def test_mpnet_gives_the_vectors_of_sentence_transformers():
+    """Its config names the masked-LM class, but it stores no head."""
+    from sentence_transformers import SentenceTransformer
+
+    name, texts = "sentence-transformers/all-mpnet-base-v2", ["Hi", *PROSE.split(". ")[:4], PROSE[:1200]]
+    expected = SentenceTransformer(name, device="cpu").encode(texts)
+    for ours in (real(name), cutaway.load(name, backend="torch")):
+        assert np.abs(ours.embed(texts) - expected).max() < 1e-4
+
+
 @pytest.mark.parametrize(("name", "bar"), [("gpt2", 0.003), ("smollm2-135m-instruct", 0.008)])
 def test_int8_keeps_a_decoders_distribution(name, bar):
     ids = real(name).tokenize(PROSE)[:384]

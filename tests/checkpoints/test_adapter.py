@@ -53,6 +53,23 @@ def test_plain_lora_is_applied_and_survives_a_save(tmp_path, family, head, setti
     np.testing.assert_allclose(their_logits(saved, IDS), expected, atol=2e-4)
 
 
+@pytest.mark.parametrize(
+    ("family", "targets"),
+    [("t5", ["q", "v", "wi"]), ("bart", "all-linear"), ("marian", ["k_proj", "fc2"]), ("mpnet", ["q", "o"])],
+)
+def test_lora_is_applied_to_both_stacks_and_beside_relative_biases(tmp_path, family, targets):
+    adapt(tmp_path, family, target_modules=targets)
+    target = None if family == "mpnet" else [3, 8, 7]
+    inputs, auto = {"decoder_input_ids": target} if target else {}, AUTO[usual_head(family)]
+    expected = their_logits(auto.from_pretrained(tmp_path), IDS, **inputs)
+    assert np.abs(expected - their_logits(tiny(tmp_path / "base", family), IDS, **inputs)).max() > 0.01
+    model = cutaway.load(tmp_path)
+    np.testing.assert_allclose(model.logits(IDS, target=target), expected, atol=2e-4)
+    model.save(tmp_path / "saved")
+    saved = auto.from_pretrained(tmp_path / "saved")
+    np.testing.assert_allclose(their_logits(saved, IDS, **inputs), expected, atol=2e-4)
+
+
 def test_packed_weights_follow_the_adapter_and_its_scale(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "SMALLEST_STORED", 0)
     tiny(tmp_path, "llama")

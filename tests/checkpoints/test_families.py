@@ -1,17 +1,29 @@
 """Tiny random checkpoints of every family, sent through the real loader and compared with transformers."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from oracle import AUTO, DECODERS, ENCODERS, edit_json, log_probs, some_ids, their_logits, tiny, usual_head
+from oracle import (
+    AUTO,
+    DECODERS,
+    ENCODER_DECODERS,
+    ENCODERS,
+    edit_json,
+    log_probs,
+    some_ids,
+    their_logits,
+    tiny,
+    usual_head,
+)
 
 import cutaway
 from cutaway.checkpoints import families
 
-FAMILIES = DECODERS + ENCODERS
+FAMILIES = [*DECODERS, *ENCODERS, "mpnet"]  # test_encoder_decoder_families.py has the others
 LLAMA3 = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -61,8 +73,9 @@ def reloaded(folder, head):
 
 def test_every_family_is_tested_and_documented():
     manual = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
-    assert set(families.FAMILIES) == set(FAMILIES), "List it in families/__init__.py and in tests/oracle.py."
-    assert not [name for name in FAMILIES if f"`{name}`" not in manual], "Add it to docs/models.md."
+    tested = FAMILIES + ENCODER_DECODERS
+    assert set(families.FAMILIES) == set(tested), "List it in families/__init__.py and in tests/oracle.py."
+    assert not [name for name in tested if f"`{name}`" not in manual], "Add it to docs/models.md."
 
 
 def test_a_family_that_has_no_name_for_a_parameter_does_not_save_without_it(tmp_path, monkeypatch):
@@ -111,10 +124,16 @@ def test_gradients_equal_transformers(tmp_path, family):
         np.testing.assert_allclose(parameter.grad, expected[name], atol=2e-5, rtol=1e-3, err_msg=name)
 
 
-@pytest.mark.parametrize("head", ["classify", "tokens", "none"])
-@pytest.mark.parametrize("family", [*ENCODERS, "gpt2", "llama", "qwen3", "mixtral", "starcoder2"])
+@pytest.mark.parametrize(
+    ("family", "head"),
+    [
+        *product([*ENCODERS, "mpnet"], ["classify", "tokens", "answer", "none"]),
+        *product(["gpt2", "llama", "qwen3", "mixtral", "starcoder2"], ["classify", "tokens", "none"]),
+    ],
+)
 def test_other_heads_equal_transformers(tmp_path, family, head):
-    theirs, ids = tiny(tmp_path / "theirs", family, head, num_labels=12), some_ids()
+    labels = 2 if head == "answer" else 12
+    theirs, ids = tiny(tmp_path / "theirs", family, head, num_labels=labels), some_ids()
     for backend in ("native", "torch"):
         ours = cutaway.load(tmp_path / "theirs", backend=backend)
         assert_close(ours.hidden(ids) if head == "none" else ours.logits(ids), their_logits(theirs, ids))
@@ -149,7 +168,7 @@ def test_rope_is_saved_in_the_layout_that_transformers_4_reads_too(tmp_path):
     assert (saved["rope_theta"], saved["rope_scaling"]) == (500_000, LLAMA3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES + ENCODER_DECODERS)
 def test_a_config_with_no_keys_means_what_it_does_to_transformers(tmp_path, family):
     import transformers
 
@@ -169,6 +188,12 @@ def test_narrow_weights_stay_narrow_in_shards_and_in_the_engine(tmp_path, family
     assert ours._backend.packing.size < 0.6 * cutaway.load(tmp_path / "wide")._backend.packing.size
     ours.save(tmp_path / "saved")
     assert AUTO["next-token"].from_pretrained(tmp_path / "saved").dtype == dtype
+
+
+def test_mpnet_equals_transformers_past_its_longest_distance(tmp_path):
+    theirs, ids = tiny(tmp_path, "mpnet", max_position_embeddings=162), some_ids(160)
+    for backend in ("native", "torch"):
+        assert_close(cutaway.load(tmp_path, backend=backend).logits(ids), their_logits(theirs, ids))
 
 
 def test_segment_ids_equal_transformers(tmp_path):

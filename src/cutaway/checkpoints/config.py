@@ -81,7 +81,13 @@ def family_of(config: Config) -> Family | None:
     if not isinstance(model_type, str) or model_type not in FAMILIES:
         fault = f"The model type {model_type!r} is not supported" if model_type else "There is no model_type"
         raise CutawayError(f"{fault}. Cutaway reads {', '.join(FAMILIES)}.")
-    return FAMILIES[model_type]
+    family = FAMILIES[model_type]
+    return next((one for one in family.variants if _class_name(config) in one.classes), family)
+
+
+def _class_name(config: Config) -> str | None:
+    names = config.get("architectures")
+    return str(names[0]) if isinstance(names, list) and names else None
 
 
 def read_config(config: Config, name: str) -> Architecture:
@@ -115,7 +121,7 @@ def _recipe(family: Family, config: Config) -> Recipe:
     if "AutoModel" in str(config.get("auto_map")):
         raise CutawayError("auto_map points to the checkpoint's own code, which Cutaway never runs.")
     for key, supported in (_UNSUPPORTED | family.fixed).items():
-        if config.get(key) not in (None, supported):
+        if config.get(key) not in (None, supported) and key not in family.also_reads:
             raise CutawayError(f"{key} = {config[key]!r} is not supported.")
     if config.get("is_causal") not in (None, family.base.get("causal", True)):
         raise CutawayError(f"is_causal = {config['is_causal']!r} is not supported for {family.model_type}.")
@@ -158,12 +164,11 @@ def _check_stray_window(family: Family, config: Config, recipe: Recipe) -> None:
 
 def _head(family: Family, config: Config, tied: bool) -> Head:
     usual = next(iter(family.heads))
-    names = config.get("architectures")
-    name = str(names[0]) if isinstance(names, list) and names else family.heads[usual].class_name
-    heads = {layout.class_name: head for head, layout in family.heads.items()}
-    head = heads.get(name.replace("ForPreTraining", "ForMaskedLM")) or family.old_classes.get(name)
+    name = _class_name(config) or family.heads[usual].class_name
+    head = family.classes.get(name.replace("ForPreTraining", "ForMaskedLM")) or family.old_classes.get(name)
     if head is None:
-        raise CutawayError(f"The class {name} is not supported. Cutaway reads {', '.join(heads)}.")
+        known = (name for one in (family, *family.variants) for name in one.classes)
+        raise CutawayError(f"The class {name} is not supported. Cutaway reads {', '.join(known)}.")
     # A tied decoder holds all of its head even when it was saved without one.
     return usual if head == "none" and usual == "next-token" and tied else head
 
@@ -185,7 +190,8 @@ def _classifier(config: Config, default_count: int) -> Settings:
 def write_config(architecture: Architecture, preferred: Family | None = None) -> Config:
     """A config of the first family that can express the architecture, or else its own description."""
     if recipe := architecture.recipe:
-        for family in filter(None, (preferred, *FAMILIES.values())):
+        families = (one for family in FAMILIES.values() for one in (family, *family.variants))
+        for family in filter(None, (preferred, *families)):
             if recipe.head in family.heads and _expresses(family, config := _config(family, recipe), recipe):
                 return config
     return {"model_type": OWN_TYPE} | serialization.to_json(architecture)

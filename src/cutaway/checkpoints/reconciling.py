@@ -32,18 +32,24 @@ def corrections(stored: Architecture, tensors: TensorFiles) -> Settings:
 
 def warn_of_spare_table(stored: Architecture, tensors: TensorFiles) -> None:
     """Where each stack has a table of its own, the shared one plays no part, here as in transformers."""
-    spare = tensors.find(f"{tensors.family.shared}.weight") if tensors.family and stored.has_encoder else None
+    spare = _shared_table(tensors)
     if spare is None:
         return
     weights = StoredWeights(stored, tensors)
     lookups = [box for box in stored.graph.boxes.values() if isinstance(box.leaf, Lookup)]
     tables = [weights.tensor(box.weight_name) for box in lookups if box.weight_name in weights]
-    if not any(table is spare or table.equals(spare) for table in tables):
+    if tables and not any(table is spare or table.equals(spare) for table in tables):
         warn(f"{stored.name} also stores {spare.name}, which neither stack reads. It is left out.")
 
 
+def _shared_table(tensors: TensorFiles) -> Tensor | None:
+    name = tensors.family and tensors.family.shared
+    return tensors.find(f"{name}.weight") if name else None
+
+
 def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
-    family, changes = tensors.family, {}
+    family = tensors.family
+    changes: Settings = {}
     pieces, copies = layout(stored, family), tied_names(stored, family)
     for path, setting, part in (
         ("head.unembed", "tied", "head"),
@@ -53,7 +59,7 @@ def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
         if not (family and box and box.leaf.tied_to and (own := weight_name(stored, family, box))):
             continue
         table = tensors.find(*pieces[box.weight_name][0].names, *copies[box.weight_name])
-        copy = tensors.find(own, f"{family.shared}.weight")
+        copy = tensors.find(own) or _shared_table(tensors)
         if table and copy and copy is not table and not table.equals(copy):
             changes[setting] = False
             if not (setting == "tied" and family.always_says_tied):
@@ -61,7 +67,7 @@ def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
                     f"{stored.name} is said to tie its {part} to its embedding, but {copy.name} differs. "
                     "Both are kept."
                 )
-    return dict(changes)
+    return changes
 
 
 def _learned_positions(stored: Architecture, tensors: TensorFiles) -> Settings:

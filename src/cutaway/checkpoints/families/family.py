@@ -53,9 +53,15 @@ class Family:
     also_reads: tuple[str, ...] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)  # other keys that transformers follows
     old_classes: Mapping[str, Head] = field(default_factory=dict)  # names that early configs give
+    variants: tuple["Family", ...] = ()  # for those of its classes that have another body
     default_labels: int = 2  # how many a classifier has if its config names none
     # For an encoder-decoder.
     generation: Config = field(default_factory=dict)  # the token ids that its config may leave out
     shared: str | None = None  # the table of tokens, for each stack that stores none of its own
     always_stores_shared: bool = False  # even if each stack has its own
     always_says_tied: bool = False  # transformers 5 writes that, whether or not the head has its own matrix
+
+    @property
+    def classes(self) -> dict[str, Head]:
+        """The head of each of its transformers classes, by name."""
+        return {layout.class_name: head for head, layout in self.heads.items()}

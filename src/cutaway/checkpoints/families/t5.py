@@ -1,5 +1,7 @@
 """T5, with T5 v1.1 and FLAN-T5."""
 
+from dataclasses import replace
+
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.activations import read_activation, write_activation
 from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
@@ -61,7 +63,7 @@ def _stack(ours: str, theirs: str, last: int) -> dict[str, Stored]:
 
 _CROSS = "decoder.block.{n}.layer.1"
 
-T5 = Family(
+_BOTH_STACKS = Family(
     model_type="t5",
     prefix="",
     base={
@@ -115,3 +117,23 @@ T5 = Family(
     old_classes={"T5WithLMHeadModel": "next-token"},
     unused=("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",),
 )
+
+# An encoder alone is a model like BERT, whose one stack has the usual paths.
+_ENCODER_ONLY = Family(
+    model_type="t5",
+    prefix="",
+    base={key: value for key, value in _BOTH_STACKS.base.items() if key != "encoder.layers"}
+    | {"layers": 6, "causal": False},
+    keys={**_BOTH_STACKS.keys, "num_layers": "layers"},
+    synonyms={"head_dim": "head_size"},
+    fixed={"is_decoder": False},
+    read=_feed_forward,
+    write=_write,
+    also_reads=(*_BOTH_STACKS.also_reads, "is_encoder_decoder"),
+    tensors=_stack("", "encoder", 1),
+    shared="shared",
+    heads={"none": HeadLayout("T5EncoderModel")},
+    unused=("decoder.*", "lm_head.weight"),
+)
+
+T5 = replace(_BOTH_STACKS, variants=(_ENCODER_ONLY,))
