@@ -188,6 +188,12 @@ def test_the_encoder_stands_left_of_the_decoder_and_its_output_crosses_no_line(m
         assert not any(crosses(*wire, line) for wire in wires)
 
 
+def test_in_text_the_arrow_from_the_encoder_has_a_cell_inside_the_frame():
+    lines = cutaway.draw("t5-small", detail="overview", direction="right").text().splitlines()
+    (edge,) = (index for index, line in enumerate(lines) if "Decoder block" in line)
+    assert lines[edge + 1][lines[edge].index("┼")] == "▼"
+
+
 def widest(picture):
     return max(len(line) for text in (picture.text(), picture.ascii()) for line in text.splitlines())
 

@@ -201,7 +201,6 @@ class _Placer:
         if tile.cross:
             piece.taps = [Route(tile, [(rect.x, y + height // 2)])]
             piece.routes += piece.taps
-            piece.left = rect.x - self.spacing.clearance // 2  # room for the arrowhead
         piece.cover(rect)
         return piece
 
@@ -212,6 +211,7 @@ class _Placer:
             piece.funnel(y + before)
         else:
             piece = self._series(frame.body, y + before)
+        near = max(near, 2) if piece.taps else near  # an arrowhead takes a cell of its own
         rect = Rect(piece.left - near, y, piece.right - piece.left + near + far, piece.end - y + after)
         title = Rect(rect.x, y, *self._turn(*self.medium.title_size(frame)))
         if self.spacing.turned:

@@ -88,8 +88,9 @@ class _Chart:
         footer = self._node("footer", f"[{_label('', notes, _PAGE)}]", note, 1) if notes else None
         for panel in diagram.bands[0]:  # invisible edges keep the header above and the footer below
             if header and not panel.inset:
-                for tower in filter(None, (panel.encoder, panel.decoder)):
-                    self._edge(header, "~~~", self.ids[tiles(tower)[0]])
+                every = tiles(panel.body)
+                for first in filter(is_origin, every) if panel.encoder else every[:1]:
+                    self._edge(header, "~~~", self.ids[first])
             if footer and not panel.inset:
                 self._edge(self.ids[tiles(panel.body)[-1]], "~~~", footer)
         settings = json.dumps({"theme": "dark" if theme == "dark" else "neutral", "flowchart": _SPACING})
@@ -134,10 +135,10 @@ class _Chart:
             self._series(panel.body, 1)
         rank = dict.fromkeys(tiles(panel.body), 0)
         for link in panel.links:
-            rank[link.target] = max(rank[link.target], rank[link.source] + 1)
+            rank[link.target] = max(rank[link.target], 0 if link.cross else rank[link.source] + 1)
         for link in panel.links:
             # A longer arrow spans more rows, which keeps the tiles of a short arm beside those of a long one.
-            rows = min(rank[link.target] - rank[link.source], 10)
+            rows = 1 if link.cross else min(rank[link.target] - rank[link.source], 10)
             if link.change == "removed":
                 arrow = f"-{'.' * rows}->"
             else:
@@ -184,6 +185,7 @@ def _frame_title(frame: Frame) -> str:
     """
     title, first = heading(frame), frame.body[0]
     straddled = isinstance(first, Fork) and first.join.form == "junction" and not frame.tag
+    straddled &= not frame.title.startswith(("Encoder", "Decoder"))  # too long to fit between the two arms
     # Em spaces, then a zero-width one, which keeps them from being trimmed.
     blanks = "#8195;" * (round(ems(title)) + 1) + "#8203;"
     clear = straddled or is_origin(tiles(frame.body)[0])

@@ -62,7 +62,7 @@ class Cells:
     def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
         room = min(room - 4, _WIDEST)
         source = tile.lines if tile.form == "junction" else [Line(heading(tile), "title"), *tile.lines]
-        limit = min(_WIDEST, max(room, 14))
+        limit = min(_WIDEST, max(room, len("Cross-attention") if tile.cross else 14))
         texts = [piece for line in source for piece in self.paragraph(line.text, room, limit)]
         texts += map(self.spell, figure_lines(tile.figure, room))
         lines, wide = [Line(text) for text in texts], max(map(cell_len, texts), default=0)
