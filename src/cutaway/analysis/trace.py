@@ -45,7 +45,7 @@ class HeatMap(ShownAsHeatMap):
 
 
 def token_arrays(run: "Trace | HeatMap") -> dict[str, Any]:
-    """Returns the input's tokens and their ids, and those of any source, by the names that files give them."""
+    """Returns the input's tokens and their ids, and those of any source, by their names in files."""
     named = {name: getattr(run, name) for name in ("token_ids", "tokens", "source_ids", "source_tokens")}
     return {name: one for name, one in named.items() if one is not None}
 

@@ -33,7 +33,7 @@ class Inspection:
 
     @cached_property
     def _generated(self) -> Completion | None:
-        """What an encoder-decoder with no --target writes. It is not ablated, so ablations can be compared."""
+        """What an encoder-decoder writes with no --target. It is never ablated, so views can compare."""
         if not self._predicts_target or self._asked.target is not None:
             return None
         return self._model.generate(self._ids, **self._sampling())

@@ -28,7 +28,7 @@ def layer_of(layers: Sequence[str], path: str) -> int | None:
 
 
 def layer_numbers(model: Architecture) -> list[int]:
-    """Returns each block's number in its own stack. So a number names a layer of the encoder and the decoder."""
+    """Returns each block's number in its own stack. So one number may name a layer of each stack."""
     encoder = encoder_layers(model)
     return [*range(encoder), *range(len(model.graph.blocks) - encoder)]
 

@@ -16,15 +16,19 @@ from cutaway.views.diagrams.view import View
 
 _ROOM = 330  # the total width of boxes that are side by side, in pixels
 _SINGLE = 190  # the least width of a box that stands alone
+_IN_TOWER = 150  # the same, where an encoder stands beside a decoder
+_HANG = 30  # there, how far a box on the residual stream reaches past it on the outer side
 _CHEVRON = 16  # for the sign that a box opens
 
 
 class _Narrow(Pixels):
     """Measures tiles with an extra blank line, which the viewer fills with the strip of values."""
 
-    def __init__(self, closed: Container[str], drop: int) -> None:
+    def __init__(
+        self, closed: Container[str], drop: int, towers: bool = False, stacked: bool = False
+    ) -> None:
         super().__init__("down", PALETTES["light"])
-        self._closed = closed
+        self._closed, self._single = closed, _IN_TOWER if towers else _SINGLE
         self.spacing = replace(
             self.spacing,
             step=14,
@@ -35,13 +39,15 @@ class _Narrow(Pixels):
             gap=10,
             room=_ROOM,
             slack=0,
+            hang=_HANG if towers else self.spacing.hang,
+            stacked=stacked,
         )
 
     def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
         text = super().wrap_tile(tile, room)
         if tile.form != "box":
             return text
-        width = max(text.width + _CHEVRON * (tile.path in self._closed), _SINGLE if room == _ROOM else 0)
+        width = max(text.width + _CHEVRON * (tile.path in self._closed), self._single if room == _ROOM else 0)
         return WrappedText([*text.lines, Line("")], width, text.height + 10)
 
 
@@ -49,6 +55,8 @@ def diagrams(model: Architecture) -> list[dict[str, Any]]:
     """Returns a diagram of the whole model, then one of the inside of each box that is closed in it."""
     whole = list(_simplified(model, View(model).panel().body, closing=True))
     drawn = [_drawn(model, whole, ())]
+    if model.has_encoder:  # for a window that has no room for two towers side by side
+        drawn[0]["stacked"] = _drawn(model, whole, (), stacked=True)
     for closed in tiles(whole):
         if closed.path in model.graph.groups:
             inside = View(model, focus=closed.path).inset().body
@@ -81,11 +89,14 @@ def _closed(model: Architecture, frame: Frame) -> Tile:
     return Tile(label.title, frame.hue, path=frame.path, copies=copies, trunk=last.trunk, stream=last.stream)
 
 
-def _drawn(model: Architecture, body: Series, opens: tuple[str, ...]) -> dict[str, Any]:
+def _drawn(
+    model: Architecture, body: Series, opens: tuple[str, ...], stacked: bool = False
+) -> dict[str, Any]:
     for part in parts(body):
         _shorten(part)
     panel = Panel(body)
-    (layout,) = lay_out([panel], _Narrow((), drop=8) if opens else _Narrow(model.graph.groups, drop=2))
+    medium = _Narrow((), 8) if opens else _Narrow(model.graph.groups, 2, model.has_encoder, stacked)
+    (layout,) = lay_out([panel], medium)
     return {
         "opens": opens,
         "width": layout.width,

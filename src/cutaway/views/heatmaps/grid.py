@@ -10,7 +10,8 @@ from rich.cells import cell_len
 from cutaway.backends.protocol import Floats
 from cutaway.views.text_layout import printable
 
-FAINT = 0.1  # in an alignment, a weight below this is not written
+_FAINT = 0.1  # in an alignment, a weight below this is not written
+PERCENTAGES = f"A number is the percentage of a row's attention, where that is at least {_FAINT:.0%}."
 _LONGEST_TOKEN = 18  # columns
 # A space is shown as a dot, so a real dot is escaped. So is the emoji selector, which has no width.
 _SIGNS = str.maketrans({" ": "·", "·": "\\u00b7", "\xa0": "\\xa0", "\ufe0f": "\\ufe0f"})
@@ -74,7 +75,7 @@ class Grid:
     def cell(self, value: float) -> str:
         """Returns what is written in a cell that has no text of its own."""
         if self.alignment:
-            return f"{100 * value:.0f}" if value >= FAINT else ""
+            return f"{100 * value:.0f}" if value >= _FAINT else ""
         return self.number(value)
 
     def strengths(self, values: Floats) -> Floats:

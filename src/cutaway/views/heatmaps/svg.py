@@ -18,7 +18,7 @@ from cutaway.views.diagrams.formats.markup import (
     wrapped,
 )
 from cutaway.views.diagrams.palette import PALETTES, mix
-from cutaway.views.heatmaps.grid import Grid, Side, pooled
+from cutaway.views.heatmaps.grid import PERCENTAGES, Grid, Side, pooled
 
 _PALETTE = PALETTES["light"]
 _ZERO, _MASKED, _WARM, _COOL = "#f8f8f8", "#c9ccd4", "#c4330f", "#0a5fb0"
@@ -42,7 +42,7 @@ def to_svg(grid: Grid) -> str:
         parts.append(moved(panel.draw(name, values), along * panel.width, top + down * panel.height))
     top += math.ceil(len(grid.panels) / across) * panel.height
     parts.append(moved(_scale(grid), 0, top))
-    remarks = grid.remarks(panel.tall, panel.wide)
+    remarks = [PERCENTAGES] * (grid.alignment and panel.written) + grid.remarks(panel.tall, panel.wide)
     notes = [line for note in remarks for line in wrapped(note, page)]
     parts += [text(line, 0, top + 48 + _LINE * n, _PALETTE.muted) for n, line in enumerate(notes)]
     high = top + 34 + _LINE * len(notes)
@@ -76,13 +76,21 @@ class _Panel:
         self.heads = _ticks(grid.columns, self.columns, self.wide, self.across, spacing)
         longest = max(width(label) for _, label in self.heads)
         self.slanted = bool(grid.columns.labels) and longest > self.across
-        self.left = max(width(label) for _, label in [*self.side, (0, grid.rows.name)]) + 8
+        self.left = (
+            max(width(label) for _, label in [*self.side, (0, grid.rows.name)]) + 8 + 12 * grid.alignment
+        )
         self.top = _LINE + (math.ceil(longest * _SLANT) + 12 if self.slanted else _LINE + 2)
         self.width = self.left + self.columns * self.across + 16 + self.slanted * longest // 2
         self.height = self.top + self.rows * self.down + 20
 
     def _texts(self, values: Floats) -> Sequence[Sequence[str]]:
         return self.grid.texts or [list(map(self.grid.cell, row)) for row in values]
+
+    def _row_label(self, label: str, y: float) -> str:
+        if not self.grid.alignment:
+            return text(label, -self.left, y, _PALETTE.muted)
+        position, token = label.strip().split(" ", 1)  # the token goes beside its cells
+        return text(position, -self.left, y, _PALETTE.muted) + text(token, -8, y, _PALETTE.ink, anchor="end")
 
     def draw(self, name: str, values: Floats) -> str:
         grid, ink, muted = self.grid, _PALETTE.ink, _PALETTE.muted
@@ -91,7 +99,7 @@ class _Panel:
         parts = [
             text(heading, 0, 12 - self.top, ink, bold=True),
             text(grid.rows.name, -self.left, -6, ink, bold=True),
-            *(text(label, -self.left, at + 4, named) for at, label in self.side),
+            *(self._row_label(label, at + 4) for at, label in self.side),
         ]
         for at, label in self.heads:
             turn = f"translate({at + 3:g} -5) rotate(-50)"
@@ -150,7 +158,7 @@ def _scale(grid: Grid) -> str:
     parts += [
         text(f"{-grid.limit:.3g}" if grid.signed else "0", 0, 26, muted),
         text("0" if grid.signed else "", _BAR / 2, 26, muted, anchor="middle"),
-        text(f"{grid.limit:.3g}", _BAR, 26, muted, anchor="end"),
+        text("100%" if grid.alignment else f"{grid.limit:.3g}", _BAR, 26, muted, anchor="end"),
     ]
     if np.isinf(grid.values).any():
         parts += [rectangle(_BAR + 24, 0, 12, 12, 0, _MASKED), text("masked", _BAR + 42, 11, muted)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from cutaway.analysis.trace import HeatMap
 from cutaway.architecture.shapes import KEYS, SOURCE, TOKENS, has_heads, has_keys, token_axis
-from cutaway.views.heatmaps.grid import FAINT, Grid, Side, visible
+from cutaway.views.heatmaps.grid import Grid, Side, visible
 
 
 def numbered(tokens: list[str], positions: list[int] | None = None) -> list[str]:
@@ -16,10 +16,13 @@ def numbered(tokens: list[str], positions: list[int] | None = None) -> list[str]
 def tensor_grid(result: HeatMap) -> Grid:
     """Lays out a value with a row for each token, and a panel for each head or each chosen expert."""
     value, shape = result.value, result._shape
-    sizes = " × ".join(f"{axis.name} {size:,}" for axis, size in zip(shape, value.shape, strict=True))
+    names = ["target" if axis == TOKENS and result.source_tokens else axis.name for axis in shape]
+    sizes = " × ".join(f"{name} {size:,}" for name, size in zip(names, value.shape, strict=True))
     finite = value[np.isfinite(value)].astype(np.float64)
     notes = []
-    if finite.size:
+    shares = result._shares and bool(((finite >= 0) & (finite <= 1)).all())  # an edit may have changed that
+    alignment = shares and shape[-2:] == (TOKENS, SOURCE)
+    if finite.size and not alignment:
         notes.append(
             f"From {finite.min():.4g} to {finite.max():.4g}; mean {finite.mean():.4g}, "
             f"standard deviation {finite.std():.4g}."
@@ -31,17 +34,12 @@ def tensor_grid(result: HeatMap) -> Grid:
         value, name = (value, "head") if has_heads(shape) else (value.swapaxes(0, 1), "choice")
         panels = [f"{name} {index}" for index in range(len(value))]
     values = value.reshape(len(panels), -1, value.shape[-1])
-    shares = result._shares and bool(((finite >= 0) & (finite <= 1)).all())  # an edit may have changed that
-    if (
-        shares and result._causal and KEYS in shape
-    ):  # a later key's weight is blank, unless an edit gave it one
+    # A later key's weight is blank, unless an edit gave it one.
+    if shares and result._causal and KEYS in shape:
         values = np.where((values == 0) & ~np.tri(*values.shape[1:], dtype=bool), np.float32("nan"), values)
-    alignment = shares and shape[-2:] == (TOKENS, SOURCE)
-    if alignment:
-        notes = [f"A number is the percentage of a row's attention, where that is at least {FAINT:.0%}."]
     if result._written:
         notes.append(
-            f"A row is named by the token that it writes, and reads the one above it. Row 0 reads "
+            f"Each row is named by the token that it writes, and has read the one above it. Row 0 has read "
             f"{visible(result.tokens[0])}, and the last row's token is the model's likeliest."
         )
     rows, columns = _rows(result), _columns(result)
@@ -55,7 +53,7 @@ def _rows(result: HeatMap) -> Side:
     if (axis := token_axis(shape)) is None:
         return Side("", [""])
     if result._written:
-        return Side("writes", numbered(result._written))
+        return Side("target", numbered(result._written))
     if result.source_tokens is None:
         return Side("queries" if has_keys(shape) else "tokens", numbered(result.tokens))
     if shape[axis] == SOURCE:

@@ -4,7 +4,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from cutaway.backends.protocol import Floats
-from cutaway.views.heatmaps.grid import Grid, clipped, pooled
+from cutaway.views.heatmaps.grid import PERCENTAGES, Grid, clipped, pooled
 from cutaway.views.text_layout import flush_left, flush_right, printable, wrap
 
 _ABOVE, _BELOW, _MASKED = "·░▒▓█", "·-=%#", "/"
@@ -31,9 +31,9 @@ def to_text(grid: Grid, width: int, colour: bool) -> str:
         else:
             lines += _shades(grid, panel, labels, wide, 2 if 2 * columns <= room else 1, colour)
     remarks = grid.remarks(1, wide) if colour or not as_table else grid.notes
-    if grid.alignment and not as_table:
+    if grid.alignment:
         named = (f"{index} {grid.columns.label(index)}" for index in range(columns))
-        remarks = [f"The source: {', '.join(named)}", *remarks[1:]]  # the first note is about the numbers
+        remarks = [PERCENTAGES if as_table else f"The source: {', '.join(named)}", *remarks]
     notes = [line for note in remarks for line in wrap(note, width, width, cell_len)]
     notes = notes if as_table else [*_legend(grid), *notes]
     return "\n".join(line.rstrip() for line in [*lines, *[""] * bool(notes), *notes])

@@ -25,7 +25,7 @@ const BESIDE = 300; // the least room for the enlarged head
 const TITLES = {
   Encoder: "The encoder's attention",
   Decoder: "The decoder's attention",
-  Cross: "Cross-attention, target to source",
+  Cross: "Cross-attention",
 };
 
 export function attentionView(c) {

@@ -25,7 +25,7 @@ export function cacheView(c) {
   const top = cross ? 174 : 156;
   const pitch = clamp(
     (c.height - (cross ? 310 : 220)) / (room + at.source.count),
-    Math.min(13, 320 / Math.max(room, at.source.count)),
+    Math.min(cross ? 6 : 13, 320 / Math.max(room, at.source.count)),
     24,
   );
   const growing = run.tensor(site.key) && keysAndValues(c, site, { gutter, top, pitch, room, fresh });

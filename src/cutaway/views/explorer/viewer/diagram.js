@@ -13,6 +13,15 @@ const PAD = 6;
 const BETWEEN = 40;
 const STRIPE = 4; // pixels for each value of a strip
 const BOTH = 1640; // the least width of a window that shows a box's inside beside the model
+const TOWERS = 1340; // and of one that shows an encoder beside its decoder, and not above it
+
+function showsBoth(run) {
+  return innerWidth >= (run.paired ? 2200 : BOTH) && run.diagrams.length > 1;
+}
+
+function wholeDiagram({ diagrams: [whole] }) {
+  return (innerWidth < TOWERS && whole.stacked) || whole;
+}
 
 /** One drawn box represents its copy in every layer. Returns the path of the copy that is selected. */
 function meant(run, copies, at) {
@@ -34,10 +43,10 @@ function opened(run, path) {
 
 /** The diagrams on show: the whole model, the inside of one of its boxes, or both. */
 export function shownDiagrams(run, pinned) {
-  const [whole, ...insides] = run.diagrams;
+  const whole = wholeDiagram(run);
   const inside = opened(run, pinned.path);
-  if (innerWidth < BOTH || !insides.length) return [(pinned.inside && inside) || whole];
-  return [whole, inside || opened(run, pinned.site?.mix) || insides[0]];
+  if (!showsBoth(run)) return [(pinned.inside && inside) || whole];
+  return [whole, inside || opened(run, pinned.site?.mix) || run.diagrams[1]];
 }
 
 /** The paths of the boxes on show, in the order that they run. */
@@ -48,13 +57,13 @@ export function shownBoxes(run, pinned) {
 
 /** Returns the width for the diagram. A wide one is shrunk, but not so that any text is under 12 pixels. */
 export function diagramRoom(run) {
-  const [width, usual] = [diagramWidth(run), innerWidth < BOTH ? 350 : 670];
+  const [width, usual] = [diagramWidth(run), showsBoth(run) ? 670 : 350];
   return Math.ceil(clamp(usual, (width * 12) / 13, width));
 }
 
 function diagramWidth(run) {
-  const [whole, ...insides] = run.diagrams.map((diagram) => diagram.width);
-  const both = innerWidth >= BOTH && insides.length;
+  const [whole, ...insides] = [wholeDiagram(run), ...run.diagrams.slice(1)].map((diagram) => diagram.width);
+  const both = showsBoth(run);
   return 2 * PAD + Math.max(280, both ? whole + BETWEEN + Math.max(...insides) : Math.max(whole, ...insides));
 }
 
@@ -164,12 +173,14 @@ function copyName(c, frame) {
       ? `no. ${c.at.head}`
       : c.run.layers.includes(frame.path) && `layer ${c.run.number(layer)}`;
   const own = frame.role === "attention" || layer - c.run.layerOf(frame.path) < frame.count;
+  // A decoder's stream runs down the right of its frame.
+  const inset = c.run.paired && frame.role !== "attention" && layer >= c.run.encoderLayers ? 34 : 5;
   const style = { size: 13, anchor: "end", bold: true, fill: c.theme.stream };
   return (
     name &&
     own &&
     layer >= c.run.layerOf(frame.path) &&
-    label(c, name, frame.x + frame.width - 5, frame.y + 16, style)
+    label(c, name, frame.x + frame.width - inset, frame.y + 16, style)
   );
 }
 

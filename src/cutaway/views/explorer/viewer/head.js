@@ -14,6 +14,7 @@ import {
   rowTokens,
   rule,
   shifted,
+  textWidth,
   tokenRoom,
 } from "./marks.js";
 import { statistics } from "./tensor.js";
@@ -77,7 +78,7 @@ export function headView(c) {
   const axes = site.cross ? alignmentCaption(c) : "A row is a query and a column a key.";
   const told = first
     ? `The first token's column is hidden. It takes ${percent(firstTokenShare(c, [[site, head]]))} of the later tokens' attention here.`
-    : `${axes} Softmax turns each row into weights that add up to 100%.`;
+    : `${axes}${steps.includes("adjusted") ? " Panel 2 has the scores after its stage." : ""} Softmax turns each row into weights that add up to 100%.`;
   return {
     title,
     caption: steps.length > 1 ? told : `${told} ${notHeld(c, "its scores")}`,
@@ -127,7 +128,11 @@ function oneQuery(c, steps, left) {
   const keys = range(count)
     .sort((a, b) => weight(b) - weight(a))
     .slice(0, MOST_KEYS);
-  const [pitch, wide, gutter] = [19, 72, 30 + Math.max(left, 72)];
+  const [pitch, wide, gutter] = [
+    19,
+    Math.max(72, ...steps.map((step) => textWidth(stepName(c, step)) + 14)),
+    30 + Math.max(left, 72),
+  ];
   const right = (index) => gutter + (index + 1) * wide - 16;
   const start = right(steps.length - 1) + 12;
   const length = Math.min(c.width - start - 2, 420);
