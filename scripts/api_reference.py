@@ -42,6 +42,7 @@ RESULTS = {
     "tasks.perplexity": ["Perplexity"],
     "tasks.embed": ["Embeddings"],
     "tasks.classify": ["Classified", "Tagged"],
+    "tasks.answer": ["Answered", "Answer"],
     "tasks.entities": ["Entity"],
     "analysis.trace": ["Trace", "HeatMap"],
     "analysis.predictions": ["Predictions", "Prediction"],
@@ -63,7 +64,8 @@ OPTION_TABLES = {"cutaway.draw": cutaway.draw, "Model.generate": cutaway.Model.g
 INTERNAL = {
     "Architecture.graph",
     "Scheduler.reserved",
-    *(f"Generation.{name}" for name in ("accept", "next_span", "reached_end_token", "shareable", "uncached")),
+    *(f"Generation.{name}" for name in ("accept", "decoding", "first_capacity", "next_spans")),
+    *(f"Generation.{name}" for name in ("reached_end_token", "release_cache", "shareable", "uncached")),
 }
 
 

@@ -10,7 +10,7 @@ import click
 import nbformat
 import pytest
 from command import cutaway
-from corpora import PROSE, reviews
+from corpora import PROSE, parallel_files, reviews, translations
 from nbclient import NotebookClient
 from release.surface import commands
 from serving import serving
@@ -26,7 +26,7 @@ PYTHON = {
     if (found := re.findall(r"```python\n(.*?)```", text, re.DOTALL))
 }
 COMMANDS = {
-    page: [shlex.split(line, comments=True) for line in found]
+    page: [shlex.split(line.partition(" > ")[0], comments=True) for line in found]
     for page, text in PAGES.items()
     if (found := re.findall(r"^(?: {4})?cutaway (.*)", text.replace("\\\n", ""), re.MULTILINE))
 }
@@ -54,6 +54,8 @@ def test_a_pages_commands_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reviews(Path("reviews.csv"), 5)
     shutil.copy(PROSE, "book.txt")
+    for name, count in (("train", 40), ("val", 5), ("test_2016_flickr", 3)):
+        parallel_files(Path(name), translations(count))
     for name in ("corpus.txt", "tinyshakespeare.txt"):
         Path(name).write_bytes(PROSE.read_bytes() * 4)
     for name, text in re.findall(r"`(\S+\.toml)`:\n\n```toml\n(.*?)```", PAGES[page], re.DOTALL):

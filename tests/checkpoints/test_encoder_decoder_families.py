@@ -70,18 +70,17 @@ def test_logits_and_counts_equal_transformers_through_save_and_load(tmp_path, fa
     assert ours.architecture.parameter_count == theirs.num_parameters() - fixed
 
 
-@pytest.mark.parametrize(("family", "changes"), VARIANTS[:4])
+@pytest.mark.parametrize(("family", "changes"), [*VARIANTS[:3], ("t5", {"feed_forward_proj": "gated-gelu"})])
 def test_gradients_equal_transformers(tmp_path, family, changes):
     """Their gradients are saved as a checkpoint, which brings them to our names and layout."""
-    # T5's logits are large when they are not scaled, and in float32 so is the rounding.
-    theirs = tiny(tmp_path / "weights", family, **changes).double()
-    ours = cutaway.load(tmp_path / "weights", backend="torch").module.double()
+    theirs = tiny(tmp_path / "weights", family, **changes)
+    ours = cutaway.load(tmp_path / "weights", backend="torch").module
     source, target, labels = torch.tensor([SOURCE]), torch.tensor([TARGET]), torch.tensor(some_ids(31, 2))
     torch.nn.functional.cross_entropy(theirs(source, decoder_input_ids=target).logits[0], labels).backward()
     torch.nn.functional.cross_entropy(ours(target, source=source)[0], labels).backward()
     for parameter in theirs.parameters():
         parameter.data = parameter.data if parameter.grad is None else parameter.grad
-    theirs.float().save_pretrained(tmp_path / "gradients")
+    theirs.save_pretrained(tmp_path / "gradients")
     expected = cutaway.load(tmp_path / "gradients")._backend.weights()
     for name, parameter in ours.named_parameters():
         assert np.abs(expected[name]).max() > 0

@@ -17,7 +17,7 @@ from oracle import edit_json, their_logits, tiny
 from transformers import AutoTokenizer
 from vocabularies import SIZE, vocabulary_files, write_files
 
-from cutaway import create
+from cutaway import create, load
 
 COMMIT = "a" * 40
 
@@ -145,6 +145,14 @@ def test_a_model_downloads_once_and_then_starts_with_no_request(hub):
         again = generate(hub, name)
         assert (again.stdout, again.stderr, hub.requests) == (first.stdout, "", [])
     assert in_python(hub, "'huggingface_hub.file_download' in sys.modules") is False  # it is slow to import
+
+
+@pytest.mark.parametrize("family", ["marian", "t5"])
+def test_sentencepiece_files_are_downloaded(hub, tmp_path, family):
+    folder = write_files(tmp_path / "published", vocabulary_files(family))
+    tiny(folder, family, vocab_size=1000)
+    hub.files = files_in(folder)
+    assert in_python(hub, "model.tokenize('Hello there')") == load(folder).tokenize("Hello there")
 
 
 def test_describing_fetches_no_weights(hub):

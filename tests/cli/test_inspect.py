@@ -5,6 +5,7 @@ import pytest
 from command import cutaway, json_lines
 from hooks import lively
 from oracle import log_probs, real
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from cutaway import load
 
@@ -140,6 +141,8 @@ def test_control_characters_in_the_names_of_tokens_are_spelt_out(experts):
         (["--position", "0", "--show", "embed"], "--position goes with"),
         (["--position", "5"], "no position 5 among 5 tokens"),
         (["--top-k", "0"], "at least 1"),
+        (["--target", "a"], "has 0 encoder layers"),
+        (["--target", "a", "--max-tokens", "2"], "cannot go with --target"),
         (["--patch", "A dog"], "has 5 tokens, but the source has 2"),
     ],
 )
@@ -147,3 +150,35 @@ def test_a_mistake_is_explained_and_writes_nothing(experts, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     assert message in cutaway("inspect", experts[0], TEXT, *flags, status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+SOURCE = "translate English to German: The black dog runs."
+
+
+@pytest.fixture(scope="module")
+def t5():
+    name = "google-t5/t5-small"
+    theirs = AutoModelForSeq2SeqLM.from_pretrained(name, attn_implementation="eager")
+    return theirs, AutoTokenizer.from_pretrained(name)
+
+
+def test_with_no_target_an_encoder_decoder_generates_one_and_predicts_each_of_its_tokens(t5):
+    theirs, tokenizer = t5
+    source = tokenizer(SOURCE, return_tensors="pt").input_ids
+    written = theirs.generate(source, max_new_tokens=30)[0].tolist()
+    (record,) = json_lines("inspect", "google-t5/t5-small", SOURCE)
+    assert (record["source_ids"], record["token_ids"]) == (source[0].tolist(), written[:-1])
+    assert [row["id"] for row in record["predictions"]] == written[1:]
+    assert record["completions"] == {"target": tokenizer.decode(written, skip_special_tokens=True)}
+
+
+def test_a_given_target_is_aligned_with_the_source(t5):
+    show = ("inspect", "google-t5/t5-small", SOURCE, "--show", "blocks.3.cross.weights[1]")
+    lines = cutaway(*show, "--target", "Der Hund").stdout.splitlines()
+    theirs, tokenizer = t5
+    source, target = (tokenizer(text, return_tensors="pt").input_ids for text in (SOURCE, "Der Hund"))
+    weights = theirs(source, labels=target, output_attentions=True).cross_attentions[3][0, 1, 1]
+    heading, row = lines[3].split(), lines[5].split()
+    shares = [0 if cell == "·" else int(cell) for cell in row[2:]]
+    assert (row[1], heading[1 + np.argmax(shares)]) == ("·Hund", "·black")
+    assert shares == [round(100 * weight) * (weight >= 0.1) for weight in weights.tolist()]

@@ -67,9 +67,11 @@ class Inspection:
         if asked.routing:
             views["routing"] = model.routing(text, **self._run)
         if asked.patch is not None:
-            sweep = self._settings("token", "against", "over", "position") | {"target": self._target}
+            sweep = self._settings("token", "against", "over", "position")
             with progress("patches") as update:
-                views["patching"] = model.patch(text, asked.patch, pair=self._pair, progress=update, **sweep)
+                views["patching"] = model.patch(
+                    text, asked.patch, pair=self._pair, target=self._target, progress=update, **sweep
+                )
         return views
 
     def _overview(self) -> "dict[str, View]":

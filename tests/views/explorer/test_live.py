@@ -1,5 +1,7 @@
 """The live page in Chromium, against a real server process on loopback."""
 
+import re
+
 import numpy as np
 import pytest
 from hooks import lively
@@ -15,6 +17,10 @@ MODELS = {
         "tiny-gpt:layers=4,width=8,heads=1,ffn_width=30000",
         "gpt2",
     ),  # its layers do not all fit a reply
+    "translator": (
+        "tiny-transformer:vocab=32100,layers=1,encoder.layers=2,width=16,heads=2",
+        "google-t5/t5-small",
+    ),
 }
 
 
@@ -117,6 +123,33 @@ def test_a_layer_that_did_not_fit_is_fetched_when_it_is_chosen(viewer, models):
     assert viewer.reading == figures(models["wide"].trace(text, "blocks.2")["blocks.2"][-1, 0])
 
 
+def test_an_encoder_decoder_takes_a_source_and_generates_its_target_with_or_without_a_head(viewer, models):
+    model, text = models["translator"], "The quick brown fox jumps over the lazy"
+
+    def check_target(**edits):
+        generated = model.generate(text, max_tokens=128, edits=edits).token_ids
+        expect(viewer.page.locator("#tokens .generated")).to_have_count(len(generated) - 1)
+        titles = viewer.page.eval_on_selector_all("#tokens .generated", "all => all.map(one => one.title)")
+        assert [int(re.search(r": id (\d+)", title)[1]) for title in titles] == generated[:-1]
+        return generated
+
+    viewer.page.select_option("[aria-label=Model]", "translator")
+    expect(viewer.page.locator("[data-source-token]")).to_have_count(len(model.tokenize(text)))
+    plain = check_target()
+    viewer.click('[data-site="blocks.0.cross"][data-head="1"]')
+    viewer.click("text=Switch head 1 off")
+    expect(viewer.page.locator("#stage h2")).to_have_text("Cross-attention 0, head 1 (switched off)")
+    assert check_target(**{"blocks.0.cross.mix[1]": 0}) != plain
+
+
+def test_a_layer_that_the_next_model_lacks_is_not_asked_for(viewer):
+    viewer.page.locator("[aria-label=Prompt]").blur()
+    viewer.press("]")
+    expect(viewer.page.locator("#diagram .selector b")).to_have_text("Layer 1")
+    viewer.page.select_option("[aria-label=Model]", "bert")
+    expect(viewer.page.locator("#predictions .caption")).to_have_text("For the mask at 6")
+
+
 def test_a_refusal_is_shown_and_the_last_run_stays(viewer):
     viewer.page.fill("[aria-label=Prompt]", "word " * 200)
     expect(viewer.page.locator("[role=alert]")).to_contain_text("201 tokens, but the live page takes 128")
@@ -133,6 +166,9 @@ def test_a_refusal_is_shown_and_the_last_run_stays(viewer):
         ({"prompt": "a", "off": ["blocks.0.attn.mix[9]"]}, 400, "no head 9"),
         ({"prompt": "a", "off": ["**"]}, 400, "No box has the path"),
         ({"prompt": "a", "layer": -1}, 400, "layer"),
+        ({"prompt": "a", "model": "gpt", "layer": 2}, 400, "has layers 0 to 1"),
+        ({"prompt": "a", "model": "translator", "layer": 2}, 400, "has layers 0 to 1"),
+        ({"prompt": "word " * 200, "model": "translator"}, 413, "201 tokens, but the live page takes 128"),
     ],
 )
 def test_a_bad_request_is_refused(server, body, status, message):

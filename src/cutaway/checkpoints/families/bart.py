@@ -5,6 +5,7 @@ from dataclasses import replace
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
 from cutaway.errors import CutawayError, check_count, quoted
+from cutaway.io.limits import MAX_SIZE
 
 # Early configs have these keys, which transformers no longer reads.
 _LEGACY_KEYS = (
@@ -20,7 +21,7 @@ _LEGACY_KEYS = (
 
 def _read_bart(config: Config) -> Settings:
     width = config.get("hidden_size", config.get("d_model", 1024))
-    check_count("d_model", width, 1)
+    check_count("d_model", width, 1, MAX_SIZE)
     return {
         "multipliers.embedding": width**0.5 if config.get("scale_embedding") else 1.0,
         "encoder.tied": config.get("tie_word_embeddings") is not False,  # it unties all three tables

@@ -6,11 +6,12 @@ from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.activations import read_activation, write_activation
 from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
 from cutaway.errors import CutawayError, check_count, quoted
+from cutaway.io.limits import MAX_SIZE
 
 
 def _read(config: Config) -> Settings:
     width = config.get("hidden_size", config.get("d_model", 512))
-    check_count("d_model", width, 1)
+    check_count("d_model", width, 1, MAX_SIZE)
     layers = config.get("num_decoder_layers")
     # transformers 4 scales the output if the head is tied. Version 5 has a key of its own for that.
     scaled = config.get("scale_decoder_outputs", config.get("tie_word_embeddings") is not False)

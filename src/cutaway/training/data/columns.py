@@ -110,6 +110,8 @@ def _rows(path: Path, objective: Objective, reading: Reading) -> Iterator[_RowCo
         for row in pairs(path, None, reading):
             others = [cell for cell in row.cells if cell[0] not in row.columns]
             yield _RowColumns(Columns(source=row.columns[:1], target=row.columns[1:]), others)
+            if not others:
+                return
     elif objective == "classify" or is_table(path, reading):
         place = None
         for row in _table_rows(path, objective, reading):

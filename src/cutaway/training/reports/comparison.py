@@ -156,6 +156,8 @@ class Comparison:
                 "These runs differ in their objective, tokenizer or held-out data, so their losses do not "
                 "measure the same thing."
             )
+        if any(record.model.has_encoder for record in records):
+            notes.append("An encoder-decoder's forward pass counts a token of the source with each one.")
         if not all(one["finished"] for one in facts):
             notes.append("An unfinished run's held-out loss is its latest, on a sample.")
         return Table(tuple(rows), tuple(notes))

@@ -21,7 +21,7 @@ _SIGNATURE = "A model trained with Cutaway"
 _USES = {
     "causal": ("text-generation", 'cutaway generate . "Once upon a time"'),
     "chat": ("text-generation", "cutaway chat ."),
-    "seq2seq": ("text2text-generation", 'cutaway generate . "A source text." --beams 4'),
+    "seq2seq": ("text-generation", 'cutaway generate . "A source text." --beams 4'),
     "masked": ("fill-mask", 'cutaway fill . "It was a [MASK] day."'),
     "classify": ("text-classification", 'cutaway classify . "Some text."'),
 }

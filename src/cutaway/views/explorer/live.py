@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from cutaway.errors import CutawayError, TooLongError
 from cutaway.tasks.generation.generate import Generation
+from cutaway.tasks.generation.options import Options
 from cutaway.tasks.runner import Runner
 from cutaway.views.explorer.budget import check_layer, plan
 from cutaway.views.explorer.bundle import document
@@ -47,9 +48,10 @@ def live_recording(
         raise TooLongError(f"The prompt has {count:,} tokens, but the live page takes {most}.", "Shorten it.")
     generated: Sequence[int] = ()
     if span.source and writes_target(runner.architecture):
-        generation = Generation(runner, span.source, {"edits": edits})
+        options: Options = {"edits": edits, "seed": 0}  # so that fetching another layer gives the same target
+        generation = Generation(runner, span.source, options)
         if generation.max_tokens > most:
-            generation = Generation(runner, span.source, {"edits": edits, "max_tokens": most})
+            generation = Generation(runner, span.source, options | {"max_tokens": most})
         span, generated = finished(runner, generation)
     try:
         kept = plan(runner.architecture, len(span.ids), max_bytes, first=layer, source=len(span.source or ()))

@@ -61,6 +61,8 @@ def explore(
     check_number("max_page_mb", max_page_mb)
     check_options(options, [*Options.__annotations__, "layers", "max_page_mb", "segments"])
     model, budget, edits = runner.architecture, max_page_mb * 1e6, options.get("edits")
+    if options.get("truncate") and writes_target(model) and pair is None:
+        text = Generation(runner, text, options).prompt_ids
     span = runner.span_to_inspect(text, pair, segments, edits, target)
     source, idle = len(span.source or ()), sorted(options.keys() - {"edits", "max_tokens"})
     if target is not None and (given := ["max_tokens"] if options.get("max_tokens") else idle):

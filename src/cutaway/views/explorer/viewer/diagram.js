@@ -174,7 +174,7 @@ function copyName(c, frame) {
       : c.run.layers.includes(frame.path) && `layer ${c.run.number(layer)}`;
   const own = frame.role === "attention" || layer - c.run.layerOf(frame.path) < frame.count;
   // A decoder's stream runs down the right of its frame.
-  const inset = c.run.paired && frame.role !== "attention" && layer >= c.run.encoderLayers ? 34 : 5;
+  const inset = c.run.paired && frame.role !== "attention" && layer >= c.run.encoderLayers ? 48 : 5;
   const style = { size: 13, anchor: "end", bold: true, fill: c.theme.stream };
   return (
     name &&
