@@ -87,8 +87,11 @@ def speed(arguments: argparse.Namespace) -> None:
             batches = [[one] for one in sources[:6]] if size == 1 else [sources]
             racing = engines[:2] if size == 1 else engines  # one sentence keeps only one worker busy
             rounds = [[timed(one, batches, beams) for one in racing] for _ in range(arguments.rounds)]
-            mine, *theirs = map(statistics.median, zip(*rounds, strict=True))
-            figures = f"{1000 * mine:.1f} | {1000 * min(theirs):.1f} | {min(theirs) / mine:.2f}×"
+            mine, *others = zip(*rounds, strict=True)
+            theirs = min(others, key=statistics.median)
+            ratio = statistics.median(other / own for own, other in zip(mine, theirs, strict=True))
+            figures = " | ".join(f"{1000 * statistics.median(one):.1f}" for one in (mine, theirs))
+            figures += f" | {ratio:.2f}×"
             print(f"| {name.partition('/')[2]} | {precision} | {beams} | {size} | {figures} |", flush=True)
 
 

@@ -2,8 +2,8 @@
 include(CheckCXXCompilerFlag)
 find_package(Threads REQUIRED)
 
-add_library(core STATIC attention.cpp experts.cpp linear.cpp pool.cpp rowwise.cpp system.cpp
-  sets/choice.cpp sets/portable.cpp)
+add_library(core STATIC attention.cpp cache.cpp experts.cpp linear.cpp pool.cpp recurrence.cpp
+  rowwise.cpp system.cpp sets/choice.cpp sets/portable.cpp)
 set_target_properties(core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_compile_features(core PUBLIC cxx_std_17)
 target_link_libraries(core PUBLIC Threads::Threads)

@@ -6,21 +6,23 @@ namespace {
 
 constexpr int kBlock = 24;  // queries whose scores are held at once
 
-float* values_of(const Sequence& sequence, const Heads& heads, int shared) {
-  if (heads.cross)
-    return sequence.source_cache + (heads.offset + size_t(shared) * heads.size) * sequence.source_capacity;
-  return sequence.cache +
-         ((sequence.kept ? heads.offset : 0) + size_t(shared) * heads.size) * sequence.capacity;
-}
+// Where one KV head's values and keys are, and the position of the first token that they hold.
+struct HeadCache {
+  float *values, *keys;
+  int base;
+};
 
 // K is stored after V. The kernel reads whole panels, and so may read past the end of a narrow V, but never
 // past the end of the cache.
-float* keys_of(const Sequence& sequence, const Heads& heads, int shared) {
-  return values_of(sequence, heads, heads.shared + shared);
+HeadCache cache_of(const Sequence& sequence, const Heads& heads, size_t shared) {
+  Part part = heads.cross ? sequence.source : sequence.at(heads.place);
+  if (heads.cross) part.data += heads.place.offset * part.room;
+  const size_t before_keys = size_t(heads.shared) * heads.value_size + shared * heads.key_size;
+  return {part.data + shared * heads.value_size * part.room, part.data + before_keys * part.room, part.base};
 }
 
 int key_count(const Sequence& sequence, const Heads& heads) {
-  return heads.cross ? sequence.source_tokens : sequence.past + sequence.tokens;
+  return heads.cross ? sequence.source_tokens : sequence.end();
 }
 
 // One thread's unit of work: some queries of one sequence that read the same key and value head. Queries are
@@ -51,7 +53,7 @@ const std::vector<Task>& tasks_for(const Step& step, const Heads& heads, const i
 class Block {
  public:
   Block(const Attend& op, const Step& step, const Task& task)
-      : op_(op), kernels_(*step.kernels), task_(task) {
+      : op_(op), kernels_(*step.kernels), cache_(cache_of(*task.sequence, op.heads, task.shared)) {
     const Sequence& sequence = *task.sequence;
     const Matrix x = step[op.in], y = step[op.out];
     const int group = op.heads.queries / op.heads.shared;
@@ -69,7 +71,7 @@ class Block {
     for (const Stage& stage : op.stages) {
       if (const Mask* mask = std::get_if<Mask>(&stage)) {
         first_ = mask->first_seen(positions_[0]) / kPanel * kPanel;
-        last_ = positions_[count_ - 1] + 1;
+        last_ = mask->end_of_seen(positions_[count_ - 1], last_);
       }
     }
   }
@@ -89,27 +91,33 @@ class Block {
   }
 
  private:
+  // Keys that a window has dropped get a score of 0, until the mask hides them.
   void score(float* const* scores) const {
-    const int size = op_.heads.size;
-    const Panels keys{keys_of(*task_.sequence, op_.heads, task_.shared), Format::float32, size,
-                      size_t(size) * kPanel, kPanel};
+    const int size = op_.heads.key_size, base = cache_.base, first = std::max(first_, base);
+    const Panels keys{cache_.keys, Format::float32, size, size_t(size) * kPanel, kPanel};
     const void* rows[kBlock];
-    std::copy_n(in_, count_, rows);
-    kernels_.matmul(rows, scores, count_, keys, first_, last_);
+    float* held[kBlock];
+    for (int i = 0; i < count_; ++i) {
+      rows[i] = in_[i];
+      held[i] = scores[i] + base;
+      std::fill(scores[i] + first_, scores[i] + first, 0.0f);
+    }
+    kernels_.matmul(rows, held, count_, keys, first - base, last_ - base);
   }
 
   void mix(float* const* weights) const {
-    const size_t size = op_.heads.size;
-    const Panels values{values_of(*task_.sequence, op_.heads, task_.shared) + first_ * size, Format::float32,
-                        last_ - first_, kPanel, size};
+    const size_t size = op_.heads.value_size;
+    const int first = std::max(first_, cache_.base);
+    const Panels values{cache_.values + (first - cache_.base) * size, Format::float32, last_ - first, kPanel,
+                        size};
     const void* rows[kBlock];
-    for (int i = 0; i < count_; ++i) rows[i] = weights[i] + first_;
+    for (int i = 0; i < count_; ++i) rows[i] = weights[i] + first;
     kernels_.matmul(rows, out_, count_, values, 0, size);
   }
 
   const Attend& op_;
   const Kernels& kernels_;
-  const Task& task_;
+  const HeadCache cache_;
   float *in_[kBlock], *out_[kBlock];
   int heads_[kBlock], positions_[kBlock];
   int count_ = 0, first_ = 0, last_;
@@ -119,16 +127,20 @@ class Block {
 
 void Remember::run(Step& step) const {
   const Matrix k = step[key], v = step[value];
+  int* first_rows = step.indices.take(step.sequences.size() + 1);
+  first_rows[0] = 0;
+  for (size_t i = 0; i < step.sequences.size(); ++i)
+    first_rows[i + 1] = first_rows[i] + (recalled ? step.sequences[i].end() : step.sequences[i].tokens);
   const auto store = [&](int task, int) {
-    const Sequence& sequence = step.sequences[task / heads.shared];
-    const int shared = task % heads.shared, column = shared * heads.size;
-    float *keys = keys_of(sequence, heads, shared), *values = values_of(sequence, heads, shared);
-    for (int token = 0; token < sequence.tokens; ++token) {
-      const size_t row = sequence.first_row + token, position = sequence.past + token;
-      std::copy_n(v.row(row) + column, heads.size, values + position * heads.size);
-      const float* from = k.row(row) + column;
-      float* lane = keys + position / kPanel * heads.size * kPanel + position % kPanel;
-      for (int i = 0; i < heads.size; ++i) lane[i * kPanel] = from[i];
+    const int index = task / heads.shared, shared = task % heads.shared;
+    const HeadCache cache = cache_of(step.sequences[index], heads, shared);
+    size_t place = (recalled ? 0 : step.sequences[index].past) - cache.base;
+    for (int row = first_rows[index]; row < first_rows[index + 1]; ++row, ++place) {
+      const size_t size = heads.value_size;
+      std::copy_n(v.row(row) + shared * size, size, cache.values + place * size);
+      const float* from = k.row(row) + shared * heads.key_size;
+      float* lane = cache.keys + place / kPanel * heads.key_size * kPanel + place % kPanel;
+      for (int i = 0; i < heads.key_size; ++i) lane[i * kPanel] = from[i];
     }
   };
   step.parallel(step.sequences.size() * heads.shared, store);

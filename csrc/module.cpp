@@ -10,6 +10,7 @@
 #include <chrono>
 #include <thread>
 
+#include "cache.h"
 #include "ops.h"
 #include "selection.h"
 
@@ -27,12 +28,21 @@ using Cache = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 template <class Number>
 using Row = nb::ndarray<Number, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Selection = Row<const int64_t>;
-using Packed = std::tuple<int, int, int, Cache, bool>;  // tokens, past, capacity, cache, kept
-using Source = std::tuple<int, int, Cache>;             // tokens, capacity, cache
+using Block = std::tuple<Cache, int, int>;                      // a Part's data, room and base
+using Packed = std::tuple<int, int, std::vector<Block>, bool>;  // tokens, past, parts, kept
+using Source = std::tuple<int, Block>;                          // tokens, cache
 
 constexpr size_t kMaxSide = 1 << 30;  // of a buffer: the ops count its rows and columns in ints
 
 const float* data(const Constants& array) { return array ? array->data() : nullptr; }
+
+// Returns a part of a cache, after checking that it holds the positions in [first, last).
+Part part_holding(const Block& block, int first, int last) {
+  const auto& [cache, room, base] = block;
+  if (room && (base < 0 || first < base || last < first || last - base > room))
+    throw nb::value_error("a sequence does not fit in its cache");
+  return {cache.data(), room, base};
+}
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
@@ -77,19 +87,22 @@ struct Program {
           {array.data(), int(array.shape(0)), int(array.shape(1)), size_t(array.stride(0))});
     }
     step.sequences.clear();
+    step.parts.clear();
+    for (const auto& [tokens, past, parts, kept] : sequences)
+      for (const Block& block : parts) step.parts.push_back(part_holding(block, past, past + tokens));
     int first_row = 0;
-    for (const auto& [tokens, past, capacity, cache, kept] : sequences) {
-      if (past < 0 || tokens > capacity - past) throw nb::value_error("a sequence does not fit in its cache");
-      step.sequences.push_back({first_row, tokens, past, capacity, cache.data(), kept});
+    const Part* next_part = step.parts.data();
+    for (const auto& [tokens, past, parts, kept] : sequences) {
+      step.sequences.push_back({first_row, tokens, past, next_part, kept});
       first_row += tokens;
+      next_part += parts.size();
     }
     if (sources.size() > sequences.size()) throw nb::value_error("there are more sources than sequences");
     auto sequence = step.sequences.begin();
-    for (const auto& [tokens, capacity, cache] : sources) {
-      if (tokens < 1 || tokens > capacity) throw nb::value_error("a source does not fit in its cache");
-      sequence->source_cache = cache.data();
-      sequence->source_tokens = tokens;
-      sequence++->source_capacity = capacity;
+    for (const auto& [tokens, block] : sources) {
+      if (tokens < 1) throw nb::value_error("a source is empty");
+      sequence->source = part_holding(block, 0, tokens);
+      sequence++->source_tokens = tokens;
     }
     step.selections.clear();
     for (const Selection& rows : selections) step.selections.push_back(rows.data());
@@ -133,12 +146,19 @@ NB_MODULE(_core, m) {
   // These two use the fastest instruction set.
   m.def(
       "log_softmax",
-      [](Row<const float> x, Row<float> out) {
-        if (x.size() != out.size() || x.size() > kMaxSide)
+      [](const std::vector<Row<const float>>& rows,
+         nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu> out, int threads) {
+        const size_t width = out.shape(1);
+        const auto fits = [&](const auto& row) { return row.size() == width; };
+        if (rows.size() != out.shape(0) || width > kMaxSide || !std::all_of(rows.begin(), rows.end(), fits))
           throw nb::value_error("the rows must be of one size");
-        available_kernels()[0]->log_softmax(x.data(), out.data(), int(x.size()));
+        WithoutGil released;
+        std::lock_guard turn(Pool::instance().turn);
+        Pool::instance().run(int(rows.size()), std::clamp(threads, 1, Pool::kMaxThreads), [&](int row, int) {
+          available_kernels()[0]->log_softmax(rows[row].data(), out.data() + row * width, int(width));
+        });
       },
-      "x"_a.noconvert(), "out"_a.noconvert());
+      "rows"_a.noconvert(), "out"_a.noconvert(), "threads"_a);
   m.def(
       "highest",
       [](Row<const float> x, int count) {
@@ -146,6 +166,19 @@ NB_MODULE(_core, m) {
         return highest(*available_kernels()[0], x.data(), int(x.size()), count);
       },
       "x"_a.noconvert(), "count"_a);
+
+  m.def(
+      "copy_tokens",
+      [](nb::ndarray<const int32_t, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu> strips,
+         const Block& from, const Block& to, int first, int last, int threads) {
+        const Part source = part_holding(from, first, last), target = part_holding(to, first, last);
+        WithoutGil released;
+        std::lock_guard turn(Pool::instance().turn);
+        copy_tokens(reinterpret_cast<const Strip*>(strips.data()), int(strips.shape(0)), source, target,
+                    first, last, std::clamp(threads, 1, Pool::kMaxThreads));
+      },
+      "strips"_a.noconvert(), "source"_a.noconvert(), "target"_a.noconvert(), "first"_a, "last"_a,
+      "threads"_a);
 
   nb::enum_<Format>(m, "Format")
       .value("float32", Format::float32)
@@ -156,12 +189,16 @@ NB_MODULE(_core, m) {
       .value("none", Function::none)
       .value("gelu", Function::gelu)
       .value("gelu_tanh", Function::gelu_tanh)
+      .value("quick_gelu", Function::quick_gelu)
       .value("relu", Function::relu)
+      .value("squared_relu", Function::squared_relu)
+      .value("sigmoid", Function::sigmoid)
       .value("silu", Function::silu)
       .value("tanh", Function::tanh);
 
   record<View, int, int, int>(m, "View");
-  record<Heads, int, int, int, size_t, bool>(m, "Heads");
+  record<Place, int, size_t>(m, "Place");
+  record<Heads, int, int, int, int, Place, bool>(m, "Heads");
   nb::class_<Weights>(m, "Weights")
       .def(
           "__init__",
@@ -199,17 +236,32 @@ NB_MODULE(_core, m) {
   record<Activate, View, View, Function>(m, "Activate");
   record<Scale, View, View, float>(m, "Scale");
   record<Join, View, View, View, bool>(m, "Join");
-  record<Rotate, View, View, View>(m, "Rotate");
+  record<Clamp, View, View, float, float, float>(m, "Clamp");
+  record<ScaleRows, View, View, View>(m, "ScaleRows");
+  record<Rotate, View, View, View, int, int, bool>(m, "Rotate");
+  record<Append, View, View, View, int>(m, "Append");
+  record<Average, View, View>(m, "Average");
+  record<Recall, View, View, Place>(m, "Recall");
   record<Gather, View, View, int>(m, "Gather");
-  record<Remember, View, View, Heads>(m, "Remember");
+  record<Remember, View, View, Heads, bool>(m, "Remember");
   record<Alibi, std::vector<float>>(m, "Alibi");
   record<OffsetBias, std::vector<float>, int>(m, "OffsetBias");
-  record<Mask, int>(m, "Mask");
-  record<Softmax>(m, "Softmax");
+  record<SoftCap, float>(m, "SoftCap");
+  record<Mask, int, bool, bool>(m, "Mask");
+  record<Softmax, std::vector<float>>(m, "Softmax");
   record<Attend, View, View, Heads, int, std::optional<float>, std::vector<Stage>, bool>(m, "Attend");
-  record<Route, View, View, int, bool>(m, "Route");
-  record<Dispatch, View, View, View, int>(m, "Dispatch");
-  record<Combine, View, View, View, int>(m, "Combine");
+  record<Route, View, View, int, bool, bool, float, int, int, int, std::vector<float>>(m, "Route");
+  record<Dispatch, View, View, View, int, bool>(m, "Dispatch");
+  record<Combine, View, View, View, int, bool>(m, "Combine");
+  nb::class_<Convolve>(m, "Convolve")
+      .def(
+          "__init__",
+          [](Convolve* self, View in, View out, Constants weight, int size, Place place) {
+            new (self) Convolve{in, out, data(weight), size, place};
+          },
+          "x"_a, "out"_a, "weight"_a.noconvert(), "size"_a, "place"_a);
+  record<Decay, View, View, std::vector<float>, std::vector<float>>(m, "Decay");
+  record<DeltaRule, View, View, View, View, View, View, int, float, Place>(m, "DeltaRule");
 
   nb::class_<Program> program(m, "Program");
   program.def(nb::init<>())

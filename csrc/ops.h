@@ -35,6 +35,19 @@ struct Scale {
   void run(Step& step) const;
 };
 
+// min(max(in, low), high) + shift.
+struct Clamp {
+  View in, out;
+  float low, high, shift;
+  void run(Step& step) const;
+};
+
+// Multiplies each row by its own one number in `factors`.
+struct ScaleRows {
+  View in, factors, out;
+  void run(Step& step) const;
+};
+
 // in + other, or in * other.
 struct Join {
   View in, other, out;
@@ -42,9 +55,24 @@ struct Join {
   void run(Step& step) const;
 };
 
-// RoPE on each run of as many columns as `turns` has.
+// RoPE on each head of `size` columns. As many turn as `turns` has, from `start` on.
 struct Rotate {
   View in, turns, out;
+  int size, start;
+  bool interleaved;
+  void run(Step& step) const;
+};
+
+// Puts the whole of `other` after each of the heads of `in`.
+struct Append {
+  View in, other, out;
+  int heads;
+  void run(Step& step) const;
+};
+
+// The mean of each sequence's rows.
+struct Average {
+  View in, out;
   void run(Step& step) const;
 };
 
@@ -84,19 +112,29 @@ struct Linear {
   void run(Step& step) const;
 };
 
+// cache.cpp
+
+// Adds the step's rows to a strip of the cache, and gives a row for every token of each sequence so far.
+// Those that a window has dropped are 0.
+struct Recall {
+  View in, out;
+  Place place;
+  void run(Step& step) const;
+};
+
 // attention.cpp
 
-// One attention's part of each cache: V as [kv_head][token][size], then K in panels of tokens, as
-// [kv_head][token / kPanel][size][kPanel]. Both are then matrices that `matmul` can read in place.
+// One attention's heads, and where their keys and values are. cache.h has the layout.
 struct Heads {
-  int queries, shared, size;
-  size_t offset;       // how many numbers per token the earlier layers keep in the cache
-  bool cross = false;  // whether that is the cache of the source
+  int queries, shared, key_size, value_size;
+  Place place;
+  bool cross = false;  // whether the place is in the cache of the source
 };
 
 struct Remember {
   View key, value;
   Heads heads;
+  bool recalled = false;  // whether there is a row for every token so far, as Recall gives
   void run(Step& step) const;
 };
 
@@ -118,6 +156,11 @@ struct Route {
   View in, out;
   int active;
   bool normalise;
+  bool sigmoid = false;  // in place of the softmax
+  float scale = 1;
+  // The experts come from the best `active_groups`, each judged by the sum of its `judged_by` best scores.
+  int groups = 1, active_groups = 1, judged_by = 1;
+  std::vector<float> bias = {};  // added to the scores for the choice alone; it may be empty
   void run(Step& step) const;
 };
 
@@ -125,16 +168,46 @@ struct Route {
 struct Dispatch {
   View in, route, out;
   int active;
+  bool weighted = false;
   void run(Step& step) const;
 };
 
 struct Combine {
   View in, route, out;
   int active;
+  bool weighted = true;
   void run(Step& step) const;
 };
 
-using Op = std::variant<Norm, Activate, Scale, Join, Rotate, Gather, Linear, Remember, Attend, Route,
-                        Dispatch, Combine>;
+// recurrence.cpp
+
+// A causal convolution of each column. Its state is the last size - 1 rows.
+struct Convolve {
+  View in, out;
+  const float* weight;  // [size][column], with the oldest token first
+  int size;
+  Place place;
+  void run(Step& step) const;
+};
+
+// -exp(rate) * softplus(in + bias), with a rate and a bias for each column.
+struct Decay {
+  View in, out;
+  std::vector<float> rate, bias;
+  void run(Step& step) const;
+};
+
+// The gated delta rule. Its state is [head][key column][value column], and `decay` is a logarithm.
+struct DeltaRule {
+  View query, key, value, decay, strength, out;
+  int key_heads;
+  float scale;
+  Place place;
+  void run(Step& step) const;
+};
+
+using Op =
+    std::variant<Norm, Activate, Scale, Clamp, ScaleRows, Join, Rotate, Append, Average, Gather, Linear,
+                 Recall, Remember, Attend, Route, Dispatch, Combine, Convolve, Decay, DeltaRule>;
 
 }  // namespace cutaway

@@ -58,24 +58,47 @@ struct OffsetBias {
   }
 };
 
-// The causal mask.
-struct Mask {
-  int window;  // 0 means no sliding window
+// limit * tanh(score / limit).
+struct SoftCap {
+  float limit;
 
-  int first_seen(int position) const { return window ? std::max(0, position + 1 - window) : 0; }
+  void run(ScoreRow& row) const {
+    float* scores = row.scaled() + row.first;
+    row.kernels->affine(scores, 1 / limit, 0, scores, row.last - row.first);
+    row.kernels->activate(scores, Function::tanh, scores, row.last - row.first);
+    row.kernels->affine(scores, limit, 0, scores, row.last - row.first);
+  }
+};
+
+struct Mask {
+  int window;              // 0 means that a query sees every earlier key
+  bool chunks = false;     // whether the windows are fixed, and do not slide
+  bool two_sided = false;  // whether a window reaches as far ahead as it does back
+
+  int first_seen(int position) const {
+    return !window ? 0 : chunks ? position - position % window : std::max(0, position + 1 - window);
+  }
+  // Returns the key after the last one that a query sees, of `keys` in all.
+  int end_of_seen(int position, int keys) const {
+    return position + (two_sided ? std::min(window, keys - position) : 1);
+  }
   void run(ScoreRow& row) const {
     std::fill(row.scores + row.first, row.scores + first_seen(row.position), -INFINITY);
-    std::fill(row.scores + row.position + 1, row.scores + row.last, -INFINITY);
+    std::fill(row.scores + end_of_seen(row.position, row.last), row.scores + row.last, -INFINITY);
   }
 };
 
 struct Softmax {
+  std::vector<float> sinks = {};  // one for each query head, or none
+
   void run(ScoreRow& row) const {
-    row.kernels->softmax(row.scores + row.first, row.factor, row.scores + row.first, row.last - row.first);
+    float* scores = row.scores + row.first;
+    const float sink = sinks.empty() ? -INFINITY : sinks[row.head];
+    row.kernels->softmax(scores, row.factor, sink, scores, row.last - row.first);
     row.factor = 1;
   }
 };
 
-using Stage = std::variant<Alibi, OffsetBias, Mask, Softmax>;
+using Stage = std::variant<Alibi, OffsetBias, SoftCap, Mask, Softmax>;
 
 }  // namespace cutaway

@@ -22,16 +22,37 @@ struct View {
   int buffer, column, width;
 };
 
+// One block of a sequence's cache, which serves all the layers of one kind. cache.h has the layout.
+struct Part {
+  float* data = nullptr;
+  int room = 0;  // how many tokens it can hold, a multiple of kPanel; 0 for states, which have a fixed size
+  int base = 0;  // the position of the first of them, also a multiple of kPanel
+};
+
+// Where a layer keeps its numbers: in which part, and after how many that earlier layers keep for a token.
+struct Place {
+  int part;
+  size_t offset;
+};
+
 // Packed sequences lie end to end in the rows of a buffer.
 struct Sequence {
   int first_row, tokens;
-  int past;      // tokens already in the cache
-  int capacity;  // a multiple of kPanel
-  float* cache;
-  bool kept;  // if not, the cache is scratch space for one attention at a time
+  int past;  // tokens already in the cache
+  const Part* parts;
+  bool kept;  // if not, there is one part, which is scratch space for one attention at a time
   // For an encoder-decoder: the cache that cross-attention reads, which holds every token of the source.
-  float* source_cache = nullptr;
-  int source_tokens = 0, source_capacity = 0;
+  Part source = {};
+  int source_tokens = 0;
+
+  int end() const { return past + tokens; }
+  // Returns the part that holds a place, with `data` moved on to that place.
+  Part at(Place place) const {
+    if (!kept) return parts[0];
+    Part part = parts[place.part];
+    part.data += place.offset * std::max(part.room, 1);
+    return part;
+  }
 };
 
 // The experts that the latest dispatch chose. A slot is row * active + rank.
@@ -59,6 +80,7 @@ struct Step {
   int threads;
   std::vector<Matrix> buffers;
   std::vector<Sequence> sequences;
+  std::vector<Part> parts;  // those of every sequence
   // A buffer may hold only some of the packed rows. Each selection lists which, ascending.
   std::vector<const int64_t*> selections;
 

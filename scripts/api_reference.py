@@ -62,10 +62,11 @@ RESULTS = {
 OPTION_TABLES = {"cutaway.draw": cutaway.draw, "Model.generate": cutaway.Model.generate}
 # Members that are for Cutaway's own use, though their names have no underscore.
 INTERNAL = {
-    "Architecture.graph",
+    *("Architecture.graph", "Architecture.cache_room", "LayerCache.first_needed", "LayerCache.room"),
     "Scheduler.reserved",
     *(f"Generation.{name}" for name in ("accept", "decoding", "first_capacity", "next_spans")),
     *(f"Generation.{name}" for name in ("reached_end_token", "release_cache", "shareable", "uncached")),
+    "Generation.switches_passed",
 }
 
 

@@ -1,6 +1,7 @@
 """transformers as the oracle: tiny random checkpoints of each family, and real ones."""
 
 import json
+from copy import deepcopy
 from functools import lru_cache
 
 import numpy as np
@@ -68,7 +69,66 @@ _T5 = {
     "layer_norm_epsilon": 1e-3,
     "decoder_start_token_id": 0,
 }
-_SETTINGS = {
+# The recent families keep every switch of a published config, with its lengths cut to below CONTEXT.
+_SMALL = {"intermediate_size": 40, "rms_norm_eps": 1e-3}
+_GQA = _SMALL | {"num_key_value_heads": 2, "head_dim": 8}
+_GEMMA = _GQA | {"num_hidden_layers": 5, "sliding_window": 7, "query_pre_attn_scalar": 13}
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 12}
+_LATENT = _SMALL | {"num_key_value_heads": 4, "num_hidden_layers": 3, "first_k_dense_replace": 1}
+_LATENT |= {"kv_lora_rank": 10, "qk_nope_head_dim": 6, "qk_rope_head_dim": 8, "v_head_dim": 5}
+_ROUTED = {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 12}
+_GROUPED = _ROUTED | {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5}
+# One linear block: with two, the chunked and the recurrent forms in transformers already differ by 4e-4.
+_HYBRID = _GQA | {"head_dim": 16, "full_attention_interval": 2, "rope_theta": 500.0}
+_HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6}
+_HYBRID |= {"linear_key_head_dim": 5, "linear_value_head_dim": 7}
+_SPARSE = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
+_SPARSE |= {"shared_expert_intermediate_size": 9}
+RECENT = {
+    "gpt_neox": {"hidden_size": 32, "intermediate_size": 40, "rotary_pct": 0.5, "rotary_emb_base": 500},
+    "bloom": {"num_attention_heads": 6, "layer_norm_epsilon": 1e-3},
+    "phi": {"hidden_size": 40, "intermediate_size": 44, "partial_rotary_factor": 0.4},
+    "phi3": _SMALL
+    | {"num_key_value_heads": 2, "sliding_window": 9, "original_max_position_embeddings": 24}
+    | {"rope_scaling": {"type": "longrope", "short_factor": [1.1, 1.3, 2.0], "long_factor": [1.5, 3.0, 7.0]}},
+    "gemma2": _GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": _GEMMA
+    | {"sliding_window_pattern": 2, "rope_theta": 500.0, "rope_local_base_freq": 30.0}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "olmo2": _SMALL | {"num_key_value_heads": 2, "rope_theta": 500.0},
+    "smollm3": _SMALL | {"num_key_value_heads": 2, "num_hidden_layers": 4, "no_rope_layer_interval": 2},
+    "modernbert": {"intermediate_size": 40, "num_hidden_layers": 7, "local_attention": 8, "norm_eps": 1e-3}
+    | {"global_rope_theta": 500.0, "local_rope_theta": 30.0, "classifier_pooling": "mean"}
+    | {"cls_token_id": 1, "sep_token_id": 2},
+    "deepseek_v2": _LATENT
+    | _GROUPED
+    | {"topk_method": "group_limited_greedy", "q_lora_rank": None}
+    | {"rope_scaling": _YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}},
+    "deepseek_v3": _LATENT
+    | _GROUPED
+    | {"q_lora_rank": 14, "rope_scaling": _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}},
+    "glm4_moe": _GQA | _ROUTED | {"num_hidden_layers": 3, "attention_bias": True, "rope_theta": 500.0},
+    "gpt_oss": _GQA
+    | {"num_hidden_layers": 4, "num_local_experts": 5, "num_experts_per_tok": 2, "sliding_window": 7}
+    | {
+        "swiglu_limit": 1.0,
+        "rope_theta": 50.0,
+        "rope_scaling": _YARN | {"truncate": False, "beta_fast": 1.5},
+    },
+    "llama4_text": _GQA
+    | {
+        "num_hidden_layers": 4,
+        "num_local_experts": 4,
+        "intermediate_size_mlp": 28,
+        "no_rope_layer_interval": 2,
+    }
+    | {"attention_chunk_size": 10, "floor_scale": 10, "interleave_moe_layer_step": 2}
+    | {"rope_scaling": _YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}},
+    "qwen3_next": _HYBRID | _SPARSE,
+    "qwen3_5_text": _HYBRID,
+    "qwen3_5_moe_text": {key: one for key, one in (_HYBRID | _SPARSE).items() if key != "intermediate_size"},
+}
+_SETTINGS = RECENT | {
     "t5": _T5,
     "bart": _BART,
     "marian": _BART | {"scale_embedding": True, "activation_function": "swish"},
@@ -95,27 +155,35 @@ _SETTINGS = {
 def usual_head(family):
     return (
         "masked"
-        if family in (*ENCODERS, "mpnet")
+        if family in (*ENCODERS, "mpnet", "modernbert")
         else "seq2seq"
         if family in ENCODER_DECODERS
         else "next-token"
     )
 
 
+def eager(family):
+    """transformers' fused attention leaves out Gemma 2's soft cap."""
+    return {"attn_implementation": "eager"} if family == "gemma2" else {}
+
+
 def tiny(folder, family, head=None, **changes):
     """Save a tiny model in which every parameter is random, and return it."""
     tokens = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
     common = {} if family in ENCODER_DECODERS else _COMMON
-    config = transformers.AutoConfig.for_model(family, **common | tokens | _SETTINGS[family] | changes)
+    config = transformers.AutoConfig.for_model(
+        family, **deepcopy(common | tokens | _SETTINGS[family] | changes)
+    )
     torch.manual_seed(0)
-    model = AUTO[head or usual_head(family)].from_config(config).eval()
+    model = AUTO[head or usual_head(family)].from_config(config, **eager(family)).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             is_gain = parameter.ndim == 1 and name.endswith("weight")
             if not (family == "marian" and "embed_positions" in name):  # its sinusoids are fixed
                 parameter.normal_(1.0 if is_gain else 0.0, 0.3)
-        if hasattr(model, "final_logits_bias"):
-            model.final_logits_bias.normal_(0.0, 0.3)
+        for name, buffer in model.named_buffers():
+            if name.endswith(("final_logits_bias", "e_score_correction_bias")):
+                buffer.normal_(0.0, 0.3)
     model.save_pretrained(folder)
     return model
 

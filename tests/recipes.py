@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cutaway.architecture.recipe import Recipe
 
-PLACEMENTS = ["pre", "post", "residual-after-norm"]
+PLACEMENTS = ["pre", "post", "residual-after-norm", "after", "around"]
 
 
 @st.composite
@@ -64,7 +64,68 @@ def recipes(draw, **fixed):
         settings[switch] = draw(st.booleans())
     if draw(st.booleans()):
         settings |= {f"multipliers.{name}": 0.6 for name in ("embedding", "attention", "residual", "logits")}
+    if draw(st.booleans()):
+        settings |= draw(recent_settings(settings | fixed))
     return Recipe().changed(settings | fixed)
+
+
+@st.composite
+def recent_settings(draw, given):
+    """Changes that bring in the parts of recent models, and fit the `given` settings."""
+
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    causal, groups = given["causal"], one_of(1, 1, 2, 3)
+    patterns = [None, "local+global", "2local+nope", "local-nope+local", *["linear+local", "linear"] * causal]
+    settings = {
+        "layers": one_of(1, 2, 4),
+        "pattern": one_of(*patterns),
+        "attention.window": one_of(3, 16, 21),
+        "attention.chunked": causal and one_of(True, False),
+        "attention.local_rope_base": one_of(None, 50.0),
+        "attention.qk_norm_kind": one_of("head", "whole", "after-rope"),
+        "attention.cap": one_of(None, 1.5),
+        "attention.position_scale": one_of(0.0, 0.5),
+        "attention.position_period": 7,
+        "activation": one_of("quick-gelu", "squared-relu", "silu"),
+        "logit_cap": one_of(None, 2.0),
+        "head_bias": one_of(None, True, False),
+        "rope.scaling": one_of("none", "yarn", "longrope"),
+        "gate.limit": one_of(None, 0.5),
+        "gate.shift": one_of(0.0, 1.0),
+        "linear.heads": 4,
+        "linear.key_heads": one_of(1, 2, 4),
+        "linear.key_size": one_of(5, 16),
+        "linear.value_size": one_of(3, 16, 20),
+        "linear.convolution": one_of(1, 2, 4),
+        "routing.scoring": one_of("softmax", "sigmoid"),
+        "routing.scale": one_of(1.0, 1.7),
+        "routing.shared": one_of(0, 2),
+        "routing.first": one_of(0, 0, 1) if given["layers"] > 1 else 0,
+        "routing.every": one_of(1, 2),
+        "routing.dense_width": 33,
+    }
+    for switch in (
+        *("attention.sinks", "attention.gated", "rope.interleaved"),
+        *("norms.one_plus", "norms.shared", "norms.skip_first", "classifier.mean", "classifier.transform"),
+        *("routing.selection_bias", "routing.router_bias", "routing.weigh_inputs", "routing.shared_gate"),
+    ):
+        settings[switch] = draw(st.booleans())
+    if given["experts"] and groups > 1 and given["experts"] != 5:
+        settings |= {"experts": 3 * groups, "routing.groups": groups, "routing.active_groups": groups - 1}
+    if given["norm_placement"] in ("pre", "after", "around") and not given.get("encoder.layers"):
+        settings["parallel"] = draw(st.booleans())
+    if one_of(True, False, False):
+        settings |= {
+            "latent.rank": one_of(5, 16),
+            "latent.query_rank": one_of(0, 9),
+            "attention.qk_norm": False,
+        }
+        settings |= {"latent.rope_size": one_of(2, 8), "latent.value_size": one_of(None, 7)}
+    elif given["head_size"] in (16, 20):
+        settings["rope.fraction"] = one_of(1.0, 0.5)
+    return settings
 
 
 @st.composite

@@ -13,7 +13,7 @@ constexpr int kPanel = 16;  // output columns that are stored, and computed, sid
 constexpr int kGroup = 64;  // inputs that are rotated together, and share an int8 scale
 
 enum class Format { float32, float16, bfloat16, int8 };
-enum class Function { none, gelu, gelu_tanh, relu, silu, tanh };
+enum class Function { none, gelu, gelu_tanh, quick_gelu, relu, squared_relu, silu, sigmoid, tanh };
 
 // A matrix's columns in panels. In a float format, input k of column c is element
 // (c / kPanel) * stride + k * step + c % kPanel. In int8, a panel is [depth / 4][kPanel][4] bytes,
@@ -78,7 +78,8 @@ struct Kernels {
                int n);
   // Turns (x[i], x[i + n/2]) by an angle; `turns` holds n/2 cosines, then n/2 sines.
   void (*rotate)(const float* x, const float* turns, float* out, int n);
-  void (*softmax)(const float* x, float factor, float* out, int n);  // out = softmax(x * factor)
+  // out = softmax(x * factor). `sink` is one more score, whose share is dropped. It is -infinity for none.
+  void (*softmax)(const float* x, float factor, float sink, float* out, int n);
   void (*log_softmax)(const float* x, float* out, int n);
   float (*maximum)(const float* x, int n);
 };

@@ -34,6 +34,12 @@ INLINE void with_function(Function function, Use use) {
       return use([](Floats v) { return gelu_tanh(v); });
     case Function::relu:
       return use([](Floats v) { return max(splat(0), v); });
+    case Function::quick_gelu:
+      return use([](Floats v) { return gated(v, v * splat(1.702f)); });
+    case Function::squared_relu:
+      return use([](Floats v) { return max(splat(0), v) * max(splat(0), v); });
+    case Function::sigmoid:
+      return use([](Floats v) { return gated(splat(1), v); });
     case Function::silu:
       return use([](Floats v) { return gated(v, v); });
     case Function::tanh:
@@ -130,14 +136,14 @@ FLATTEN void log_softmax(const float* x, float* out, int n) {
 }
 
 // The sum runs in one chain, so that masked entries at either end, being 0, cannot change it.
-void softmax(const float* x, float factor, float* out, int n) {
+void softmax(const float* x, float factor, float sink, float* out, int n) {
   Floats highest = splat(-INFINITY), sum = splat(0);
   sweep(n, [&](int i, int count) { highest = max(highest, load(x + i, count, -INFINITY)); });
-  const Floats top = splat(max_lanes(highest) * factor);
+  const Floats top = max(splat(sink), splat(max_lanes(highest) * factor));
   sweep(n, [&](int i, int count) {
     const Floats weight = exp(load(x + i, count, -INFINITY) * splat(factor) - top);
     sum = sum + weight;
     store(out + i, weight, count);
   });
-  affine(out, 1 / sum_lanes(sum), 0, out, n);
+  affine(out, 1 / (sum_lanes(sum) + first_lane(exp(splat(sink) - top))), 0, out, n);
 }

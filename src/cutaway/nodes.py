@@ -8,6 +8,8 @@ from cutaway.architecture.leaves.experts import *
 from cutaway.architecture.leaves.heads import *
 from cutaway.architecture.leaves.norms import *
 from cutaway.architecture.leaves.projections import *
+from cutaway.architecture.leaves.recurrence import *
+from cutaway.architecture.leaves.rotary import *
 from cutaway.architecture.node import Node as Node
 
 # Set in this way so that type checkers, which cannot evaluate it, go by the imports above.

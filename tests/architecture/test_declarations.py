@@ -121,7 +121,8 @@ def test_a_cache_can_be_cut_back_to_a_length(backend):
     cache = model._backend.new_cache(8)
     model._backend.run([Span([1, 2, 3, 4, 5], cache=cache)], ["head"])
     cache.truncate(2)
-    cache.truncate(4)  # it does not grow back
+    with pytest.raises(cutaway.CutawayError, match="2 tokens cannot go on from token 4"):
+        cache.truncate(4)
     (values,) = model._backend.run([Span([8], cache=cache)], ["head"])
     np.testing.assert_allclose(values["head"][0], model.logits([1, 2, 8])[2], atol=1e-6)
 

@@ -64,18 +64,22 @@ def test_a_full_pass_equals_chunks_and_single_tokens_through_a_cache(engine, pre
     backend, (ids, segments) = backend_for(recipe, engine, precision), sequence(recipe, 54)
     path = "head" if backend.architecture.head_is_per_token and recipe.head != "none" else "blocks"
     cache = backend.new_cache(20)  # too small, so that it has to grow
-    if engine != "torch":
-        cache.numbers[:] = np.nan  # what was never written must never be read
+    for part in cache.parts if engine != "torch" else ():
+        part.numbers[:] = np.nan  # what was never written must never be read
     ends = [*sorted(cuts), 50, 51, 52, 53, 54]
     parts = [
-        Span(ids[start:end], segments[start:end], cache) for start, end in zip([0, *ends], ends, strict=False)
+        Span(ids[start:end], segments[start:end], cache, whole_length=54)
+        for start, end in zip([0, *ends], ends, strict=False)
     ]
     with mock.patch.object(torch.Tensor, "new_empty", lambda like, *shape: like.new_full(shape, torch.nan)):
         chunked = np.concatenate([backend.run([part], [path])[0][path] for part in parts])
     assert_same(engine, chunked, backend.run([Span(ids, segments)], [path])[0][path])
-    shared = ends[0]
-    rest = Span(ids[shared:], segments[shared:], cache.copy(shared, 30))
-    assert_same(engine, backend.run([rest], [path])[0][path], chunked[shared:])
+    kinds = {layer.kind for layer in backend.architecture.cache}
+    for shared in (0, ends[0], 53):
+        assert cache.can_rewind(shared) or kinds != {"growing"}
+        if cache.can_rewind(shared):
+            rest = Span(ids[shared:], segments[shared:], cache.copy(shared, 30))
+            assert_same(engine, backend.run([rest], [path])[0][path], chunked[shared:])
     assert cache.length == 54
 
 

@@ -12,6 +12,8 @@ from oracle import (
     DECODERS,
     ENCODER_DECODERS,
     ENCODERS,
+    RECENT,
+    eager,
     edit_json,
     log_probs,
     some_ids,
@@ -23,7 +25,7 @@ from oracle import (
 import cutaway
 from cutaway.checkpoints import families
 
-FAMILIES = [*DECODERS, *ENCODERS, "mpnet"]  # test_encoder_decoder_families.py has the others
+FAMILIES = [*DECODERS, *ENCODERS, "mpnet", *RECENT]  # test_encoder_decoder_families.py has the others
 LLAMA3 = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -31,6 +33,7 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 12}
 VARIANTS = [
     *((family, {}) for family in FAMILIES),
     (
@@ -56,6 +59,33 @@ VARIANTS = [
         "starcoder2",
         {"tie_word_embeddings": False, "head_dim": 10, "sliding_window": None, "hidden_act": "relu"},
     ),
+    ("llama", {"hidden_act": "relu2", "rope_scaling": YARN}),
+    ("llama", {"rope_scaling": YARN | {"attention_factor": 1.3, "beta_fast": 1.9, "beta_slow": 0.1}}),
+    (
+        "qwen2",
+        {"num_hidden_layers": 3, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
+    ),
+    ("qwen3_moe", {"num_hidden_layers": 4, "decoder_sparse_step": 2}),
+    ("qwen3_moe", {"mlp_only_layers": [0]}),
+    ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False, "rotary_pct": 1.0}),
+    ("bloom", {"apply_residual_connection_post_layernorm": True}),
+    ("phi", {"qk_layernorm": True, "num_key_value_heads": 2}),
+    ("phi3", {"hidden_size": 48, "partial_rotary_factor": 0.5, "tie_word_embeddings": True}),
+    ("gemma2", {"attn_logit_softcapping": None, "attention_bias": True, "query_pre_attn_scalar": 8}),
+    ("gemma3_text", {"final_logit_softcapping": 2.0, "rope_scaling": None, "tie_word_embeddings": False}),
+    ("smollm3", {"use_sliding_window": True, "sliding_window": 5}),
+    (
+        "modernbert",
+        dict.fromkeys(("mlp_bias", "norm_bias", "classifier_bias"), True) | {"decoder_bias": False},
+    ),
+    ("deepseek_v2", {"topk_method": "greedy", "q_lora_rank": 7, "attention_bias": True}),
+    ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False, "first_k_dense_replace": 0}),
+    ("deepseek_v3", {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}, "n_shared_experts": 2}),
+    ("glm4_moe", {"use_qk_norm": True, "n_group": 3, "topk_group": 1}),
+    ("gpt_oss", {"attention_bias": False, "rope_scaling": {"rope_type": "default"}}),
+    ("llama4_text", {"use_qk_norm": False, "attn_temperature_tuning": False, "num_experts_per_tok": 2}),
+    ("qwen3_next", {"mlp_only_layers": [0], "norm_topk_prob": False, "attention_bias": True}),
+    ("qwen3_5_text", {"linear_conv_kernel_dim": 2, "tie_word_embeddings": True}),
 ]
 
 
@@ -65,7 +95,10 @@ def assert_close(ours, theirs):
 
 
 def reloaded(folder, head):
-    model, report = AUTO[head].from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    options = eager(json.loads((folder / "config.json").read_text())["model_type"])
+    model, report = AUTO[head].from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **options
+    )
     assert not [name for name in report["missing_keys"] if "pooler" not in name]
     assert not report["unexpected_keys"]
     return model
@@ -129,6 +162,7 @@ def test_gradients_equal_transformers(tmp_path, family):
     [
         *product([*ENCODERS, "mpnet"], ["classify", "tokens", "answer", "none"]),
         *product(["gpt2", "llama", "qwen3", "mixtral", "starcoder2"], ["classify", "tokens", "none"]),
+        *((family, head) for family in RECENT for head in list(families.FAMILIES[family].heads)[1:]),
     ],
 )
 def test_other_heads_equal_transformers(tmp_path, family, head):
@@ -172,8 +206,9 @@ def test_rope_is_saved_in_the_layout_that_transformers_4_reads_too(tmp_path):
 def test_a_config_with_no_keys_means_what_it_does_to_transformers(tmp_path, family):
     import transformers
 
-    transformers.AutoConfig.for_model(family).save_pretrained(tmp_path / "full")
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    needed = {"head_dim": 128} if family == "glm4_moe" else {}  # its default heads do not divide its width
+    transformers.AutoConfig.for_model(family, **needed).save_pretrained(tmp_path / "full")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family} | needed))
     assert cutaway.describe(tmp_path) == cutaway.describe(tmp_path / "full")
 
 

@@ -13,6 +13,12 @@ inline double slow_function(Function function, double x) {
       return x * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2;
     case Function::relu:
       return std::max(0.0, x);
+    case Function::quick_gelu:
+      return x / (1 + std::exp(-1.702 * x));
+    case Function::squared_relu:
+      return x > 0 ? x * x : 0;
+    case Function::sigmoid:
+      return 1 / (1 + std::exp(-x));
     case Function::silu:
       return x / (1 + std::exp(-x));
     case Function::tanh:
@@ -22,8 +28,9 @@ inline double slow_function(Function function, double x) {
   }
 }
 
-constexpr Function kFunctions[] = {Function::none, Function::gelu, Function::gelu_tanh,
-                                   Function::relu, Function::silu, Function::tanh};
+constexpr Function kFunctions[] = {Function::none,       Function::gelu,         Function::gelu_tanh,
+                                   Function::relu,       Function::silu,         Function::tanh,
+                                   Function::quick_gelu, Function::squared_relu, Function::sigmoid};
 constexpr Format kFloatFormats[] = {Format::float32, Format::float16, Format::bfloat16};
 
 inline double slow_float16(uint16_t bits) {

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, TypedDict, Unpack, overload
 
 from cutaway.analysis.results import view
 from cutaway.architecture import counting
 from cutaway.architecture.architecture import Architecture
-from cutaway.backends.native.matrices import cache_capacity, int8_bytes
+from cutaway.backends.native.matrices import allocated_cache_bytes, int8_bytes
 from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_PRECISION
 from cutaway.backends.options import Options as BackendOptions
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of, stated_type
@@ -84,7 +84,9 @@ class Cost(_ShownAsTable):
             An encoder's parts are named as in "encoder attn".
         weight_bytes: The size of the weights at `precision`.
         weight_bytes_by_precision: The same in float32, float16, bfloat16 and int8.
-        kv_cache_bytes: The size of the sequences' caches. It is 0 for a model that is not causal.
+        kv_cache_bytes: What the architecture must keep for the sequences, in the type of `stored_as`. A
+            window caps it, latent attention counts its latents, and a linear block its state. It is 0 for a
+            model that is not causal.
         prefill_flops: The FLOPs of one pass over the sequences.
         decode_flops: The FLOPs of one more token for each. It is 0 for a model that is not causal.
         timing: The time in each box, if it was measured.
@@ -92,6 +94,8 @@ class Cost(_ShownAsTable):
         cross_cache_bytes: The share of `kv_cache_bytes` that holds the sources, for cross-attention.
         source_flops: The share of `prefill_flops` that is spent once on the sources: the encoder, and
             cross-attention's keys and values.
+        kv_cache_bytes_by_precision: The same as `kv_cache_bytes` in float32, float16 and bfloat16, and under
+            "engine" what the native engine allocates: float32, with some spare room.
     """
 
     model: str
@@ -111,6 +115,7 @@ class Cost(_ShownAsTable):
     source_tokens: int = 0
     cross_cache_bytes: int = 0
     source_flops: int = 0
+    kv_cache_bytes_by_precision: dict[str, int] = field(default_factory=dict)
 
     def _costs(self) -> Sequence["Cost"]:
         return [self]
@@ -250,6 +255,9 @@ def count(
     source_tokens = int(source_tokens or tokens) if model.has_encoder else 0
     sizes = {name: width * model.parameter_count for name, width in _WIDTHS.items()}
     sizes["int8"] = int8_bytes(model, _WIDTHS[stored])
+    kept = batch * model.cache_bytes(tokens, source_tokens) // 4
+    caches = {name: width * kept for name, width in _WIDTHS.items()}
+    caches["engine"] = batch * allocated_cache_bytes(model, tokens, source_tokens)
     return Cost(
         model=model.name,
         batch=batch,
@@ -261,12 +269,13 @@ def count(
         parameters_by_part=counting.parameters_by_part(model),
         weight_bytes=sizes["int8" if precision == "int8" else stored],
         weight_bytes_by_precision=sizes,
-        kv_cache_bytes=batch * model.cache_bytes(cache_capacity(tokens), cache_capacity(source_tokens)),
+        kv_cache_bytes=caches[stored],
+        kv_cache_bytes_by_precision=caches,
         prefill_flops=batch * counting.flops(model, tokens, source=source_tokens),
         decode_flops=batch * counting.decode_flops(model, tokens, source_tokens) if model.causal else 0,
         timing=timing,
         source_tokens=source_tokens,
-        cross_cache_bytes=batch * model.cache_bytes(0, cache_capacity(source_tokens)),
+        cross_cache_bytes=batch * model.cache_bytes(0, source_tokens) // 4 * _WIDTHS[stored],
         source_flops=batch * counting.source_flops(model, source_tokens),
     )
 

@@ -38,11 +38,8 @@ def _fastest(backend: Backend, output: str, span: Span, past: int, count: int) -
     cache = backend.new_cache(past + len(span.ids)) if past else None
     if cache:
         backend.run([replace(span, ids=[0] * past, cache=cache, rows=[])], [])
-    runs = []
-    for _ in range(count):
-        if cache:
-            cache.truncate(past)
-        runs.append(backend.profile(replace(span, cache=cache), [output]))
+    copies = (cache and cache.copy(past, past + len(span.ids)) for _ in range(count))
+    runs = [backend.profile(replace(span, cache=copy), [output]) for copy in copies]
     folded: dict[str, float] = defaultdict(float)
     for paths in runs[0]:
         folded[_name(paths)] += min(run[paths] for run in runs)

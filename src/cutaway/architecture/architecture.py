@@ -1,13 +1,14 @@
 """The Architecture class: a model's tree of nodes, with its context length, kind of head and name."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.fields import check_fields
 from cutaway.architecture.graph import Graph
-from cutaway.architecture.leaves import Lookup, Parameter
+from cutaway.architecture.leaves import Lookup, Parameter, Rope
 from cutaway.architecture.lora import add_lora, remove_lora
 from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import Head, Recipe
@@ -121,19 +122,39 @@ class Architecture:
     @cached_property
     def cache(self) -> tuple[LayerCache, ...]:
         """What each layer keeps between the steps of generation. It is empty unless the model is causal."""
-        return tuple(site.cache for site in self.graph.attention if site.cache) if self.causal else ()
+        layers = (site.cache for site in self.graph.attention if site.cache)
+        states = (state for path, state in self.graph.states.items() if not self.graph.boxes[path].on_source)
+        return (*layers, *states) if self.causal else ()
+
+    @cached_property
+    def switch_lengths(self) -> frozenset[int]:
+        """The lengths past which LongRoPE turns every token differently, so that a cache must be rebuilt."""
+        ropes = (box.leaf for box in self.graph.boxes.values())
+        return frozenset(filter(None, (one.rotation.switch_length for one in ropes if isinstance(one, Rope))))
 
     def cache_bytes(self, tokens: int, source: int = 0) -> int:
-        """Returns the size in bytes of one sequence's KV cache after `tokens` tokens.
+        """Returns how many bytes one sequence's KV cache must keep after `tokens` tokens, in float32.
 
         `source` is how many tokens an encoder-decoder's source has.
         """
-        return sum(layer.nbytes(tokens, source) for layer in self.cache)
+        return 4 * sum(count * layer.size(tokens, source) for layer, count in self._alike)
+
+    def cache_room(self, tokens: int, source: int = 0) -> int:
+        """Returns the same with the spare room that a backend gives each window."""
+        return 4 * sum(
+            count * (layer.room(tokens) * layer.width if layer.window else layer.size(tokens, source))
+            for layer, count in self._alike
+        )
+
+    @cached_property
+    def _alike(self) -> list[tuple[LayerCache, int]]:
+        """Each size of layer in the cache, and how many there are. Every step asks for the cache's size."""
+        return list(Counter(replace(layer, boxes=()) for layer in self.cache).items())
 
     @cached_property
     def cached_per_token(self) -> int:
-        """How many numbers each token adds to the KV cache."""
-        return sum(layer.size(1) for layer in self.cache)
+        """How many numbers each token adds to the KV cache, until a window is full."""
+        return sum(layer.size(1) for layer in self.cache if layer.kind != "state")
 
     @cached_property
     def hidden_path(self) -> str:
@@ -153,6 +174,7 @@ class Architecture:
         return all(
             box.shape[0] == TOKENS
             and box.inputs
+            and box.path not in self.graph.states
             and all(path in head or path == self.hidden_path for path in box.inputs)
             for box in head.values()
         )

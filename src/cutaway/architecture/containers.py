@@ -1,12 +1,24 @@
 """The container nodes, which connect other nodes. Only Named and Repeat add a name to a path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cutaway.architecture.leaves import Add, Dropout, Linear, Mask, Multiply, Softmax
+from cutaway.architecture.leaves import Add, DeltaRule, Dropout, Linear, Mask, Multiply, Softmax
 from cutaway.architecture.node import Node, Role
 from cutaway.errors import CutawayError
 
-__all__ = ["Attention", "Chain", "Encoder", "Mixture", "Named", "Product", "Repeat", "Residual", "Sum"]
+__all__ = [
+    "Attention",
+    "Chain",
+    "Cycle",
+    "DeltaNet",
+    "Encoder",
+    "Mixture",
+    "Named",
+    "Product",
+    "Repeat",
+    "Residual",
+    "Sum",
+]
 
 # The default role of a group, for each of the group names that the built-in models use.
 _USUAL_ROLES: dict[str, Role] = {
@@ -16,6 +28,7 @@ _USUAL_ROLES: dict[str, Role] = {
     "cross": "attention",
     "ffn": "feed-forward",
     "experts": "feed-forward",
+    "shared": "feed-forward",
     "head": "head",
 }
 
@@ -56,8 +69,8 @@ class Named(Node):
             of the group's output.
         body: The node inside the group.
         role: What the group is for, such as "attention" or "feed-forward". Pictures, costs and training rely
-            on it. Groups named embed, blocks, attn, cross, ffn, experts and head have by default the role
-            that they have in the built-in models. For any other name the default is "plain".
+            on it. Groups named embed, blocks, attn, cross, ffn, experts, shared and head have by default the
+            role that they have in the built-in models. For any other name the default is "plain".
     """
 
     name: str
@@ -91,19 +104,24 @@ class Attention(Node):
     """Scaled dot-product attention, in which each query takes a weighted sum of the values.
 
     The scores Q Kᵀ · `scale` go through `stages`, which turn them into the weights of that sum. By default
-    the stages are a causal Mask (unless `causal=False`) with an optional sliding `window`, a Softmax, and a
-    Dropout if `dropout` is above 0. Pass `stages` instead of those three arguments to choose the stages
-    yourself. A backend fuses the stages that it knows, and runs any others one box at a time.
+    the stages are a causal Mask with an optional sliding `window`, a Softmax, and a Dropout if `dropout` is
+    above 0. With `causal=False` there is no Mask, unless a `window` makes a two-sided one. Pass `stages`
+    instead of those three arguments to choose the stages yourself. A backend fuses the stages that it
+    knows, and runs any others one box at a time.
 
     Attributes:
         query: The node that makes the queries from the input, as heads × tokens × head_size.
         key: The node that makes the keys from the same input. It may give fewer heads than `query`, and
             adjacent query heads then share a key head.
-        value: The node that makes the values from the same input, in the shape of the keys.
+        value: The node that makes the values from the same input, with as many heads as the keys.
         scale: The factor for the scores, usually 1 / √head_size.
         stages: A Chain with exactly one Softmax. A Mask, if there is one, comes right before the Softmax.
         cross: Whether it is cross-attention. `key` and `value` then take the Encoder's output as their
             input, and there is no mask.
+        latent: For latent attention: the node that compresses the input. `key` and `value` then take its
+            output, and the KV cache holds that in their place.
+        shared_key: With `latent`: a node that makes tokens × width from the input. It is appended to every
+            head's key, in a box named `k_joined`, and is cached too.
     """
 
     query: Node
@@ -112,6 +130,8 @@ class Attention(Node):
     scale: float
     stages: Node
     cross: bool
+    latent: Node | None
+    shared_key: Node | None
 
     def __init__(
         self,
@@ -125,7 +145,11 @@ class Attention(Node):
         *,
         stages: Node | None = None,
         cross: bool = False,
+        latent: Node | None = None,
+        shared_key: Node | None = None,
     ) -> None:
+        if (shared_key and not latent) or (latent and cross):
+            raise CutawayError("An Attention's shared_key needs a latent, and cross-attention takes neither.")
         if stages is None:
             stages = _usual_stages(False if cross else causal, window, dropout)
         elif (causal, window, dropout) != (True, None, 0):
@@ -134,15 +158,14 @@ class Attention(Node):
                 "Put a Mask or a Dropout among the stages, or leave them out."
             )
         vars(self).update(query=query, key=key, value=value, scale=scale, stages=stages, cross=cross)
+        vars(self).update(latent=latent, shared_key=shared_key)
 
 
 def _usual_stages(causal: bool, window: int | None, dropout: float) -> Chain:
     if not isinstance(causal, bool):
         raise CutawayError(f"Attention.causal must be true or false, not {causal!r:.40}.")
-    if window is not None and not causal:
-        raise CutawayError("A sliding window needs causal attention.")
     return Chain(
-        Mask("masked", window) if causal else None,
+        Mask("masked", window, "sliding" if causal else "two-sided") if causal or window else None,
         Softmax("weights"),
         None if dropout == 0 else Dropout("weights_dropout", dropout),
     )
@@ -158,10 +181,13 @@ class Mixture(Node):
     Attributes:
         router: The node that scores the experts. It must end in a Route.
         expert: One expert's network. Each copy has its own weights, which are stacked on a leading axis.
+        weigh_inputs: Whether the routing weights multiply the experts' inputs, as in Llama 4, and not their
+            outputs.
     """
 
     router: Node
     expert: Node
+    weigh_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -193,6 +219,63 @@ class Repeat(Pattern):
 
     def wiring(self) -> Node:
         return Chain(*self.copies())
+
+
+@dataclass(frozen=True, init=False)
+class Cycle(Pattern):
+    """Runs a pattern of blocks several times over, such as five local blocks and then a global one.
+
+    Attributes:
+        runs: The Repeats of the first round, each starting where the one before it ends. The blocks of later
+            rounds are numbered on from there.
+        count: How many rounds there are.
+    """
+
+    runs: tuple[Repeat, ...]
+    count: int
+
+    def __init__(self, *runs: Repeat, count: int) -> None:
+        vars(self).update(runs=runs, count=count)
+
+    def rounds(self) -> list[list[Repeat]]:
+        """Returns the Repeats of each round."""
+        period = sum(run.count for run in self.runs)
+        return [
+            [replace(run, start=run.start + index * period) for run in self.runs]
+            for index in range(self.count)
+        ]
+
+    def wiring(self) -> Node:
+        return Chain(*(run for runs in self.rounds() for run in runs))
+
+
+@dataclass(frozen=True)
+class DeltaNet(Pattern):
+    """Linear attention by the gated delta rule. It keeps a state of fixed size, in place of a KV cache.
+
+    Each of its five arms takes the same input. They meet in a box named `mix`, which gives heads × tokens ×
+    the size of a value.
+
+    Attributes:
+        query: The node that makes the queries, as heads × tokens × size.
+        key: The node that makes the keys, in the same shape.
+        value: The node that makes the values. It may give more heads, which then share queries and keys.
+        decay: The node that gives the logarithm of the share of its state that each head keeps, as tokens ×
+            heads.
+        strength: The node that gives how strongly each head writes the new value, from 0 to 1, in that shape.
+        scale: The factor for the queries, usually 1 / √size.
+    """
+
+    query: Node
+    key: Node
+    value: Node
+    decay: Node
+    strength: Node
+    scale: float
+
+    def wiring(self) -> Node:
+        arms = Branch(self.query, self.key, self.value, self.decay, self.strength)
+        return Chain(arms, DeltaRule("mix", self.scale))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,11 @@ from cutaway.io.limits import MAX_CONTEXT, MAX_EXPERTS, MAX_SIZE
 # A numeric field must be above zero, unless it has one of these names.
 _MAY_BE_ZERO = {
     *("segments", "experts", "lora_rank", "offset", "position_offset", "start", "window_from", "init_std"),
-    "encoder.layers",
+    *("encoder.layers", "latent.rank", "latent.query_rank", "attention.position_scale", "Route.biases"),
+    *("routing.shared", "routing.first"),
 }
-_SHARES = {"dropout", "rate"}
+_SHARES = {"dropout", "rate", "fraction"}
+_SIGNED = {"Scale.factor", "Shift.amount", "gate.shift"}
 # An integer field goes up to MAX_SIZE, unless it is listed here. A window longer than the context is
 # harmless, so it has almost no limit.
 _LARGEST = {"context": MAX_CONTEXT, "experts": MAX_EXPERTS, "window": 2**63, "max_distance": 2**14}
@@ -75,9 +77,9 @@ def _check_number(label: str, name: str, value: object) -> None:
     number = math.nan if isinstance(value, bool) or not isinstance(value, int | float) else value
     if name in _SHARES:
         fits, wanted = 0 <= number <= 1, "a number from 0 to 1"
-    elif label == "Scale.factor":
+    elif label in _SIGNED:
         fits, wanted = abs(number) <= _MOST, "a number within the range of float32"
-    elif name in _MAY_BE_ZERO:
+    elif {name, label} & _MAY_BE_ZERO:
         fits, wanted = 0 <= number <= _MOST, "a number of at least 0, within the range of float32"
     else:
         fits, wanted = _LEAST <= number <= _MOST, "a number above 0, within the range of float32"

@@ -30,6 +30,8 @@ class Box:
     summed_axis: Axis | None
     roles: tuple[Role, ...]  # of the groups around the box, from the outermost to the innermost
     experts: Experts | None = None
+    # Whether it makes keys or values from a cached latent, and so runs on the cached tokens too.
+    on_keys: bool = False
 
     @property
     def role(self) -> Role:
@@ -91,6 +93,7 @@ class AttentionSite:
     # None in an encoder, and in self-attention with no mask, where later tokens would change K and V.
     cache: LayerCache | None
     cross: bool = False  # whether its keys and values come from the encoder's output
+    latents: tuple[str, ...] = ()  # in latent attention: the boxes that its keys and values are made from
 
     @property
     def scores(self) -> str:
@@ -104,6 +107,7 @@ class Graph:
     boxes: dict[str, Box] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     attention: list[AttentionSite] = field(default_factory=list)
+    states: dict[str, LayerCache] = field(default_factory=dict)  # by the path of each box that has one
     # For each group, and for the whole model as "": the boxes and groups directly inside it, in order.
     members: dict[str, list[str]] = field(default_factory=dict)
     encoded: str | None = None  # the path of the box that gives the encoder's output, if there is an encoder

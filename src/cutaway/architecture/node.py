@@ -16,6 +16,7 @@ Role = Literal[
     "query",
     "key",
     "value",
+    "latent",  # what latent attention makes its keys and values from
     "feed-forward",
     "routing",
     "adapter",

@@ -1,81 +1,35 @@
 """The Recipe: the settings from which a standard transformer is built, and how they are changed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin
 
 from cutaway.architecture.fields import check_fields, field_types, strip_optional
 from cutaway.architecture.leaves import Rotation
+from cutaway.architecture.pattern import block_kinds
+from cutaway.architecture.settings import (
+    ActivationName,
+    AttentionSettings,
+    ClassifierSettings,
+    EmbeddingSettings,
+    EncoderSettings,
+    GateSettings,
+    LatentSettings,
+    LinearSettings,
+    Multipliers,
+    NormPlacement,
+    NormSettings,
+    Positions,
+    RelativeSettings,
+    RoutingSettings,
+)
 from cutaway.errors import CutawayError, quoted, suggest
 from cutaway.io.limits import MAX_LABELS, MAX_LAYERS
 
-NormPlacement = Literal["pre", "post", "residual-after-norm"]
 Head = Literal["next-token", "masked", "classify", "tokens", "answer", "none"]
-Positions = Literal["learned", "sinusoidal", "rope", "relative", "alibi", "none"]
-ActivationName = Literal["gelu", "gelu-tanh", "relu", "silu"]
 
 FOLLOW: Any = None  # marks a field whose default is computed from other fields, by _DEFAULTS
-
-
-@dataclass(frozen=True)
-class EmbeddingSettings:
-    norm: bool = False  # normalise the summed embeddings, as BERT does
-    position_offset: int = 0  # RoBERTa's first position is row 2
-    interleaved: bool = True  # whether sinusoids alternate sines and cosines; Marian's sines all come first
-
-
-@dataclass(frozen=True)
-class EncoderSettings:
-    """An encoder-decoder's encoder. A setting of None, like all those not listed, follows the decoder's."""
-
-    layers: int = 0  # 0 for a model with no encoder
-    heads: int | None = None
-    kv_heads: int | None = None
-    head_size: int | None = None
-    ffn_width: int | None = None
-    gated: bool | None = None
-    activation: ActivationName | None = None
-    norm_placement: NormPlacement | None = None
-    positions: Positions | None = None
-    tied: bool = True  # whether it shares the decoder's table of tokens
-
-
-@dataclass(frozen=True)
-class AttentionSettings:
-    window: int | None = None  # how many tokens a query sees, itself included
-    window_from: int = 0  # the first block that has the window
-    qk_norm: bool = False
-    qkv_bias: bool | None = None  # None takes the Recipe's `bias`
-    out_bias: bool | None = None
-    relative_bias: bool = False  # adds the bias of `positions="relative"` to any other positions, as in MPNet
-
-
-@dataclass(frozen=True)
-class RelativeSettings:
-    buckets: int = 32
-    max_distance: int = 128
-
-
-@dataclass(frozen=True)
-class RoutingSettings:
-    normalize: bool = True  # rescale the chosen experts' weights to sum to 1
-
-
-@dataclass(frozen=True)
-class Multipliers:
-    embedding: float = 1.0
-    attention: float | None = None  # None is 1 / √head_size
-    residual: float = 1.0
-    logits: float = 1.0
-
-
-@dataclass(frozen=True)
-class ClassifierSettings:
-    labels: tuple[str, ...] = ("LABEL_0", "LABEL_1")
-    problem: Literal["single-label", "multi-label", "regression"] | None = None
-    # the activation of an extra dense layer before the output layer
-    pooler: Literal["tanh", "relu", "none"] = "none"
 
 
 @dataclass(frozen=True)
@@ -115,6 +69,14 @@ class Recipe:
     routing: RoutingSettings = RoutingSettings()
     multipliers: Multipliers = Multipliers()
     classifier: ClassifierSettings = ClassifierSettings()
+    pattern: str | None = None  # the kinds of block, as in "5local+global"; None goes by attention.window
+    parallel: bool = False  # attention and the feed-forward network read the same input
+    logit_cap: float | None = None  # a soft cap on the next-token logits
+    head_bias: bool | None = None  # whether the head's last layer learns a bias; None is as usual for it
+    norms: NormSettings = NormSettings()
+    gate: GateSettings = GateSettings()
+    latent: LatentSettings = LatentSettings()
+    linear: LinearSettings = LinearSettings()
 
     def __post_init__(self) -> None:
         check_fields(self, skip=[name for name in _DEFAULTS if getattr(self, name) is FOLLOW])
@@ -136,15 +98,34 @@ class Recipe:
             return f"{self.heads} heads cannot share {self.kv_heads} kv_heads equally. Use a divisor."
         if self.experts and self.active_experts > self.experts:
             return f"active_experts is {self.active_experts}, but there are only {self.experts} experts."
-        if self.positions == "rope" and self.head_size % 2:
+        if (
+            self.positions == "rope"
+            and self.head_size % 2
+            and self.rope.fraction == 1
+            and not self.latent.rank
+        ):
             return f"RoPE turns columns in pairs, so head_size must be even, not {self.head_size}."
-        if self.rope.scaling == "llama3" and self.rope.high <= self.rope.low:
-            return f"rope.high ({self.rope.high}) must be above rope.low ({self.rope.low})."
-        if self.attention.window and not self.causal:
-            return "attention.window needs causal=true."
+        if self.positions == "rope" and (fault := self.rope.fault(int(self.rope_size * self.rope.fraction))):
+            return f"{fault}."
         if not 0 < len(self.classifier.labels) <= MAX_LABELS:
             return f"classifier.labels must name from 1 to {MAX_LABELS:,} labels."
-        return self._encoder_conflict() if self.encoder.layers else None
+        return self._block_conflict() or (self._encoder_conflict() if self.encoder.layers else None)
+
+    def _block_conflict(self) -> str | None:
+        kinds, heads = set(self.block_kinds), self.linear.heads or self.heads
+        if kinds & {"local", "local-nope"} and not self.attention.window:
+            return "A pattern with local blocks needs attention.window, which is their number of tokens."
+        if not self.causal and ("linear" in kinds or (self.attention.chunked and self.attention.window)):
+            return "Linear blocks and attention.chunked need causal=true."
+        if "linear" in kinds and heads % (self.linear.key_heads or heads):
+            return (
+                f"{heads} linear.heads cannot share {self.linear.key_heads} key_heads equally. Use a divisor."
+            )
+        if self.parallel and (self.encoder.layers or self.norm_placement not in ("pre", "after", "around")):
+            return "parallel=true needs a norm_placement of pre, after or around, and no encoder."
+        if self.latent.rank and self.attention.qk_norm:
+            return "Latent attention has norms of its own. Set attention.qk_norm=false."
+        return None
 
     def _encoder_conflict(self) -> str | None:
         if not self.causal or self.segments or self.head not in ("next-token", "classify", "none"):
@@ -163,12 +144,30 @@ class Recipe:
         """Whether attention adds a learned bias for each distance."""
         return self.positions == "relative" or self.attention.relative_bias
 
+    @property
+    def block_kinds(self) -> list[str]:
+        """The kind of each block, in the words of `pattern`."""
+        kinds = block_kinds(self.pattern or ("local" if self.attention.window else "global"), self.layers)
+        early, unwindowed = self.attention.window_from, {"local": "global", "local-nope": "nope"}
+        return [unwindowed.get(kind, kind) for kind in kinds[:early]] + kinds[early:]
+
+    @property
+    def routed_blocks(self) -> range:
+        """The numbers of the blocks that have experts."""
+        return range(self.routing.first, self.layers if self.experts else 0, self.routing.every)
+
+    @property
+    def rope_size(self) -> int:
+        """How many of a head's columns are there for RoPE. Of those, `rope.fraction` turn."""
+        if not self.latent.rank:
+            return self.head_size
+        return self.latent.rope_size or max(2, self.head_size // 4 * 2)
+
     def of_encoder(self) -> "Recipe":
         """Returns the settings of an encoder-decoder's encoder, as those of a model with no head."""
         own = {name: value for name, value in vars(self.encoder).items() if value is not None}
-        return self.changed(
-            own | {"encoder.layers": 0, "causal": False, "attention.window": None, "head": "none"}
-        )
+        whole = {"causal": False, "attention.window": None, "pattern": None}
+        return self.changed(own | whole | {"encoder.layers": 0, "head": "none"})
 
     def settings(self) -> dict[str, Any]:
         """Returns every setting under its dotted name, in the form that `changed` takes."""
@@ -182,25 +181,41 @@ class Recipe:
 
     def ignores(self, setting: str) -> str | None:
         """Returns the reason why a setting has no effect, such as "no experts", or None if it has one."""
-        group = setting.partition(".")[0]
-        used = {self.positions, self.encoder.positions if self.encoder.layers else None}
-        needs = {"rope": "rope", "embedding.interleaved": "sinusoidal"}
-        if not self.attention.relative_bias:
-            needs["relative"] = "relative"
-        if (needed := needs.get(group) or needs.get(setting)) and needed not in used:
-            return f"{self.positions} positions, not {needed}"
-        if group == "encoder" and setting != "encoder.layers" and not self.encoder.layers:
-            return "no encoder"
-        if setting == "logit_bias" and self.head != "next-token":
-            return f"head={self.head}"
-        if self.norm == "none" and setting in (
-            "epsilon",
-            "final_norm",
-            "embedding.norm",
-            "attention.qk_norm",
-        ):
-            return "norm=none"
-        return "no experts" if group in ("routing", "active_experts") and not self.experts else None
+        names = {setting, setting.partition(".")[0]}
+        return next((reason for lacks, reason, idle in self._lacks() if lacks and names & idle), None)
+
+    def _lacks(self) -> Iterator[tuple[bool, str, set[str]]]:
+        """Yields whether the model lacks something, how to say so, and the settings that only it reads."""
+        own, attention, routing = self.positions, self.attention, self.routing
+        used, kinds = {own, self.encoder.positions if self.encoder.layers else None}, set(self.block_kinds)
+        local = bool(kinds & {"local", "local-nope"})
+        yield "rope" not in used, f"{own} positions, not rope", {"rope", "attention.local_rope_base"}
+        yield "sinusoidal" not in used, f"{own} positions, not sinusoidal", {"embedding.interleaved"}
+        yield (
+            "relative" not in used and not attention.relative_bias,
+            f"{own} positions, not relative",
+            {"relative"},
+        )
+        yield not self.encoder.layers, "no encoder", self._group("encoder") - {"encoder.layers"}
+        yield self.head != "next-token", f"head={self.head}", {"logit_bias", "logit_cap"}
+        norms = {"epsilon", "final_norm", "embedding.norm", "attention.qk_norm", "norms"}
+        yield self.norm == "none", "norm=none", norms
+        yield self.norm != "rms", f"norm={self.norm}, not rms", {"norms.one_plus"}
+        yield not self.parallel, "parallel=false", {"norms.shared"}
+        yield not self.experts, "no experts", {"routing", "active_experts"}
+        yield not routing.shared, "no shared experts", {"routing.shared_width", "routing.shared_gate"}
+        yield not self.gated, "gated=false", {"gate"}
+        yield not local, "no local blocks", {"attention.chunked", "attention.local_rope_base"}
+        yield bool(attention.window) and not local, "no local blocks", {"attention.window"}
+        yield "linear" not in kinds, "no linear blocks", {"linear"}
+        yield not attention.qk_norm, "attention.qk_norm=false", {"attention.qk_norm_kind"}
+        rope_everywhere = own == "rope" and not kinds & {"nope", "local-nope"}
+        yield rope_everywhere, "RoPE in every block", {"attention.position_scale"}
+        yield not self.latent.rank, "latent.rank=0", self._group("latent") - {"latent.rank"}
+        yield bool(self.latent.rank), "latent attention", {"kv_heads"}
+
+    def _group(self, name: str) -> set[str]:
+        return {f"{name}.{field}" for field in vars(getattr(self, name))}
 
     def changed(self, changes: Mapping[str, object]) -> "Recipe":
         """Returns a copy with some settings replaced. Values may be text, as typed on a command line.
@@ -221,15 +236,15 @@ class Recipe:
         return replace(self, **values)
 
     def _type_of(self, key: str) -> Any:
-        known = self.settings()
-        if key not in known:
+        kind: Any = Recipe
+        for part in key.split("."):
+            kind = field_types(kind).get(part) if isinstance(kind, type) and is_dataclass(kind) else None
+        if kind is None or is_dataclass(kind):
+            known = self.settings()
             nested = [name for name in known if key in name.split(".")]
             hint = f" Did you mean {' or '.join(nested)}?" if nested else suggest(key, known)
             fields = f" Its fields are {', '.join(known)}."
             raise CutawayError(f"A Recipe has no field {quoted(key)}.{hint or fields}")
-        kind: Any = Recipe
-        for part in key.split("."):
-            kind = field_types(kind)[part]
         return kind
 
 
@@ -260,7 +275,8 @@ def _parse(value: object, annotation: Any) -> object:
     if get_origin(kind) is tuple:
         # A shell needs quotes around a|b, and they are still there when the same words are used in Python.
         is_quoted = value.startswith("'") and value.endswith("'") and value.count("'") == 2
-        return tuple((value[1:-1] if is_quoted else value).split("|"))
+        items = (value[1:-1] if is_quoted else value).split("|")
+        return tuple(items if get_args(kind)[0] is str else (_parse(item, float) for item in items))
     if kind is bool:
         return {"true": True, "false": False}.get(word, value)
     if kind in (int, float):

@@ -1,42 +1,21 @@
-"""Builds a transformer's tree of nodes from a Recipe. Read this file to see what the models compute."""
+"""Builds a transformer's tree of nodes from a Recipe. Read this file to see what the models compute.
+
+The insides of attention and of the feed-forward network are in sublayers/.
+"""
 
 from functools import lru_cache
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.containers import (
-    Attention,
-    Chain,
-    Encoder,
-    Mixture,
-    Named,
-    Product,
-    Repeat,
-    Residual,
-    Sum,
-)
-from cutaway.architecture.leaves import (
-    Activation,
-    Alibi,
-    Dropout,
-    LayerNorm,
-    Linear,
-    Lookup,
-    Mask,
-    MergeHeads,
-    Pick,
-    RelativeBias,
-    RMSNorm,
-    Rope,
-    Route,
-    Scale,
-    Sinusoid,
-    Softmax,
-    SplitHeads,
-    Unembed,
-)
+from cutaway.architecture.containers import Chain, Cycle, Encoder, Named, Repeat, Residual, Sum
+from cutaway.architecture.leaves import Activation, Linear, Lookup, Pick, Sinusoid, Unembed
 from cutaway.architecture.lora import add_lora
 from cutaway.architecture.node import Node
-from cutaway.architecture.recipe import NormPlacement, Recipe
+from cutaway.architecture.pattern import cycles
+from cutaway.architecture.recipe import Recipe
+from cutaway.architecture.sublayers.attention import cross_attention, self_attention
+from cutaway.architecture.sublayers.feed_forward import feed_forward
+from cutaway.architecture.sublayers.linear_attention import linear_attention
+from cutaway.architecture.sublayers.parts import dropout, norm, scale, soft_cap
 
 
 @lru_cache(maxsize=1)  # loading describes a model twice: by its name, and then by its stored config
@@ -72,160 +51,84 @@ def embedding(r: Recipe, table: str | None) -> Named:
 
 
 def blocks(r: Recipe, prefix: str) -> Named:
-    full = min(r.attention.window_from, r.layers) if r.attention.window else r.layers
-    return Named(
-        "blocks",
-        Chain(
-            Repeat(full, block(r, prefix, window=None)) if full else None,
-            Repeat(r.layers - full, block(r, prefix, r.attention.window), start=full)
-            if full < r.layers
-            else None,
-        ),
-    )
+    """Blocks that are alike become a Repeat, and a pattern that comes several times a Cycle."""
+    kinds = [
+        (kind, number in r.routed_blocks, r.norms.skip_first and number == 0)
+        for number, kind in enumerate(r.block_kinds)
+    ]
+    stretches: list[Node] = []
+    for runs, rounds in cycles(kinds):
+        repeats = [Repeat(run.count, block(r, prefix, *run.kind), run.start) for run in runs]
+        stretches += [Cycle(*repeats, count=rounds)] if rounds > 1 else repeats
+    return Named("blocks", Chain(*stretches))
 
 
-def block(r: Recipe, prefix: str, window: int | None) -> Chain:
-    return Chain(
-        sublayer(attention(r, prefix, window), norm(r, "attn_norm"), r.norm_placement),
-        sublayer(cross_attention(r), norm(r, "cross_norm"), r.norm_placement) if r.encoder.layers else None,
-        sublayer(feed_forward(r), norm(r, "ffn_norm"), r.norm_placement),
-    )
+def block(r: Recipe, prefix: str, kind: str, routed: bool, skips_norm: bool) -> Node:
+    attn = linear_attention(r) if kind == "linear" else self_attention(r, prefix, kind)
+    ffn = feed_forward(r, routed)
+    if r.parallel and r.norms.shared:  # x + attn(n) + ffn(n), where n = norm(x)
+        both = Sum(normed(r, attn, before=False), normed(r, ffn, before=False))
+        return Residual(Chain(norm_before(r, attn, not skips_norm), both))
+    if r.parallel:  # x + attn(norm(x)) + ffn(norm(x))
+        return Residual(Sum(normed(r, attn, not skips_norm), normed(r, ffn)))
+    cross = sublayer(r, cross_attention(r)) if r.encoder.layers else None
+    return Chain(sublayer(r, attn, not skips_norm), cross, sublayer(r, ffn))
 
 
-def sublayer(body: Named, norm: Node | None, placement: NormPlacement) -> Node:
-    """Wraps a sublayer f in its residual connection, with the norm where `placement` puts it."""
+def sublayer(r: Recipe, body: Named, before: bool = True) -> Node:
+    """Wraps a sublayer f in its residual connection and norms. `before` is whether one may precede it."""
     add = f"{body.name}_add"
-    match placement:
-        case "pre":  # x + f(norm(x))
-            return Residual(Chain(norm, body), add)
+    match r.norm_placement:
         case "post":  # norm(x + f(x))
-            return Chain(Residual(body, add), norm)
+            return Chain(Residual(body, add), norm(r, f"{body.name}_norm"))
         case "residual-after-norm":  # norm(x) + f(norm(x))
-            return Chain(norm, Residual(body, add))
+            return Chain(norm_before(r, body, before), Residual(body, add))
+    return Residual(normed(r, body, before), add)
 
 
-def attention(r: Recipe, prefix: str, window: int | None) -> Named:
-    queries, keys = r.heads * r.head_size, r.kv_heads * r.head_size
-    shared = "heads" if r.kv_heads == r.heads else "kv_heads"
-    core = Attention(
-        query=positioned(r, SplitHeads("q", r.heads, r.head_size)),
-        key=positioned(r, SplitHeads("k", r.kv_heads, r.head_size, queries, shared)),
-        value=SplitHeads("v", r.kv_heads, r.head_size, queries + keys, shared),
-        scale=r.multipliers.attention or r.head_size**-0.5,
-        stages=Chain(
-            Alibi("alibi") if r.positions == "alibi" else None,
-            relative_bias(r, prefix) if r.has_relative_bias else None,
-            Mask("masked", window) if r.causal else None,
-            Softmax("weights"),
-            dropout(r, "weights_dropout"),
-        ),
-    )
-    return Named("attn", Chain(projection(r, "qkv", queries + 2 * keys), core, *attention_output(r)))
+def normed(r: Recipe, body: Named, before: bool = True) -> Chain:
+    """f(norm(x)) for "pre", norm(f(x)) for "after", and norm(f(norm(x))) for "around"."""
+    after = norm(r, f"{body.name}_post_norm") if r.norm_placement in ("after", "around") else None
+    return Chain(norm_before(r, body, before), body, after)
 
 
-def cross_attention(r: Recipe) -> Named:
-    """The queries come from the decoder, and the keys and values from the encoder's output."""
-    queries, keys = r.heads * r.head_size, r.kv_heads * r.head_size
-    shared = "heads" if r.kv_heads == r.heads else "kv_heads"
-    core = Attention(
-        query=Chain(projection(r, "query", queries), SplitHeads("q", r.heads, r.head_size)),
-        key=Chain(projection(r, "key", keys), SplitHeads("k", r.kv_heads, r.head_size, axis=shared)),
-        value=Chain(projection(r, "value", keys), SplitHeads("v", r.kv_heads, r.head_size, axis=shared)),
-        scale=r.multipliers.attention or r.head_size**-0.5,
-        stages=Chain(Softmax("weights"), dropout(r, "weights_dropout")),
-        cross=True,
-    )
-    return Named("cross", Chain(core, *attention_output(r)))
-
-
-def projection(r: Recipe, name: str, outputs: int) -> Linear:
-    bias = r.bias if r.attention.qkv_bias is None else r.attention.qkv_bias
-    return Linear(name, r.width, outputs, bias, axis=name)
-
-
-def attention_output(r: Recipe) -> list[Node | None]:
-    bias = r.bias if r.attention.out_bias is None else r.attention.out_bias
-    out = Linear("out", r.heads * r.head_size, r.width, bias, init_std=residual_std(r))
-    return [MergeHeads("merge"), out, dropout(r), scale(r.multipliers.residual)]
-
-
-def relative_bias(r: Recipe, prefix: str) -> RelativeBias:
-    """Every block of a stack uses the table of the first."""
-    buckets, distance, table = r.relative.buckets, r.relative.max_distance, f"{prefix}blocks.0.attn.relative"
-    return RelativeBias("relative", r.heads, buckets, distance, not r.causal, table)
-
-
-def positioned(r: Recipe, split: SplitHeads) -> Chain:
-    """Makes the queries or the keys: splits the heads, then applies any QK norm and RoPE."""
-    return Chain(
-        split,
-        norm(r, f"{split.name}_norm", r.head_size) if r.attention.qk_norm else None,
-        Rope(f"{split.name}_rope", r.head_size, r.rope) if r.positions == "rope" else None,
-    )
-
-
-def feed_forward(r: Recipe) -> Named:
-    up, gate = (Linear(name, r.width, r.ffn_width, r.bias, axis="ffn_width") for name in ("up", "gate"))
-    act = Activation("act", r.activation)
-    down = Linear("down", r.ffn_width, r.width, r.bias, init_std=residual_std(r))
-    network: Node = Chain(Product(Chain(gate, act), up), down) if r.gated else Chain(up, act, down)
-    if r.experts:
-        router = Linear("router", r.width, r.experts, bias=False, axis="experts")
-        route = Route("route", r.active_experts, r.routing.normalize)
-        network = Mixture(Chain(router, route), Named("experts", network))
-    return Named("ffn", Chain(network, dropout(r), scale(r.multipliers.residual)))
+def norm_before(r: Recipe, body: Named, wanted: bool) -> Node | None:
+    return norm(r, f"{body.name}_norm") if wanted and r.norm_placement != "after" else None
 
 
 def head(r: Recipe) -> Named | None:
     dense = Linear("dense", r.width, r.width, r.bias)
+    transform = [dense, Activation("act", r.activation), norm(r, "norm")]
+    first = transform if r.classifier.transform else []
     labels = len(r.classifier.labels)
     match r.head:
         case "next-token":
-            body = Chain(unembedding(r, bias=r.logit_bias, fixed=r.logit_bias), scale(r.multipliers.logits))
+            logits = unembedding(r, r.logit_bias or head_bias(r, False), r.logit_bias and not r.head_bias)
+            body = Chain(logits, scale(r.multipliers.logits), soft_cap(r.logit_cap))
         case "masked":
-            body = Chain(dense, Activation("act", r.activation), norm(r, "norm"), unembedding(r, r.bias))
+            body = Chain(*transform, unembedding(r, head_bias(r, r.bias)))
         case "classify":  # a causal model has read the whole text only at its last token
             pooler, decoder_only = r.classifier.pooler, r.causal and not r.encoder.layers
+            pooled = None if pooler == "none" else Chain(dense, Activation("act", pooler), dropout(r))
             body = Chain(
-                Pick("pick", "last" if r.causal else "first"),
-                None if pooler == "none" else Chain(dense, Activation("act", pooler), dropout(r)),
-                Linear("out", r.width, labels, r.bias and not decoder_only, axis="labels"),
+                Pick("pick", "mean" if r.classifier.mean else "last" if r.causal else "first"),
+                Chain(*first, dropout(r)) if first else pooled,
+                Linear("out", r.width, labels, head_bias(r, r.bias) and not decoder_only, axis="labels"),
             )
         case "tokens":
-            body = Chain(dropout(r), Linear("out", r.width, labels, axis="labels"))
+            body = Chain(*first, dropout(r), Linear("out", r.width, labels, axis="labels"))
         case "answer":  # each token's logit for starting the answer, and for ending it
-            body = Chain(Linear("out", r.width, 2, axis="bounds"))
+            body = Chain(*first, Linear("out", r.width, 2, axis="bounds"))
         case "none":
             return None
     return Named("head", body)
+
+
+def head_bias(r: Recipe, usual: bool) -> bool:
+    return usual if r.head_bias is None else r.head_bias
 
 
 def unembedding(r: Recipe, bias: bool, fixed: bool = False) -> Node:
     if r.tied:
         return Unembed("unembed", r.width, r.vocab, bias, fixed_bias=fixed)
     return Linear("unembed", r.width, r.vocab, bias, axis="vocab", fixed_bias=fixed)
-
-
-def norm(r: Recipe, name: str, width: int | None = None) -> Node | None:
-    if r.norm == "none":
-        return None
-    if r.norm == "rms":
-        return RMSNorm(name, width or r.width, r.epsilon)
-    return LayerNorm(name, width or r.width, r.epsilon, r.bias)
-
-
-def dropout(r: Recipe, name: str = "dropout") -> Dropout | None:
-    return Dropout(name, r.dropout) if r.dropout else None
-
-
-def scale(factor: float) -> Scale | None:
-    return Scale("scale", factor) if factor != 1 else None
-
-
-def residual_std(r: Recipe) -> float:
-    """Returns the initial standard deviation of the projections that write to the residual stream.
-
-    A pre-norm stream sums a term for each sublayer, so each starts smaller by the square root of that count.
-    """
-    sublayers = (3 if r.encoder.layers else 2) * r.layers
-    return 0.02 * float(sublayers**-0.5) if r.norm_placement == "pre" else 0.02

@@ -4,7 +4,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from cutaway.architecture import containers, leaves
-from cutaway.architecture.containers import Branch, Chain, Sum
+from cutaway.architecture.containers import Branch, Chain, Cycle, Sum
 from cutaway.architecture.node import Node
 from cutaway.architecture.recipe import Recipe
 from cutaway.errors import CutawayError
@@ -19,7 +19,7 @@ _KINDS = {
     for name, kind in vars(module).items()
     if isinstance(kind, type) and is_dataclass(kind)
 }
-_VARIADIC = {Chain: "steps", Branch: "arms", Sum: "terms"}
+_VARIADIC = {Chain: "steps", Branch: "arms", Sum: "terms", Cycle: "runs"}
 
 
 def encode(root: Node, context: int, head: str, recipe: Recipe | None) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _encode(value: object) -> object:
 
 def decode_tree(value: Any) -> Any:
     if isinstance(value, list):
-        return [decode_tree(item) for item in value]
+        return tuple(decode_tree(item) for item in value)
     if not isinstance(value, dict):
         return value
     if (kind := _KINDS.get(value["kind"])) is None:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cutaway.architecture import leaves
-from cutaway.architecture.containers import Pattern, Repeat
+from cutaway.architecture.containers import Cycle, Pattern, Repeat
 from cutaway.architecture.fields import check_fields
 from cutaway.architecture.node import Node
 from cutaway.errors import CutawayError, quoted
@@ -13,7 +13,7 @@ from cutaway.io.limits import MAX_DEPTH, MAX_LAYERS, MAX_NODES
 # create.
 _NOT_ALONE = {
     *(Node, Pattern, leaves.Leaf, leaves.Norm, leaves.Join, leaves.Stage),
-    *(leaves.Scores, leaves.Mix, leaves.Dispatch, leaves.Combine),
+    *(leaves.Scores, leaves.Mix, leaves.AppendKey, leaves.Dispatch, leaves.Combine),
 }
 
 
@@ -46,7 +46,7 @@ def _measure(node: Node, level: int, known: dict[int, _Extent]) -> _Extent:
         parts = [_measure(child, level + 1, known) for child in node.children()]
         depth = 1 + max((part.depth for part in parts), default=0)
         nodes, layers = sum(part.nodes for part in parts), sum(part.layers for part in parts)
-        if isinstance(node, Repeat):
+        if isinstance(node, Repeat | Cycle):
             nodes, layers = node.count * nodes, node.count * max(1, layers)
         known[id(node)] = _Extent(depth, 1 + nodes, layers)
     if level > MAX_DEPTH or level - 1 + known[id(node)].depth > MAX_DEPTH:

@@ -10,6 +10,7 @@ from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.containers import Attention, Branch, Chain, Encoder, Mixture, Named, Pattern
 from cutaway.architecture.graph import AttentionSite, Box, Experts, Graph, Group, join
 from cutaway.architecture.leaves import (
+    AppendKey,
     Combine,
     Dispatch,
     Leaf,
@@ -56,6 +57,7 @@ class _Scope(NamedTuple):
     roles: tuple[Role, ...] = ()
     experts: Experts | None = None
     on_source: bool = False
+    on_keys: bool = False
 
     def __str__(self) -> str:
         return self.path or "the model"
@@ -152,13 +154,22 @@ class _Unfolding:
             raise CutawayError(f"{path} {error}.") from None
         if scope.experts and leaf.parameters() and not isinstance(leaf, Linear):
             raise CutawayError(f"{path} is inside an expert, where only a Linear can have parameters.")
+        state = leaf.state(*shapes)
+        if scope.on_keys and (state or leaf.uses_position or isinstance(leaf, Route | Scores)):
+            raise CutawayError(
+                f"{path} makes keys or values from a latent, so it may use only that token's latent. "
+                "Move it into the latent or the shared key."
+            )
+        if state:
+            self.graph.states[path] = LayerCache("state", (path,), (state,))
         summed = leaf.summed_axis(*shapes)
         if scope.on_source or any(SOURCE in one for one in given):
             # In cross-attention, only the keys are the source's tokens.
             renamed: dict[Axis | None, Axis] = {KEYS: SOURCE, TOKENS: SOURCE if scope.on_source else TOKENS}
             shape, summed = tuple(renamed.get(axis, axis) for axis in shape), renamed.get(summed, summed)
         roles = scope.with_role("head").roles if path == "head" else scope.roles  # a head of one box
-        box = self.graph.boxes[path] = Box(path, leaf, inputs, shape, summed, roles, scope.experts)
+        box = Box(path, leaf, inputs, shape, summed, roles, scope.experts, scope.on_keys)
+        self.graph.boxes[path] = box
         if leaf.tied_to in self.graph.boxes:
             _check_tie(self.graph, box)
         elif leaf.tied_to is not None:
@@ -175,35 +186,51 @@ class _Unfolding:
                     f"The cross-attention of {scope} must be in the decoder, after an Encoder."
                 )
             inputs, self.crossings = (self.graph.encoded,), self.crossings + 1
+        latents: Paths = ()
+        if node.latent:
+            latents = self.latents(node.latent, node.shared_key, own, inputs)
+            inputs, attended = latents[:1], own._replace(on_keys=True)
         key = self.single(node.key, attended.with_role("key"), inputs)
+        if node.shared_key:
+            key = self.leaf(AppendKey("k_joined"), attended.with_role("key"), (key, latents[1]))
         count = len(boxes)
         last = self.single(Chain(Scores("scores", node.scale), node.stages), own, (query, key))
         inside = list(islice(reversed(boxes.values()), len(boxes) - count))[::-1]  # those just added
         value = self.single(node.value, attended.with_role("value"), inputs)
         output = self.leaf(Mix("mix"), own, (last, value))
-        if boxes[key].shape != boxes[value].shape:
-            raise CutawayError(f"The keys and values of {scope} must have the same shape.")
+        if boxes[key].shape[:2] != boxes[value].shape[:2]:
+            raise CutawayError(f"The keys and values of {scope} must have the same heads.")
         mask, softmax = _mask_and_softmax(inside, scope)
-        cache = None
+        cache, kept = None, latents or (key, value)
+        shapes = tuple(boxes[path].shape for path in kept)
         if node.cross:
             _check_cross_stages(inside)
-            cache = LayerCache("read-only", (key, value), boxes[key].shape)
-        elif mask and isinstance(mask.leaf, Mask) and not scope.on_source:
-            window = mask.leaf.window
-            cache = LayerCache("windowed" if window else "growing", (key, value), boxes[key].shape, window)
-        paths = tuple(box.path for box in inside)
+            cache = LayerCache("read-only", kept, shapes)
+        elif mask and isinstance(mask.leaf, Mask) and mask.leaf.span != "two-sided" and not scope.on_source:
+            window, chunked = mask.leaf.window, mask.leaf.span == "chunks"
+            cache = LayerCache("windowed" if window else "growing", kept, shapes, window, chunked)
+        paths, masked = tuple(box.path for box in inside), mask.path if mask else None
         self.graph.attention.append(
-            AttentionSite(
-                query, key, value, paths, mask.path if mask else None, softmax.path, output, cache, node.cross
-            )
+            AttentionSite(query, key, value, paths, masked, softmax.path, output, cache, node.cross, latents)
         )
         return output
+
+    def latents(self, latent: Node, shared_key: Node | None, scope: _Scope, inputs: Paths) -> Paths:
+        """Adds the arms whose values latent attention caches, and returns the paths of those values."""
+        paths = [self.single(latent, scope.with_role("latent"), inputs)]
+        paths += [self.single(shared_key, scope.with_role("key"), inputs)] if shared_key else []
+        for path in paths:
+            if without_source(self.graph.boxes[path].shape)[:-1] != (TOKENS,) or path in inputs:
+                raise CutawayError(f"A latent or shared key of {scope} must compute tokens × width.")
+        return tuple(paths)
 
     def mixture(self, node: Mixture, scope: _Scope, inputs: Paths) -> str:
         route = self.graph.boxes[self.single(node.router, scope.with_role("routing"), inputs)]
         if not isinstance(route.leaf, Route):
             raise CutawayError(f"The router of {scope} must end in a Route, not in {route.path}.")
-        dispatch = self.leaf(Dispatch("dispatch", route.leaf.active), scope, (*inputs, route.path))
+        dispatch = self.leaf(
+            Dispatch("dispatch", route.leaf.active, node.weigh_inputs), scope, (*inputs, route.path)
+        )
         experts = Experts(volume(route.shape[-1:], 1), route.leaf.active, dispatch)
         self.total_experts += experts.count
         if experts.count > MAX_EXPERTS or self.total_experts > MAX_TOTAL_EXPERTS:
@@ -214,7 +241,7 @@ class _Unfolding:
         output = self.single(
             node.expert, scope._replace(experts=experts).with_role("feed-forward"), (dispatch,)
         )
-        return self.leaf(Combine("combine"), scope, (output, route.path))
+        return self.leaf(Combine("combine", not node.weigh_inputs), scope, (output, route.path))
 
 
 def _check_tie(graph: Graph, box: Box) -> None:

@@ -8,6 +8,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cutaway.errors import CutawayError
+
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 Values = dict[str, Floats]  # by path, each in its box's shape, with no batch axis
@@ -22,10 +24,24 @@ class Cache(ABC):
 
     length = 0  # how many tokens it holds; each step adds its own
     source_length = 0  # how many tokens of an encoder's source it holds; its first step adds them all
+    # Whether a step has begun to change it and has not ended, which spoils a state.
+    unfinished = False
+
+    @abstractmethod
+    def can_rewind(self, length: int) -> bool:
+        """Whether it holds all that a sequence needs to go on after its first `length` tokens.
+
+        A window drops the oldest tokens, and a state has no way back.
+        """
 
     def truncate(self, length: int) -> None:
-        """Forget every token after the first `length`. The source stays."""
-        self.length = min(self.length, length)
+        """Forgets the tokens after the first `length`, if it can rewind so far. The source stays."""
+        self._check_rewind(length)
+        self.length, self.unfinished = length, False
+
+    def _check_rewind(self, length: int) -> None:
+        if not self.can_rewind(length):
+            raise CutawayError(f"This cache of {self.length:,} tokens cannot go on from token {length:,}.")
 
     @property
     @abstractmethod
@@ -35,7 +51,8 @@ class Cache(ABC):
     def copy(self, length: int, capacity: int) -> "Cache":
         """Returns a new cache with this one's first `length` tokens, and room for `capacity` in all.
 
-        The source's keys and values are read-only, so the two caches share them.
+        It must be able to rewind to that length. The source's keys and values are read-only, so the two
+        caches share them.
         """
 
     @abstractmethod
@@ -57,6 +74,8 @@ class Span:
     edits: Mapping[str, Edit] = field(default_factory=dict)  # by the path of a box, never of a group
     # For an encoder-decoder: the ids that its encoder reads. It skips them if the cache holds them already.
     source: Sequence[int] | None = None
+    # The sequence's whole length, if more of it is to come in later steps. LongRoPE's angles depend on it.
+    whole_length: int = 0
 
     @property
     def start(self) -> int:
@@ -65,6 +84,7 @@ class Span:
 
 class Backend(Protocol):
     precision: str
+    threads: int
 
     def new_cache(self, capacity: int) -> Cache:
         """Returns an empty cache with room for `capacity` tokens. It grows if it is given more."""

@@ -1,6 +1,8 @@
 """Checks the sequences of one step (one forward pass), and packs their tokens end to end."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from itertools import accumulate, chain, pairwise
 
 import numpy as np
@@ -81,28 +83,57 @@ class Step:
             raise CutawayError(f"{box.path} runs only in a sequence's first step, which reads its source.")
         return self.source, self.source_index[sequence]
 
+    @cached_property
+    def whole_lengths(self) -> Ids:
+        """For each token: the length of its whole sequence."""
+        lengths = [max(end, span.whole_length) for span, end in zip(self.spans, self.ends, strict=True)]
+        return np.repeat(lengths, [len(span.ids) for span in self.spans])
+
+    @cached_property
+    def key_slices(self) -> list[slice]:
+        """Each sequence's rows in a value that is `on_keys`, and so has its cached tokens too."""
+        return _slices(self.ends)
+
+    def rows(self, box: Box, sequence: int) -> slice:
+        """Returns the rows of a box's packed value that are one sequence's."""
+        return (self.key_slices if box.on_keys else self.slices)[sequence]
+
+    def picked_rows(self, box: Box, sequence: int) -> Ids:
+        """Returns those of them that are wanted."""
+        shift = self.rows(box, sequence).stop - self.slices[sequence].stop
+        rows: Ids = self.picked[self.picked_slices[sequence]] + shift
+        return rows
+
     def key_count(self, shape: Shape, sequence: int) -> int:
         """Returns how many keys a sequence has in attention scores of this shape."""
         return (self.source_lengths if shape[-1] == SOURCE else self.ends)[sequence]
 
-    def edit(self, path: str, sequence: int, value: Floats) -> Floats:
-        """Applies one sequence's edit of the box at `path` to `value`, and returns the result."""
-        return self.spans[sequence].edits[path](value, self.positions[self.slices[sequence]])
+    def edit(self, box: Box, sequence: int, value: Floats) -> Floats:
+        """Applies one sequence's edit of a box to `value`, and returns the result."""
+        positions = np.arange(0 if box.on_keys else self.starts[sequence], self.ends[sequence])
+        return self.spans[sequence].edits[box.path](value, positions)
 
     def editors(self, path: str) -> list[int]:
         """Returns the indices of the sequences that edit the box at `path`."""
         return [index for index, span in enumerate(self.spans) if path in span.edits]
 
+    def begin(self) -> None:
+        """Notes that the caches are about to change."""
+        for span in self.spans:
+            if span.cache:
+                span.cache.unfinished = True
+
     def advance(self) -> None:
         """Adds the step's tokens to the length of each cache."""
         for span, end, source in zip(self.spans, self.ends, self.source_lengths, strict=True):
             if span.cache:
-                span.cache.length, span.cache.source_length = end, source
+                span.cache.length, span.cache.source_length, span.cache.unfinished = end, source, False
 
     def cache_bytes(self, architecture: Architecture) -> int:
         """Returns the total size of the sequences' caches after this step."""
-        tokens = sum(end for span, end in zip(self.spans, self.ends, strict=True) if span.cache)
-        return architecture.cache_bytes(tokens, sum(self.source_lengths))
+        ends = Counter(end for span, end in zip(self.spans, self.ends, strict=True) if span.cache)
+        own = sum(count * architecture.cache_room(end) for end, count in ends.items())
+        return own + architecture.cache_room(0, sum(self.source_lengths))
 
     def describe(self, name: str, paths: Collection[str]) -> tuple[str, str]:
         """Returns a name for the step and some advice, for the error if it does not fit in memory."""
@@ -147,6 +178,8 @@ def _check(span: Span, start: int, model: Architecture, is_source: bool) -> None
         )
     if span.cache and not model.causal:
         raise CutawayError(f"{model.name} lets tokens see later ones, so it cannot use a KV cache.")
+    if span.cache and span.cache.unfinished and not span.cache.can_rewind(start):
+        raise CutawayError("A step was interrupted while it changed this sequence's state. Start it again.")
     check_ids(span.ids, model.vocab, "token", model.name)
     if span.segments is not None:
         if len(span.segments) != count:

@@ -100,7 +100,7 @@ def _adapted(
         module = name.removesuffix(_DOWN).removesuffix(_UP)
         original = base.find(name if module == name else f"{module}.weight")
         down, up = by_name.get(module + _DOWN), by_name.get(module + _UP)
-        if original and original.name not in replaceable and base.is_unused(original.name):
+        if original and original.name not in replaceable and base.is_unused(original.name, architecture):
             continue
         if original and original.name in matrices and down and up and _is_targeted(module, config):
             changed[original.name] = _merged(original, down, up, matrices[original.name], config)

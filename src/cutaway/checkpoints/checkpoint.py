@@ -9,10 +9,11 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Dropout
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints import folder as files
-from cutaway.checkpoints.config import family_of, read_config
+from cutaway.checkpoints.config import check_unquantised, family_of, read_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.hub_cache import Snapshot
+from cutaway.checkpoints.multimodal import is_multimodal, text_config
 from cutaway.checkpoints.reconciling import corrections, lacks_its_head, warn_of_spare_table
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.tensors import Array
@@ -30,7 +31,7 @@ class Checkpoint:
     architecture: Architecture
     weights: Mapping[str, Array]
     tokenizer: Tokenizer | None = None
-    config: Config = field(default_factory=dict)  # config.json, as it was stored
+    config: Config = field(default_factory=dict)  # config.json; of a multimodal model, its text model's
     folder: Path | None = None
     snapshot: Snapshot | None = None  # if the folder is in the Hub's cache
     # The folder's optional files, by name. They are read at once, so that deleting or replacing the
@@ -110,12 +111,15 @@ def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
         )
     snapshot = None
     if isinstance(location, Repository):
+        if not location.is_downloaded():
+            check_unquantised(text_config(read_json(location.config())), name)
         snapshot = location.checkpoint()
         snapshot.require([files.ADAPTER_CONFIG])
         location = snapshot.folder / files.CONFIG
-    config, folder = read_json(location), location.parent
+    config, folder = text_config(whole := read_json(location)), location.parent
+    check_unquantised(config, name)
     stored = read_config(config, name)
-    tensors = TensorFiles(files.weight_files(folder, name), family_of(config))
+    tensors = TensorFiles(files.weight_files(folder, name), family_of(config), is_multimodal(whole))
     tensors.check_explained(stored, folder)
     changes = corrections(stored, tensors)
     if tensors.family and lacks_its_head(stored, tensors, folder):

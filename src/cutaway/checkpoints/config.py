@@ -23,7 +23,6 @@ _UNSUPPORTED: Config = {
     "add_cross_attention": False,
     "is_encoder_decoder": False,
     "pruned_heads": {},
-    "quantization_config": None,
     "fusion_config": None,
     "token_classification_bias": True,
     # These give some layers settings of their own, or change what the KV cache keeps.
@@ -42,6 +41,7 @@ _SYNONYMS = {
     "num_attention_heads": "heads",
     "max_position_embeddings": "context",
 }
+_EVEN_HEADS = ("llama", "gemma2", "gemma3_text", "deepseek_v2")
 _ENCODER_SIZES = ("heads", "ffn_width")  # those that a config may give apart from the decoder's
 # The keys of a generation config, which older checkpoints keep in config.json.
 GENERATION_KEYS = re.compile(
@@ -59,7 +59,7 @@ _HARMLESS = re.compile(
     | initializer_range | gradient_checkpointing | pretraining_tp | finetuning_task | task_specific_params
     | use_cache | return_dict | torchscript | use_bfloat16 | reorder_and_upcast_attn | chunk_size_feed_forward
     | n_ctx | n_special | predict_special_tokens | tie_weights_ | directionality | pad_token_type_id
-    | is_llama_config | sentence_transformers | transformers.js_config
+    | cache_implementation | is_llama_config | sentence_transformers | transformers.js_config
     | init_std | initializer_factor | (en|de)coder_layerdrop | prefix | force_bos_token_to_be_generated | """
     + GENERATION_KEYS.pattern,
     re.VERBOSE,
@@ -113,13 +113,13 @@ def unknown_keys(config: Config) -> list[str]:
         *family.synonyms,
         "is_causal",
         "auto_map",
+        "quantization_config",
     }
     return [key for key in config if key not in known and not _HARMLESS.fullmatch(key)]
 
 
 def _recipe(family: Family, config: Config) -> Recipe:
-    if "AutoModel" in str(config.get("auto_map")):
-        raise CutawayError("auto_map points to the checkpoint's own code, which Cutaway never runs.")
+    _check_own_code(family, config.get("auto_map"))
     for key, supported in (_UNSUPPORTED | family.fixed).items():
         if config.get(key) not in (None, supported) and key not in family.also_reads:
             raise CutawayError(f"{key} = {config[key]!r} is not supported.")
@@ -144,8 +144,31 @@ def _recipe(family: Family, config: Config) -> Recipe:
         if settings.get(f"encoder.{size}") == settings.get(size):
             settings.pop(f"encoder.{size}", None)
     recipe = Recipe().changed(settings)
+    if family.derive:
+        recipe = Recipe().changed(settings | family.derive(config, recipe))
     _check_stray_window(family, config, recipe)
     return recipe
+
+
+def _check_own_code(family: Family, auto_map: object) -> None:
+    """A checkpoint's own code may compute anything, unless it is what transformers made the family from."""
+    if "AutoModel" not in str(auto_map):
+        return
+    named = (
+        [code for key, code in auto_map.items() if "AutoModel" in key] if isinstance(auto_map, dict) else [""]
+    )
+    if not (family.had_own_code and all(str(code).rpartition(".")[2] in family.classes for code in named)):
+        raise CutawayError("auto_map points to the checkpoint's own code, which Cutaway never runs.")
+
+
+def check_unquantised(config: Config, name: str) -> None:
+    if (quantisation := config.get("quantization_config")) is not None:
+        method = quantisation.get("quant_method") if isinstance(quantisation, dict) else None
+        raise CutawayError(
+            f"The weights of {name} are quantised{f' as {quoted(method)}' if method else ''} "
+            "(quantization_config), which Cutaway can draw and cost but not run. Use a copy in float32, "
+            'float16 or bfloat16, with `precision="int8"` to make it smaller.'
+        )
 
 
 def _check_stray_window(family: Family, config: Config, recipe: Recipe) -> None:
@@ -247,8 +270,8 @@ def _expresses(family: Family, config: Config, recipe: Recipe) -> bool:
         read_back = _recipe(family, config)
     except CutawayError:
         return False
-    # transformers refuses such a Llama, even though its head size is given.
-    divides = recipe.width % recipe.heads == 0 or family.model_type != "llama"
+    # transformers refuses such a model in these families, even though its head size is given.
+    divides = recipe.width % recipe.heads == 0 or family.model_type not in _EVEN_HEADS
     stacked = bool(recipe.experts) == ("experts" in family.base)
     segmented = bool(recipe.segments) == ("segments" in family.base)
     logit_bias = read_back.logit_bias and recipe.logit_bias  # a file may leave it out

@@ -1,7 +1,7 @@
 """Where each parameter lies among a checkpoint's tensors. Loading and saving both follow it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from types import EllipsisType
@@ -9,7 +9,9 @@ from types import EllipsisType
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box
 from cutaway.architecture.leaves import Lookup, Sinusoid, Unembed
-from cutaway.checkpoints.families.family import Family, Stored
+from cutaway.architecture.recipe import Recipe
+from cutaway.checkpoints.families.family import Cut, Family, Stored
+from cutaway.checkpoints.tensors import Array
 
 Index = tuple[int | slice | EllipsisType, ...]
 WHOLE: Index = (...,)
@@ -19,21 +21,35 @@ _BLOCK = re.compile(r"(?<=\bblocks\.)\d+")
 
 @dataclass(frozen=True)
 class Piece:
-    """A part of a parameter and where it is stored: parameter[ours] is tensor[theirs], or its transpose."""
+    """A part of a parameter and where it is stored: parameter[ours] has the numbers of `view(tensor)`."""
 
     names: tuple[str, ...]  # the tensor's name, then the others that it may go by
     shape: tuple[int, ...]  # the tensor's
     ours: Index = WHOLE
     theirs: Index = WHOLE
     transposed: bool = False
+    # For a tensor that is cut: the axis of its outputs, their number of groups, and the range in each group.
+    cut: tuple[int, int, int, int] | None = None
     optional: bool = False  # a file may leave it out, and it is then 0
     saved_as: tuple[str, ...] = ()  # the names to write, if not all of them
 
+    def view(self, tensor: Array) -> Array:
+        """Returns the piece's numbers in our order, without a copy. A cut one has an axis of groups."""
+        view: Array = tensor[self.theirs].swapaxes(-1, -2) if self.transposed else tensor[self.theirs]
+        if self.cut is None:
+            return view
+        axis, groups, start, stop = self.cut
+        grouped = view.reshape(*view.shape[:axis], groups, -1, *view.shape[axis + 1 :])
+        return grouped[(*[slice(None)] * (axis + 1), slice(start, stop))]
 
-def layout(architecture: Architecture, family: Family | None) -> dict[str, list[Piece]]:
+
+def layout(
+    architecture: Architecture, family: Family | None, find: Callable[[str], object] | None = None
+) -> dict[str, list[Piece]]:
     """The pieces of each parameter, by its name. One that the family has no tensor for gets an empty list.
 
-    With no family, as in Cutaway's own format, each parameter is stored whole under its own name.
+    With no family, as in Cutaway's own format, each parameter is stored whole under its own name. `find`
+    looks a name up in a checkpoint, for the parameters that files store in either of two ways.
     """
     if family is None or architecture.recipe is None:
         return {
@@ -41,15 +57,17 @@ def layout(architecture: Architecture, family: Family | None) -> dict[str, list[
         }
     recipe = architecture.recipe
     encoder = recipe.of_encoder() if recipe.encoder.layers else recipe
-    pieces = {}
+    pieces: dict[str, list[Piece]] = {}
     for box in architecture.graph.boxes.values():
         parameters = box.parameters()
         stored = _stored(architecture, family, box) if parameters else None
-        stack = encoder if "encoder" in box.roles else recipe
-        joined = [stack.heads * stack.head_size, *[stack.kv_heads * stack.head_size] * 2]
+        stack, spelled = encoder if "encoder" in box.roles else recipe, _speller(architecture, family, box)
         for name, parameter in parameters.items():
-            kind = name.rpartition(".")[2]
-            pieces[name] = list(_pieces(stored, kind, parameter.shape, joined)) if stored else []
+            kind, pieces[name] = name.rpartition(".")[2], []
+            for way in filter(None, [stored, stored.otherwise if stored and find else None]):
+                found = list(_pieces(way, spelled, kind, parameter.shape, stack, bool(box.experts)))
+                if not pieces[name] or (find and find(found[0].names[0])):
+                    pieces[name] = found
             if family.shared and isinstance(box.leaf, Lookup) and box.leaf.source == "tokens":
                 pieces[name] = [_or_shared(piece, architecture, family, box) for piece in pieces[name]]
     return pieces
@@ -74,7 +92,7 @@ def sinusoid_names(architecture: Architecture, family: Family | None) -> list[st
 def weight_name(architecture: Architecture, family: Family, box: Box) -> str | None:
     """The family's name for a box's weight, whether or not the box has one of its own."""
     stored = _stored(architecture, family, box)
-    return f"{stored.names[0]}.weight" if stored else None
+    return f"{_speller(architecture, family, box)(str(stored.names[0]))}.weight" if stored else None
 
 
 def _prefix(architecture: Architecture, family: Family) -> str:
@@ -86,13 +104,19 @@ def _stored(architecture: Architecture, family: Family, box: Box) -> Stored | No
         head = family.heads.get(architecture.head)
         return head.tensors.get(box.path) if head else None
     stored = family.tensors.get(_BLOCK.sub("{n}", box.path))
-    if stored is None:
-        return None
-    block, prefix = _BLOCK.search(box.path), _prefix(architecture, family)
-    has_gate = f"{box.path.rpartition('.')[0]}.gate" in architecture.graph.boxes
-    patterns = (stored.gated,) if stored.gated and has_gate else stored.names
-    names = (prefix + name.replace("{n}", block[0] if block else "") for name in patterns)
-    return Stored(*names, transposed=stored.transposed, half=stored.half)
+    if stored and stored.beside:
+        sibling, instead = stored.beside
+        return instead if f"{box.path.rpartition('.')[0]}.{sibling}" in architecture.graph.boxes else stored
+    return stored
+
+
+def _speller(architecture: Architecture, family: Family, box: Box) -> Callable[[str], str]:
+    """Returns the function that turns a name in the family's table into that of this box's tensor."""
+    block, prefix = (
+        _BLOCK.search(box.path),
+        "" if box.path.startswith("head.") else _prefix(architecture, family),
+    )
+    return lambda name: prefix + name.replace("{n}", block[0] if block else "")
 
 
 def _or_shared(piece: Piece, architecture: Architecture, family: Family, box: Box) -> Piece:
@@ -105,21 +129,35 @@ def _or_shared(piece: Piece, architecture: Architecture, family: Family, box: Bo
     return replace(piece, names=(own, shared), saved_as=saved_as)
 
 
-def _pieces(stored: Stored, kind: str, shape: tuple[int, ...], joined: list[int]) -> Iterator[Piece]:
-    names = [f"{name}.{kind}" for name in stored.names]
-    if len(names) > 1:
-        for name, rows, end in zip(names, joined, accumulate(joined), strict=True):
-            yield Piece((name,), (rows, *shape[1:]), ours=(slice(end - rows, end),))
-    elif "{e}" in names[0]:
+def _pieces(
+    stored: Stored, spelled: Callable[[str], str], kind: str, shape: tuple[int, ...], r: Recipe, stacked: bool
+) -> Iterator[Piece]:
+    """`kind` is the parameter's last name, and `stacked` says that its first axis is that of the experts."""
+    ending, first = (stored.endings or {}).get(kind, f".{kind}"), stored.names[0]
+
+    def piece(source: str | Cut, own: tuple[int, ...], ours: Index = WHOLE, axis: int = 0) -> Piece:
+        cut = None
+        if isinstance(source, Cut):
+            groups, sizes = source.layout(r, own[axis])
+            cut = axis, groups, sum(sizes[: source.part]), sum(sizes[: source.part + 1])
+            own = (*own[:axis], groups * sum(sizes), *own[axis + 1 :])
+        names = (spelled(source.name if isinstance(source, Cut) else source) + ending,)
+        if stored.depthwise:
+            return Piece(names, (own[0], 1, own[1]), ours, (slice(None), 0), cut=cut)
+        if stored.transposed and kind == "weight":
+            return Piece(names, (*own[:-2], own[-1], own[-2]), ours, transposed=True, cut=cut)
+        return Piece(names, own, ours, cut=cut)
+
+    if len(stored.names) > 1:
+        joined = [r.heads * r.head_size, *[r.kv_heads * r.head_size] * 2]
+        for source, rows, end in zip(stored.names, joined, accumulate(joined), strict=True):
+            yield piece(source, (rows, *shape[1:]), (slice(end - rows, end),))
+    elif isinstance(first, str) and "{e}" in first:
         for expert in range(shape[0]):
-            yield Piece((names[0].replace("{e}", str(expert)),), shape[1:], ours=(expert,))
-    elif stored.half is not None:
-        experts, rows, *rest = shape
-        half = slice(stored.half * rows, (stored.half + 1) * rows)
-        yield Piece((names[0],), (experts, 2 * rows, *rest), theirs=(slice(None), half))
+            yield piece(first.replace("{e}", str(expert)), shape[1:], (expert,))
     elif kind == "bias" and stored.fixed_bias:
         yield Piece((stored.fixed_bias,), (1, *shape), theirs=(0,), optional=True)
-    elif kind == "bias":
-        yield Piece((names[0], *filter(None, [stored.bias_also])), shape)
+    elif kind == "bias" and stored.bias_also:
+        yield Piece((*piece(first, shape).names, stored.bias_also), shape)
     else:
-        yield Piece((names[0],), shape[::-1] if stored.transposed else shape, transposed=stored.transposed)
+        yield piece(first, shape, axis=int(stacked))

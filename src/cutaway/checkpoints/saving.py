@@ -240,5 +240,9 @@ def _tensors(checkpoint: Checkpoint, config: Config) -> dict[str, Array]:
             for stored_name in piece.saved_as or piece.names:
                 if stored_name not in tensors:
                     tensors[stored_name] = np.empty(piece.shape, weight.dtype)
-                tensors[stored_name][piece.theirs] = part.T if piece.transposed else part
+                # A tensor that serves several parameters takes a type that holds them all.
+                if tensors[stored_name].dtype != weight.dtype:
+                    tensors[stored_name], part = widen(tensors[stored_name]), widen(part)
+                place = piece.view(tensors[stored_name])
+                place[...] = part.reshape(place.shape)
     return tensors

@@ -14,6 +14,7 @@ from cutaway.architecture.transformer import build
 from cutaway.checkpoints.config import read_config, unknown_keys
 from cutaway.checkpoints.folder import ADAPTER_CONFIG, CONFIG, adapter_only, interrupted_saves
 from cutaway.checkpoints.hub import Repository
+from cutaway.checkpoints.multimodal import is_multimodal, text_config
 from cutaway.errors import CutawayError, listing, quoted, warn
 from cutaway.io.files import read_json, read_toml
 from cutaway.io.limits import MAX_DERIVATIONS
@@ -50,8 +51,11 @@ def stated_type(source: Source) -> str | None:
             if preset.repository and location == Repository(preset.repository):
                 return preset.stored_as
         location = location.config()
-    config = read_json(location) if location else {}
-    named = config.get("dtype") or config.get("torch_dtype")
+    config = text_config(read_json(location)) if location else {}
+    # A quantised model computes in bfloat16, unless it says otherwise.
+    named = (
+        config.get("dtype") or config.get("torch_dtype") or (config.get("quantization_config") and "bfloat16")
+    )
     return named if isinstance(named, str) else None
 
 
@@ -156,8 +160,10 @@ def _remote(name: str, is_path: bool) -> Source:
 
 
 def _described(path: Path, name: str) -> Architecture:
-    config = read_json(path)
+    config = text_config(whole := read_json(path))
     architecture = read_config(config, name)
+    if is_multimodal(whole):
+        warn(f"{name} is multimodal. This is its text model alone, a {config['model_type']}.")
     if unknown := unknown_keys(config):
         warn(
             f"The config of {name} has keys that mean nothing to its family, here as in transformers: "

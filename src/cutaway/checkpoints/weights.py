@@ -22,6 +22,9 @@ _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 _WRAPPERS = re.compile(
     r"^(module\.|_orig_mod\.)+|\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\."
 )
+# What a multimodal checkpoint puts before the names of its text model's tensors, and the names of the others.
+_TEXT_MODEL = re.compile(r"^(model\.)?language_model\.")
+_OTHER_MODALITIES = ("vision_*", "visual.*", "audio_*", "multi_modal_projector.*", "image_newline")
 _MOST_WRAPPERS = 4  # how many leading parts of a name are tried as an unknown prefix
 _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 
@@ -29,8 +32,9 @@ _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 class TensorFiles:
     """A checkpoint's tensors, found under any of the spellings that real files use."""
 
-    def __init__(self, paths: list[Path], family: Family | None) -> None:
-        self.family = family
+    def __init__(self, paths: list[Path], family: Family | None, multimodal: bool = False) -> None:
+        """Of a `multimodal` checkpoint, only the text model is read."""
+        self.family, self._multimodal = family, multimodal
         self._tensors: dict[str, Tensor] = {}
         for tensor in (tensor for path in paths for tensor in open_tensors(path).values()):
             if other := self.find(tensor.name):
@@ -44,7 +48,7 @@ class TensorFiles:
         """The one spelling that stands for all the names under which a tensor may be stored."""
         if self.family is None:
             return name
-        name = _WRAPPERS.sub("", name).removeprefix(self.family.prefix)
+        name = _TEXT_MODEL.sub("", _WRAPPERS.sub("", name)).removeprefix(self.family.prefix)
         return _OLD_NORM.sub(lambda old: _OLD_NORM_NAMES[old[0]], name)
 
     def find(self, *names: str) -> Tensor | None:
@@ -55,17 +59,18 @@ class TensorFiles:
         self._tensors |= {self._plain(name): tensor for name, tensor in changed.items()}
         self.opened += dict.fromkeys(tensor.file for tensor in sources)
 
-    def is_unused(self, name: str) -> bool:
+    def is_unused(self, name: str, architecture: Architecture) -> bool:
         """Whether it is a buffer or head that files of the family often store, though it plays no part."""
-        patterns = self.family.unused if self.family else ()
-        return any(fnmatchcase(self._plain(name), pattern) for pattern in patterns)
+        patterns = (*(self.family.unused if self.family else ()), *(_OTHER_MODALITIES * self._multimodal))
+        layers = architecture.recipe.layers if architecture.recipe else 0
+        return any(fnmatchcase(self._plain(name), pattern.format(layers=layers)) for pattern in patterns)
 
     def unexplained(self, architecture: Architecture, prefix: str = "") -> list[str]:
         """The tensors that are no part of the architecture, nor among those that the family ignores.
 
         With `prefix`, they are those that would remain so if it were removed from their names.
         """
-        pieces = (piece for parts in layout(architecture, self.family).values() for piece in parts)
+        pieces = (piece for parts in layout(architecture, self.family, self.find).values() for piece in parts)
         names = [
             *(name for piece in pieces for name in piece.names),
             *(name for copies in tied_names(architecture, self.family).values() for name in copies),
@@ -76,7 +81,7 @@ class TensorFiles:
         return [
             name
             for name, short in shortened.items()
-            if self._plain(short) not in known and not self.is_unused(short)
+            if self._plain(short) not in known and not self.is_unused(short, architecture)
         ]
 
     def check_explained(self, architecture: Architecture, folder: Path) -> None:
@@ -102,7 +107,7 @@ class StoredWeights(Mapping[str, Array]):
         self._shapes = {name: parameter.shape for name, parameter in architecture.parameters.items()}
         self._pieces: dict[str, list[tuple[Piece, Tensor]]] = {}
         copies = tied_names(architecture, files.family)
-        for name, pieces in layout(architecture, files.family).items():
+        for name, pieces in layout(architecture, files.family, files.find).items():
             found = [(piece, files.find(*piece.names, *copies.get(name, ()))) for piece in pieces]
             faults = [fault for piece, tensor in found if (fault := _fault(piece, tensor))]
             if faults or not pieces:
@@ -144,11 +149,11 @@ class StoredWeights(Mapping[str, Array]):
             return np.zeros(self._shapes[name], self.dtype(name))
         first, tensor = self._pieces[name][0]
         if first.ours == WHOLE:
-            view: Array = tensor.array()[first.theirs]
-            return view.T if first.transposed else view
+            return first.view(tensor.array()).reshape(self._shapes[name])
         joined = np.empty(self._shapes[name], self.dtype(name))
         for piece, tensor in self._pieces[name]:
-            joined[piece.ours] = tensor.array() if tensor.dtype == joined.dtype else widen(tensor.array())
+            part = piece.view(tensor.array()).reshape(joined[piece.ours].shape)
+            joined[piece.ours] = part if tensor.dtype == joined.dtype else widen(part)
         return joined
 
 

@@ -101,7 +101,8 @@ class ServedModel:
         if generation.max_length > (room := self.batcher.scheduler.room):
             raise too_large(
                 f"A sequence may reach {generation.max_length:,} tokens, but the KV cache of {self.name} "
-                f"takes {room:,}. Lower max_tokens{' or beams' * (generation.beams > 1)}, or raise the server's --max-cache-mb."
+                f"takes {room:,}. Lower max_tokens{' or beams' * (generation.beams > 1)}, "
+                "or raise the server's --max-cache-mb."
             )
 
     async def generate(self, generations: Sequence[Generation], stream: bool) -> AsyncGenerator[None, None]:

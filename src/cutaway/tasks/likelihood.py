@@ -31,7 +31,7 @@ class Scored(NamedTuple):
 def next_token_log_probs(runner: Runner, sequences: Sequence[Scored]) -> Iterator[list[float]]:
     """For each sequence: the log-probabilities of its scored tokens, each given all before it."""
     spans = (
-        Span(ids[:-1], rows=range(len(ids) - 1 - count, len(ids) - 1), source=source)
+        Span(ids[:-1], rows=range(len(ids) - 1 - count, len(ids) - 1), source=source, whole_length=len(ids))
         for ids, count, source in sequences
         if count and len(ids) - 1 <= STEP_TOKENS
     )
@@ -52,7 +52,8 @@ def _in_chunks(runner: Runner, ids: Sequence[int], count: int, source: Sequence[
     for start in range(0, len(inputs), STEP_TOKENS):
         chunk = inputs[start : start + STEP_TOKENS]
         rows = range(max(0, first_row - start), len(chunk))
-        (logits,) = runner.values([Span(chunk, cache=cache, rows=rows, source=source)], "head")
+        span = Span(chunk, cache=cache, rows=rows, source=source, whole_length=len(ids))
+        (logits,) = runner.values([span], "head")
         log_probs += chosen_log_probs(logits, [ids[start + row + 1] for row in rows])
         del logits  # before the next chunk's are made
     return log_probs

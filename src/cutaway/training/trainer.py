@@ -89,7 +89,7 @@ class Trainer:
                 # gradients are averaged where we want their sum, so they are multiplied by the number of
                 # ranks.
                 smoothed, imbalance = outcome.smoothed / max(1, targets), outcome.balance / tokens
-                ((smoothed + plan["balance"] * imbalance) * ranks.size).backward()  # type: ignore[no-untyped-call]
+                ((smoothed + plan["balance"] * imbalance) * ranks.size).backward()
             sums += torch.stack([outcome.loss / max(1, targets), imbalance]).detach()
         loss, balance = ranks.all_gather(*sums.tolist()).sum(0).tolist()
         norm, rate = self.optimizer.clip(), learning_rate(plan, number)

@@ -27,7 +27,7 @@ _HEADS = {
 }
 _CACHE_NOTES = {
     "growing": "kept in the KV cache",
-    "windowed": "last {window} read from the KV cache",
+    "windowed": "last {window} kept in the KV cache",
     "read-only": "cached once for the source",
 }
 _FEED_FORWARD_FORMULAS = {

@@ -20,6 +20,10 @@ from cutaway.architecture.leaves.experts import *
 from cutaway.architecture.leaves.experts import Combine as Combine
 from cutaway.architecture.leaves.experts import Dispatch as Dispatch
 from cutaway.architecture.leaves.heads import *
+from cutaway.architecture.leaves.heads import AppendKey as AppendKey
 from cutaway.architecture.leaves.norms import *
 from cutaway.architecture.leaves.norms import Norm as Norm
 from cutaway.architecture.leaves.projections import *
+from cutaway.architecture.leaves.recurrence import *
+from cutaway.architecture.leaves.recurrence import DeltaRule as DeltaRule
+from cutaway.architecture.leaves.rotary import *

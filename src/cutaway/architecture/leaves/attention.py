@@ -3,7 +3,7 @@
 import math
 from array import array
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from cutaway.architecture.leaves.base import Description, Leaf, Parameter, expect
 from cutaway.architecture.leaves.figures import HeadGroups, MaskGrid
@@ -12,7 +12,7 @@ from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape, has_heads, vo
 from cutaway.errors import CutawayError
 from cutaway.io.units import counted, spell_number, unbroken
 
-__all__ = ["Alibi", "Mask", "RelativeBias", "Softmax"]
+__all__ = ["Alibi", "Mask", "RelativeBias", "SinkSoftmax", "Softmax"]
 
 
 def _shares_heads(queries: Shape, shared: Shape) -> bool:
@@ -183,14 +183,23 @@ def _float32(number: float) -> float:
 
 @dataclass(frozen=True)
 class Mask(Stage):
-    """The causal mask, a stage of attention: it sets the scores of later keys to −∞.
+    """The mask, a stage of attention: it sets the scores of keys that a query may not see to −∞.
 
     Attributes:
-        window: If set, a query sees only this many keys, its own included, and earlier keys get −∞ too.
+        window: If set, a query sees only this many keys, its own included. Otherwise it sees all before it.
+        span: Where those keys are. A "sliding" window ends at the query. With "chunks", the sequence is cut
+            into chunks of that length, and a query sees its own chunk up to itself. A "two-sided" window
+            also reaches as far ahead as it does back, so it is not causal.
     """
 
     window: int | None = None
+    span: Literal["sliding", "chunks", "two-sided"] = "sliding"
     uses_distance = True
+
+    def shape(self, *inputs: Shape) -> Shape:
+        if self.span != "sliding" and self.window is None:
+            raise CutawayError(f"has a span of {self.span}, so it needs a window")
+        return super().shape(*inputs)
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
         explanation = "A token may not look ahead, at the answer that it is to predict."
@@ -202,16 +211,26 @@ class Mask(Stage):
                 notes=("later keys get −∞",),
                 trait="causal mask",
                 settings={"mask": "causal"},
-                figure=MaskGrid(windowed=False),
+                figure=MaskGrid("causal"),
             )
+        size = self.window
+        title, hidden = "Sliding-window mask", f"key > query or key ≤ query − {size}"
+        note, setting = f"each query sees the last {size} keys", f"window of {size}"
+        if self.span == "chunks":
+            title, hidden = "Chunked mask", f"key > query or ⌊key / {size}⌋ < ⌊query / {size}⌋"
+            note, setting = f"each query sees its chunk of {size}", f"chunks of {size}"
+        if self.span == "two-sided":
+            title, hidden = "Window mask", f"|key − query| > {size - 1}"
+            note, setting = f"each query sees {size - 1} keys on each side", f"window of ±{size - 1}"
+            explanation = "A token sees only its neighbours, which is far less work in a long text."
         return Description(
-            "Sliding-window mask",
-            f"−∞ where key > query or key ≤ query − {self.window}",
+            title,
+            f"−∞ where {hidden}",
             explanation,
-            notes=(f"each query sees the last {self.window} keys",),
-            trait=f"sliding window of {self.window}",
-            settings={"mask": f"window of {self.window}"},
-            figure=MaskGrid(windowed=True),
+            notes=(note,),
+            trait=f"sliding {setting}" if self.span == "sliding" else setting,
+            settings={"mask": setting},
+            figure=MaskGrid(self.span),
         )
 
 
@@ -225,6 +244,36 @@ class Softmax(Stage):
             "exp(xᵢ) / Σⱼ exp(xⱼ)",
             "Turns each query's scores into weights that add up to 1.",
             notes=("the attention weights",),
+        )
+
+
+@dataclass(frozen=True)
+class SinkSoftmax(Softmax):
+    """A softmax in which each head has one more score, its learned sink, whose weight is then dropped.
+
+    Attributes:
+        heads: How many query heads the attention has.
+    """
+
+    heads: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        shape = super().shape(*inputs)
+        expect(shape[0].size == self.heads, f"the scores of {counted(self.heads, 'head')}", *inputs)
+        return shape
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"sinks": Parameter((self.heads,))}
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Softmax with sinks",
+            "exp(xᵢ) / (exp(sink) + Σⱼ exp(xⱼ))",
+            "Turns each query's scores into weights. A learned sink takes a share too, so they add up to "
+            "less than 1, and a head can attend to nothing.",
+            notes=("the attention weights",),
+            trait="sinks",
+            settings={"sinks": True},
         )
 
 

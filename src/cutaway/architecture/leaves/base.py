@@ -67,6 +67,8 @@ class Leaf(Node):
     # Whether it works on each number alone and turns 0 into 0. Only such a leaf may follow attention's
     # softmax, since any other would give weight to the keys that the mask hides.
     keeps_zeros: ClassVar[bool] = False
+    # Whether its result depends on where in the sequence a token is, and not only on its inputs.
+    uses_position: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
         """Returns the output's shape, given the inputs' shapes. Raises if they do not fit."""
@@ -86,6 +88,10 @@ class Leaf(Node):
 
         Each number of the output costs as many multiply-adds as that axis is long.
         """
+        return None
+
+    def state(self, *inputs: Shape) -> Shape | None:
+        """Returns the shape of what it carries from each token to the next, or None if it carries nothing."""
         return None
 
     def describe(self, role: Role, *inputs: Shape) -> Description:

@@ -50,6 +50,7 @@ class Lookup(Leaf):
     offset: int = 0
     table: str | None = None
     arity = 0
+    uses_position = True
 
     @property
     def tied_to(self) -> str | None:
@@ -92,6 +93,7 @@ class Sinusoid(Leaf):
     base: float = 10000.0
     interleaved: bool = True
     arity = 0
+    uses_position = True
 
     def shape(self, *inputs: Shape) -> Shape:
         return (TOKENS, Axis("width", self.width))

@@ -1,6 +1,6 @@
 """The small figures that a box can show beside its title. views/diagrams/formats/figures.py draws them."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class HeadGroups(NamedTuple):
@@ -13,7 +13,7 @@ class HeadGroups(NamedTuple):
 class MaskGrid(NamedTuple):
     """A figure of the attention mask, which shows the keys that each query sees."""
 
-    windowed: bool
+    span: Literal["causal", "sliding", "chunks", "two-sided"]
 
 
 class ExpertRow(NamedTuple):

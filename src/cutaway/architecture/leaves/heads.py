@@ -1,16 +1,13 @@
-"""The leaves that cut a token's vector into attention heads, rotate them, and join them again."""
+"""The leaves that cut a token's vector into attention heads, and join them again."""
 
-import math
 from dataclasses import dataclass
-from typing import Literal
 
 from cutaway.architecture.leaves.base import Description, Leaf, expect
 from cutaway.architecture.node import Role
 from cutaway.architecture.shapes import KEYS, TOKENS, Axis, Shape, has_heads, volume
-from cutaway.errors import CutawayError
-from cutaway.io.units import counted, spell_number
+from cutaway.io.units import counted
 
-__all__ = ["MergeHeads", "Rope", "Rotation", "SplitHeads"]
+__all__ = ["Columns", "MergeHeads", "SplitHeads"]
 
 # The title and explanation of the heads in each arm of an Attention.
 _ARMS = {
@@ -79,73 +76,48 @@ class MergeHeads(Leaf):
 
 
 @dataclass(frozen=True)
-class Rotation:
-    """The frequencies of RoPE: pair i of a head's columns turns by base^(−2i/size) radians per position.
+class Columns(Leaf):
+    """Cuts a range of columns out of each token's vector.
 
     Attributes:
-        base: The base in that formula, which transformers calls rope_theta.
-        scaling: How the frequencies are lowered to stretch the context. "none" keeps them, and "linear"
-            divides them all by `factor`. "llama3" divides only the low frequencies, keeps the high ones, and
-            blends those in between.
-        factor: What the frequencies are divided by.
-        low: For "llama3": a pair that makes fewer turns than this over `original_context` is fully slowed.
-        high: For "llama3": a pair that makes more turns than this over `original_context` is unchanged.
-        original_context: For "llama3": the context length before it was stretched.
-    """
-
-    base: float = 10000.0
-    scaling: Literal["none", "linear", "llama3"] = "none"
-    factor: float = 1.0
-    low: float = 1.0
-    high: float = 4.0
-    original_context: int = 8192
-
-    def frequencies(self, size: int) -> list[float]:
-        """Returns the frequency of each of a head's size / 2 pairs, in radians per position."""
-        return [self._scaled(self.base ** (-column / size)) for column in range(0, size, 2)]
-
-    def _scaled(self, frequency: float) -> float:
-        match self.scaling:
-            case "none":
-                return frequency
-            case "linear":
-                return frequency / self.factor
-            case "llama3":
-                turns = self.original_context * frequency / (2 * math.pi)
-                kept = min(1.0, max(0.0, (turns - self.low) / (self.high - self.low)))
-                return frequency * (kept + (1 - kept) / self.factor)
-
-
-@dataclass(frozen=True)
-class Rope(Leaf):
-    """Rotary position embedding (RoPE), for queries or keys.
-
-    It rotates columns i and i + size/2 of each head, as a pair, by an angle that grows with the position.
-
-    Attributes:
-        size: The head size, which must be even.
-        rotation: How fast each pair turns.
+        size: How many columns to take.
+        start: The first of them.
     """
 
     size: int
-    rotation: Rotation = Rotation()
+    start: int = 0
 
     def shape(self, *inputs: Shape) -> Shape:
-        fits = has_heads(inputs[0]) and inputs[0][-1].size == self.size and self.size % 2 == 0
-        expect(fits, f"heads × tokens × {self.size}, with an even head size", *inputs)
-        if self.rotation.scaling == "llama3" and self.rotation.high <= self.rotation.low:
-            raise CutawayError(f"needs a high ({self.rotation.high}) above its low ({self.rotation.low})")
-        return inputs[0]
+        end = self.start + self.size
+        fits = inputs[0][:-1] == (TOKENS,) and end <= (inputs[0][-1].size or 0)
+        expect(fits, f"tokens × at least {end}", *inputs)
+        return (TOKENS, Axis("width", self.size))
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
-        speed = f"base {spell_number(self.rotation.base)}"
-        if self.rotation.scaling != "none":
-            speed += f", {self.rotation.scaling} scaling ×{spell_number(self.rotation.factor)}"
         return Description(
-            "RoPE",
-            "rotate(xᵢ, xᵢ₊ₛ) by position · θᵢ",
-            "Turns pairs of numbers by an angle set by position, so that scores depend on distance.",
-            notes=(speed,),
-            trait="RoPE",
-            settings={"RoPE": speed},
+            f"Take the {role} columns" if role in _ARMS else "Take columns",
+            f"x[{self.start} : {self.start + self.size}]",
+            "Takes one part of each token's vector.",
+            size=f"{self.size} of {inputs[0][-1].size}",
+            own_settings={"columns": self.size, "first column": self.start},
+        )
+
+
+@dataclass(frozen=True)
+class AppendKey(Leaf):
+    """Lengthens each head's key with a vector that all the heads share."""
+
+    arity = 2  # the heads' keys, and the shared one
+
+    def shape(self, *inputs: Shape) -> Shape:
+        own, shared = inputs
+        expect(has_heads(own) and shared[:-1] == (TOKENS,), "heads of keys, and tokens × width", *inputs)
+        return (*own[:2], Axis("head_size", volume(own[-1:], 1) + volume(shared[-1:], 1)))
+
+    def describe(self, role: Role, *inputs: Shape) -> Description:
+        return Description(
+            "Append the shared key",
+            "[key, shared key]",
+            "The latent holds no positions, so each head's key gets them from one part that all share.",
+            size=" + ".join(str(shape[-1].size) for shape in inputs),
         )

@@ -30,6 +30,16 @@ _USUAL = {
         "Down projection",
         "Narrows the neurons back to one vector. Each active neuron writes its own direction.",
     ),
+    "q_down": ("Query compression", "Squeezes each token's vector, so that the queries need fewer weights."),
+    "kv_down": ("KV compression", "Squeezes each token into the latent that its keys and values come from."),
+    "k_shared": (
+        "Shared key projection",
+        "Makes one small key for all the heads, which carries the position.",
+    ),
+    "alpha": ("Decay projection", "Makes one number for each head, which sets how much it forgets."),
+    "beta": ("Strength projection", "Makes one number for each head, which sets how strongly it writes."),
+    "output_gate": ("Gate projection", "Decides how much of each head's result gets through."),
+    "shared_gate": ("Shared gate", "Decides how much of the shared expert's output each token gets."),
     "router": ("Router", "Scores how well each expert suits each token."),
     "dense": ("Dense", _ANY),
     "unembed": ("Unembedding", _LOGITS),
@@ -163,16 +173,19 @@ class Pick(Leaf):
     """Takes one token's vector to represent the whole sequence, as a classifier does.
 
     Attributes:
-        token: Which token to take: "first" or "last".
+        token: Which token to take: "first" or "last", or "mean" for the mean of them all.
     """
 
-    token: Literal["first", "last"]
+    token: Literal["first", "last", "mean"]
 
     def shape(self, *inputs: Shape) -> Shape:
         expect(inputs[0][:-1] == (TOKENS,), "tokens × width", *inputs)
         return inputs[0][1:]
 
     def describe(self, role: Role, *inputs: Shape) -> Description:
+        if self.token == "mean":
+            explanation = "The mean of the tokens' vectors stands for the whole text."
+            return Description("Mean of the tokens", "mean(x)", explanation, settings={"token": self.token})
         return Description(
             f"Take the {self.token} token",
             f"x[{self.token}]",

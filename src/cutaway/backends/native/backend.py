@@ -1,17 +1,16 @@
 """The native backend, which runs each step on the C++ core."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.leaves import Lookup
-from cutaway.architecture.shapes import sizes
 from cutaway.backends.native import _core
 from cutaway.backends.native.buffers import Buffers, Workspace, workspace
-from cutaway.backends.native.cache import NativeCache
+from cutaway.backends.native.cache import NativeCache, Part
+from cutaway.backends.native.cache_layout import CacheLayout, PartLayout
 from cutaway.backends.native.fusing import fuse
 from cutaway.backends.native.leaves import check_supported
 from cutaway.backends.native.lowering import Lowering
@@ -46,13 +45,8 @@ def memory_advice(precision: str) -> str:
 
 
 def _check_cache(architecture: Architecture, held: int, tokens: int, source: int = 0) -> None:
-    needed = held + architecture.cache_bytes(tokens, source)
+    needed = held + architecture.cache_room(tokens, source)
     check_memory(needed, *describe_cache(architecture.name, tokens + source))
-
-
-def _head_sizes(layers: Iterable[LayerCache]) -> tuple[int, ...]:
-    kept = (sizes(layer.shape, 1) for layer in layers for _ in layer.boxes)
-    return tuple(size for heads, _, size in kept for _ in range(heads))
 
 
 class _Pass(NamedTuple):
@@ -84,12 +78,7 @@ class NativeBackend:
             check_memory(self._held, architecture.name, memory_advice(precision))
             block = packed_block(self.packing, weights, entry)
         self._arrays = self.packing.views(block)
-        keys = [sizes(architecture.graph.boxes[site.key].shape, 1) for site in architecture.graph.attention]
-        self._head_sizes = _head_sizes(layer for layer in architecture.cache if layer.kind != "read-only")
-        self._source_head_sizes = _head_sizes(
-            site.cache for site in architecture.graph.attention if site.cross and site.cache
-        )
-        self._widest_attention = max((2 * heads * size for heads, _, size in keys), default=0)
+        self._layout = CacheLayout(architecture)
         table = (
             weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
         )
@@ -101,7 +90,8 @@ class NativeBackend:
         return self._weights
 
     def new_cache(self, capacity: int) -> NativeCache:
-        return NativeCache(self._head_sizes, capacity, partial(_check_cache, self.architecture, self._held))
+        check = partial(_check_cache, self.architecture, self._held)
+        return NativeCache(self._layout.parts, capacity, check, self.threads)
 
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
         step = Step(spans, self.architecture)
@@ -114,14 +104,14 @@ class NativeBackend:
             box = self.architecture.graph.box(path)
             for index, values in enumerate(results):
                 side, place = step.side(box, index)
-                values[path] = ran[side].result(path, box.shape, place)
+                values[path] = ran[side].result(path, box, place)
         step.advance()
         return results
 
     def resume(self, source: str, rows: Floats, path: str) -> Floats:
         graph = self.architecture.graph
         source, path = graph.box(source).path, graph.box(path).path
-        lowering = Lowering(graph, self.packing, self._arrays, self._tables)
+        lowering = self._lowering()
         lowering.resume(source, path)
         ends = {end: lowering.values[end] for end in (source, path)}
         program = Program(fuse(lowering.ops, {view.buffer for view in ends.values()}), ends)
@@ -160,13 +150,11 @@ class NativeBackend:
         """Returns the cache of a sequence's cross-attention, which is new if this step reads its source."""
         cache, length = step.spans[index].cache, step.source_lengths[index]
         if index not in step.source_index:
-            return self._checked(
-                self._checked(cache, self._head_sizes).source, self._source_head_sizes, length
-            )
+            return self._checked(self._checked(cache, self._layout.parts).source, self._layout.source, length)
         check = partial(_check_cache, self.architecture, self._held, 0)
-        source = NativeCache(self._source_head_sizes, length, check)
+        source = NativeCache(self._layout.source, length, check, self.threads)
         if cache:
-            self._checked(cache, self._head_sizes).source = source
+            self._checked(cache, self._layout.parts).source = source
         return source
 
     def _program(self, step: Step, paths: Sequence[str], cached: bool, on_source: bool = False) -> Program:
@@ -174,12 +162,15 @@ class NativeBackend:
         key = tuple(paths), picked, cached, step.edited, on_source
         if (program := self._programs.get(key)) is None:
             graph = self.architecture.graph
-            lowering = Lowering(graph, self.packing, self._arrays, self._tables)
+            lowering = self._lowering()
             lowering.lower({graph.box(path).path for path in paths}, picked, cached, step.edited, on_source)
             results = {path: lowering.values[graph.box(path).path] for path in paths}
             program = Program(fuse(lowering.ops, {view.buffer for view in results.values()}), results)
             self._programs = dict([*self._programs.items()][-31:]) | {key: program}  # keeps the last 32
         return program
+
+    def _lowering(self) -> Lowering:
+        return Lowering(self.architecture.graph, self.packing, self._arrays, self._tables, self._layout)
 
     def _buffers(self, program: Program, step: Step) -> Buffers:
         def check(size: int) -> None:
@@ -190,34 +181,40 @@ class NativeBackend:
 
     def _execute(self, one: _Pass, buffers: Buffers, timed: bool) -> list[float]:
         step, program = one.step, one.program
-        sources = [
-            (step.source_lengths[index], source.capacity, source.numbers)
-            for index, source in enumerate(one.sources)
+        sources = [(step.source_lengths[index], source.parts[0]) for index, source in enumerate(one.sources)]
+        keeps_all = not self._layout.has_latents
+        rooms = [
+            0 if span.cache and keeps_all else cache_capacity(end)
+            for span, end in zip(step.spans, step.ends, strict=True)
         ]
-        rooms = [0 if span.cache else cache_capacity(len(span.ids)) for span in step.spans]
-        spaces = _scratch_caches.take([(1, room * self._widest_attention) for room in rooms])
-        sequences = [
-            self._cached(span.cache, start, end) if span.cache else (end, 0, room, space, False)
-            for span, start, end, room, space in zip(
-                step.spans, step.starts, step.ends, rooms, spaces, strict=True
+        spaces = _scratch_caches.take(
+            [(1, room * self._layout.scratch_width + _core.PANEL) for room in rooms]
+        )
+        sequences = []
+        for span, start, end, room, space in zip(
+            step.spans, step.starts, step.ends, rooms, spaces, strict=True
+        ):
+            parts = self._parts(span.cache, start, end) if span.cache else []
+            sequences.append(
+                (end - start, start, [*parts, Part(space, room)] if room else parts, bool(span.cache))
             )
-        ]
+        step.begin()
         settings = self.instruction_set, self.threads, buffers.arrays, sequences, buffers.selections, timed
         seconds = program.cores[0].run(*settings, sources)
         for pause, core in zip(program.pauses, program.cores[1:], strict=True):
             with workspace.reserved(), _scratch_caches.reserved():
-                buffers.edit(pause, self.architecture.graph.boxes[pause.paths[0]].shape)
+                buffers.edit(pause, self.architecture.graph.boxes[pause.paths[0]])
             seconds += core.run(*settings, sources)
         return seconds
 
-    def _cached(self, cache: Cache, start: int, end: int) -> tuple[int, int, int, Floats, bool]:
-        own = self._checked(cache, self._head_sizes, start)
+    def _parts(self, cache: Cache, start: int, end: int) -> list[Part]:
+        own = self._checked(cache, self._layout.parts, start)
         own.make_room(end)
-        return end - start, start, own.capacity, own.numbers, True
+        return own.parts
 
-    def _checked(self, cache: Cache | None, head_sizes: tuple[int, ...], length: int = 0) -> NativeCache:
-        """Returns a cache that has these heads and room for `length` tokens. C++ trusts that it does."""
-        if not isinstance(cache, NativeCache) or cache.head_sizes != head_sizes or length > cache.capacity:
+    def _checked(self, cache: Cache | None, layouts: list[PartLayout], length: int = 0) -> NativeCache:
+        """Returns a cache that has these parts and has held `length` tokens. C++ trusts that it does."""
+        if not isinstance(cache, NativeCache) or cache.layouts is not layouts or not cache.reaches(length):
             raise CutawayError(
                 f"This cache was not made and filled by {self.architecture.name} on the native engine."
             )

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from cutaway.architecture.graph import Box
 from cutaway.architecture.shapes import Shape, has_keys, token_axis
 from cutaway.backends.native.cache import aligned
 from cutaway.backends.native.matrices import round_up
@@ -61,7 +62,7 @@ class Buffers:
             [[whole.start for whole in step.slices], [whole.stop - 1 for whole in step.slices]]
         )
         self.selections = [np.arange(len(step.tokens)), step.picked, firsts, lasts]  # in the order of Rows
-        counts = [len(rows) for rows in self.selections]
+        counts = [*map(len, self.selections), sum(step.ends)]
         keys = round_up(max(*step.ends, *step.source_lengths), _LINE)
         shapes = [
             (counts[slot.rows] * slot.copies, slot.width * keys if slot.per_key else slot.width)
@@ -79,19 +80,19 @@ class Buffers:
         packed: Floats = self.arrays[self._program.slot_of[view.buffer]]
         return packed[:, view.column : view.column + view.width] if view.width else packed
 
-    def result(self, path: str, shape: Shape, sequence: int) -> Floats:
+    def result(self, path: str, box: Box, sequence: int) -> Floats:
         """Returns one sequence's part of a result, in its box's shape."""
         step, view = self._step, self._program.results[path]
-        picked = step.picked_slices[sequence]
-        holds_more = view.buffer.rows == Rows.ALL and len(step.picked) < len(step.tokens)
-        return self._shaped(view, shape, sequence, step.picked[picked] if holds_more else picked)
+        holds_more = box.on_keys or (view.buffer.rows == Rows.ALL and len(step.picked) < len(step.tokens))
+        rows = step.picked_rows(box, sequence) if holds_more else step.picked_slices[sequence]
+        return self._shaped(view, box.shape, sequence, rows)
 
-    def edit(self, pause: Op, shape: Shape) -> None:
-        step, (path,), (old, new) = self._step, pause.paths, pause.views()
+    def edit(self, pause: Op, box: Box) -> None:
+        step, (old, new) = self._step, pause.views()
         self.columns(new)[...] = self.columns(old)
-        for sequence in step.editors(path):
-            value = self._shaped(new, shape, sequence, step.slices[sequence])
-            value[...] = step.edit(path, sequence, value)
+        for sequence in step.editors(box.path):
+            value = self._shaped(new, box.shape, sequence, step.rows(box, sequence))
+            value[...] = step.edit(box, sequence, value)
 
     def _shaped(self, view: View, shape: Shape, sequence: int, which: slice | Ids) -> Floats:
         """Returns some rows of one sequence in their box's shape. For a slice, they are not a copy."""

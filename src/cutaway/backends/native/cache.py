@@ -1,12 +1,13 @@
-"""The native engine's KV cache. csrc/ops.h gives its layout."""
+"""The native engine's KV cache."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
+from cutaway.backends.native import _core
 from cutaway.backends.native._core import PANEL
+from cutaway.backends.native.cache_layout import PartLayout
 from cutaway.backends.native.matrices import cache_capacity
 from cutaway.backends.protocol import Cache, Floats
 from cutaway.io.machine import TooLargeError
@@ -14,61 +15,112 @@ from cutaway.io.machine import TooLargeError
 
 def aligned(count: int) -> Floats:
     """Returns `count` zeros that start on a cache line. They take no memory until they are written."""
-    spare = np.zeros(count + 16, np.float32)
+    spare = np.zeros(count + 2 * PANEL, np.float32)  # the kernels read whole panels, even at the end
     skip = -spare.__array_interface__["data"][0] % 64 // 4
     return spare[skip : skip + count]
 
 
-@lru_cache(maxsize=16)
-def _runs(head_sizes: tuple[int, ...]) -> list[tuple[int, int]]:
-    """Returns each run of heads of one size, as that size and how many they are."""
-    return [(size, len(list(run))) for size, run in groupby(head_sizes)]
+class Part(NamedTuple):
+    """One block of a cache, as the C++ core takes it."""
+
+    numbers: Floats
+    room: int  # how many tokens it can hold; 0 for states
+    base: int = 0  # the position of the first of them
 
 
 class NativeCache(Cache):
-    def __init__(self, head_sizes: tuple[int, ...], capacity: int, check: Callable[[int], None]) -> None:
-        """`head_sizes` has an entry for each value head and each key head of every attention, in order.
-
-        `check` refuses a number of tokens for which there is no memory.
-        """
+    def __init__(
+        self, layouts: list[PartLayout], capacity: int, check: Callable[[int], None], threads: int
+    ) -> None:
+        """`check` refuses a number of tokens for which there is no memory."""
         check(capacity)
-        self._check = check
-        self.head_sizes = head_sizes
-        self.capacity = cache_capacity(int(capacity))
-        self.numbers = aligned(sum(head_sizes) * self.capacity)
+        self.layouts, self._check, self._threads = layouts, check, threads
+        self.parts = [_new_part(layout, int(capacity)) for layout in layouts]
         self.source: NativeCache | None = None  # cross-attention's keys and values
 
     @property
     def nbytes(self) -> int:
-        return self.numbers.nbytes + (self.source.nbytes if self.source else 0)
+        return sum(part.numbers.nbytes for part in self.parts) + (self.source.nbytes if self.source else 0)
+
+    def can_rewind(self, length: int) -> bool:
+        has_state = length == self.length and not self.unfinished
+        return length == 0 or (
+            length <= self.length
+            and all(
+                layout.first.first_needed(length) >= part.base if part.room else has_state
+                for layout, part in zip(self.layouts, self.parts, strict=True)
+            )
+        )
+
+    def truncate(self, length: int) -> None:
+        super().truncate(length)
+        if length == 0:
+            self.parts = [part._replace(base=0) for part in self.parts]
+
+    def reaches(self, length: int) -> bool:
+        """Whether every part has a place for the token before that length."""
+        return all(length <= part.base + part.room for part in self.parts if part.room)
 
     def copy(self, length: int, capacity: int) -> "NativeCache":
-        twin = NativeCache(self.head_sizes, max(length, capacity), self._check)
+        self._check_rewind(length)
+        twin = NativeCache(self.layouts, max(length, capacity), self._check, self._threads)
         twin.source, twin.source_length = self.source, self.source_length
         twin._take(self, 0, length)
         return twin
 
     def follow(self, other: "NativeCache", shared: int) -> None:
-        self.make_room(other.length)
         self._take(other, shared, other.length)
 
-    def _take(self, other: "NativeCache", start: int, end: int) -> None:
-        """Copies the panels that hold the tokens from `start` to `end`, and forgets any later tokens."""
-        first, last, offset = start - start % PANEL, cache_capacity(end), 0
-        for size, count in _runs(self.head_sizes):  # each head's tokens fill its own stretch from the front
-            ours, theirs = (
-                cache.numbers[offset * cache.capacity :][: count * size * cache.capacity].reshape(count, -1)
-                for cache in (self, other)
-            )
-            ours[:, first * size : last * size] = theirs[:, first * size : last * size]
-            offset += count * size
+    def _take(self, other: "NativeCache", shared: int, end: int) -> None:
+        """Makes it hold the first `end` tokens of `other`, given that it has the first `shared` already."""
+        for index, (layout, theirs) in enumerate(zip(self.layouts, other.parts, strict=True) if end else ()):
+            ours, first = self.parts[index], _first_needed(layout, end)
+            if not ours.room:
+                ours.numbers[...] = theirs.numbers
+            elif ours.base <= first and end - ours.base <= ours.room:
+                self._copy(layout, theirs, ours, max(first, shared), end)
+            else:
+                ours = self.parts[index] = self._resized(layout, ours, end - first)._replace(base=first)
+                self._copy(layout, theirs, ours, first, end)
         self.length = end
 
-    def make_room(self, tokens: int) -> None:
-        if tokens > self.capacity:
-            self._check(self.length + tokens)  # the old tokens are held twice as they are moved
-            try:
-                larger = self.copy(self.length, max(tokens, 2 * self.capacity))
-            except TooLargeError:  # there is no room to double, so grow by less
-                larger = self.copy(self.length, self.length + tokens)
-            self.capacity, self.numbers = larger.capacity, larger.numbers
+    def make_room(self, end: int) -> None:
+        """Makes room for the tokens up to `end`, by growing, or by dropping those that a window has left."""
+        for index, (layout, old) in enumerate(zip(self.layouts, self.parts, strict=True)):
+            is_spare = layout.first.window and old.room > _usual_room(layout, old.room)  # after a long step
+            if old.room and (end - old.base > old.room or is_spare):
+                first = _first_needed(layout, self.length)
+                new = self.parts[index] = self._resized(layout, old, end - first)._replace(base=first)
+                self._copy(layout, old, new, first, self.length)
+
+    def _resized(self, layout: PartLayout, old: Part, needed: int) -> Part:
+        """Returns a part with room for `needed` tokens. It is `old` itself if that has the right size."""
+        if not layout.first.window and needed <= old.room:
+            return old
+        room = max(cache_capacity(needed), _usual_room(layout, 2 * old.room))
+        if room == old.room:
+            return old
+        self._check(self.length + needed)  # the old tokens are held twice as they are moved
+        try:
+            self._check(room)
+        except TooLargeError:  # there is no room to double, so grow by less
+            room = cache_capacity(min(room, self.length + needed))
+        return Part(aligned(layout.width * room), room)
+
+    def _copy(self, layout: PartLayout, source: Part, target: Part, first: int, end: int) -> None:
+        if first < end:
+            _core.copy_tokens(layout.strip_array, source, target, first, end, self._threads)
+
+
+def _new_part(layout: PartLayout, tokens: int) -> Part:
+    room = 0 if layout.first.kind == "state" else _usual_room(layout, max(1, tokens))
+    return Part(aligned(layout.width * (room or 1)), room)
+
+
+def _usual_room(layout: PartLayout, tokens: int) -> int:
+    return cache_capacity(layout.first.room(tokens))
+
+
+def _first_needed(layout: PartLayout, length: int) -> int:
+    """Keys are stored in panels of tokens, so they are dropped a whole panel at a time."""
+    return layout.first.first_needed(length) // PANEL * PANEL

@@ -14,7 +14,8 @@ from cutaway.architecture import leaves
 from cutaway.architecture.graph import Box
 from cutaway.backends.native import _core
 from cutaway.backends.native.builder import Builder
-from cutaway.backends.native.ops import Buffer, Rows, View
+from cutaway.backends.native.ops import Rows, View
+from cutaway.backends.native.packing import norm_gain
 from cutaway.backends.protocol import Floats, Ids
 from cutaway.backends.step import Step
 from cutaway.checkpoints.tensors import Array, widen
@@ -78,6 +79,17 @@ def _cos_and_sin(frequencies: Floats, step: Step, rows: Ids) -> Floats:
     return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
+def _turns(leaf: leaves.Rope, short: Floats, long: Floats, step: Step, rows: Ids) -> Floats:
+    switch, frequencies = leaf.rotation.switch_length, short
+    if switch:
+        frequencies = np.where(step.whole_lengths[rows, None] > switch, long, short)
+    return _cos_and_sin(frequencies, step, rows) * np.float32(leaf.rotation.gain)
+
+
+def _position_factors(leaf: leaves.PositionScale, step: Step, rows: Ids) -> Floats:
+    return (1 + leaf.strength * np.log1p((step.positions[rows, None] + 1) // leaf.period)).astype(np.float32)
+
+
 # Views, which compute nothing
 
 
@@ -93,8 +105,16 @@ def _split_heads(builder: Builder, leaf: leaves.SplitHeads, box: Box, rows: Rows
     return View(whole.buffer, whole.column + leaf.start, leaf.heads * leaf.size)
 
 
+@lowers(leaves.Columns)
+def _columns(builder: Builder, leaf: leaves.Columns, box: Box, rows: Rows) -> View:
+    whole = builder.value(box.inputs[0], rows)
+    return View(whole.buffer, whole.column + leaf.start, leaf.size)
+
+
 @lowers(leaves.Pick)
 def _pick(builder: Builder, leaf: leaves.Pick, box: Box, rows: Rows) -> View:
+    if leaf.token == "mean":
+        return builder.op(_core.Average, box, rows, inputs=builder.inputs(box, Rows.ALL))
     return builder.value(box.inputs[0], Rows[leaf.token.upper()])
 
 
@@ -108,9 +128,16 @@ def _linear(builder: Builder, leaf: leaves.Leaf, box: Box, rows: Rows) -> View:
 
 @lowers(leaves.LayerNorm, leaves.RMSNorm)
 def _norm(builder: Builder, leaf: leaves.Norm, box: Box, rows: Rows) -> View:
-    weight, bias = builder.arrays[f"{box.path}.weight"], builder.arrays.get(f"{box.path}.bias")
+    gain, bias = norm_gain(box, builder.arrays), builder.arrays.get(f"{box.path}.bias")
     centre = isinstance(leaf, leaves.LayerNorm)
-    return builder.op(_core.Norm, box, rows, weight, bias, leaf.width, leaf.epsilon, centre)
+    return builder.op(_core.Norm, box, rows, gain, bias, leaf.width, leaf.epsilon, centre)
+
+
+@lowers(leaves.L2Norm)
+def _l2_norm(builder: Builder, leaf: leaves.L2Norm, box: Box, rows: Rows) -> View:
+    """A vector's length is √width times its root mean square."""
+    gain = np.full(leaf.width, leaf.width**-0.5, np.float32)
+    return builder.op(_core.Norm, box, rows, gain, None, leaf.width, leaf.epsilon / leaf.width, False)
 
 
 @lowers(leaves.Activation)
@@ -123,8 +150,27 @@ def _scale(builder: Builder, leaf: leaves.Scale, box: Box, rows: Rows) -> View:
     return builder.op(_core.Scale, box, rows, leaf.factor)
 
 
+@lowers(leaves.Shift)
+def _shift(builder: Builder, leaf: leaves.Shift, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Clamp, box, rows, -np.inf, np.inf, leaf.amount)
+
+
+@lowers(leaves.Clamp)
+def _clamp(builder: Builder, leaf: leaves.Clamp, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Clamp, box, rows, -leaf.limit if leaf.both_ends else -np.inf, leaf.limit, 0)
+
+
+@lowers(leaves.SoftCap)
+def _soft_cap(builder: Builder, leaf: leaves.SoftCap, box: Box, rows: Rows) -> View:
+    scaled = builder.op(_core.Scale, box, rows, 1 / leaf.limit)
+    bent = builder.op(_core.Activate, box, rows, _core.Function.tanh, inputs=[scaled])
+    return builder.op(_core.Scale, box, rows, leaf.limit, inputs=[bent])
+
+
 @lowers(leaves.Add, leaves.Multiply)
 def _join(builder: Builder, leaf: leaves.Join, box: Box, rows: Rows) -> View:
+    if builder.graph.boxes[box.inputs[1]].shape[-1].size == 1 != box.shape[-1].size:
+        return builder.op(_core.ScaleRows, box, rows)
     total, *terms = builder.inputs(box, rows)
     for term in terms:
         total = builder.op(_core.Join, box, rows, isinstance(leaf, leaves.Multiply), inputs=[total, term])
@@ -133,27 +179,62 @@ def _join(builder: Builder, leaf: leaves.Join, box: Box, rows: Rows) -> View:
 
 @lowers(leaves.Rope)
 def _rope(builder: Builder, leaf: leaves.Rope, box: Box, rows: Rows) -> View:
-    key = leaf.rotation, leaf.size, rows
-    if key not in builder.shared:  # one table of cosines and sines serves every block
-        frequencies = np.array(leaf.rotation.frequencies(leaf.size), np.float32)
-        builder.shared[key] = View(Buffer(rows, leaf.size, feed=partial(_cos_and_sin, frequencies)))
-    return builder.op(_core.Rotate, box, rows, inputs=[*builder.inputs(box, rows), builder.shared[key]])
+    short, long = (_frequencies(leaf.rotation, leaf.turned, long) for long in (False, True))
+    turns = builder.table((leaf.rotation, leaf.turned), rows, leaf.turned, partial(_turns, leaf, short, long))
+    settings = leaf.size, leaf.start, leaf.rotation.interleaved
+    return builder.op(_core.Rotate, box, rows, *settings, inputs=[*builder.inputs(box, rows), turns])
+
+
+@lru_cache(maxsize=8)  # every block asks
+def _frequencies(rotation: leaves.Rotation, size: int, long: bool) -> Floats:
+    return np.array(rotation.frequencies(size, long), np.float32)
+
+
+@lowers(leaves.PositionScale)
+def _position_scale(builder: Builder, leaf: leaves.PositionScale, box: Box, rows: Rows) -> View:
+    factors = builder.table(leaf, rows, 1, partial(_position_factors, leaf))
+    return builder.op(_core.ScaleRows, box, rows, inputs=[*builder.inputs(box, rows), factors])
+
+
+@lowers(leaves.AppendKey)
+def _append_key(builder: Builder, leaf: leaves.AppendKey, box: Box, rows: Rows) -> View:
+    return builder.op(_core.Append, box, rows, box.shape[0].size)
 
 
 @lowers(leaves.Route)
 def _route(builder: Builder, leaf: leaves.Route, box: Box, rows: Rows) -> View:
-    return builder.op(_core.Route, box, rows, leaf.active, leaf.normalize)
+    bias = builder.arrays[f"{box.path}.bias"].tolist() if leaf.biases else []
+    scoring = leaf.active, leaf.normalize, leaf.scoring == "sigmoid", leaf.scale
+    return builder.op(_core.Route, box, rows, *scoring, leaf.groups, leaf.active_groups, leaf.judged_by, bias)
 
 
 @lowers(leaves.Dispatch)
 def _dispatch(builder: Builder, leaf: leaves.Dispatch, box: Box, rows: Rows) -> View:
-    return builder.op(_core.Dispatch, box, rows, leaf.active)
+    return builder.op(_core.Dispatch, box, rows, leaf.active, leaf.weighted)
 
 
 @lowers(leaves.Combine)
 def _combine(builder: Builder, leaf: leaves.Combine, box: Box, rows: Rows) -> View:
     inputs = builder.inputs(box, rows)
-    return builder.op(_core.Combine, box, rows, inputs[0].buffer.copies, inputs=inputs)
+    return builder.op(_core.Combine, box, rows, inputs[0].buffer.copies, leaf.weighted, inputs=inputs)
+
+
+@lowers(leaves.Convolution)
+def _convolution(builder: Builder, leaf: leaves.Convolution, box: Box, rows: Rows) -> View:
+    weight = np.ascontiguousarray(builder.arrays[box.weight_name].T)
+    return builder.op(_core.Convolve, box, rows, weight, leaf.size, builder.place(box.path))
+
+
+@lowers(leaves.Decay)
+def _decay(builder: Builder, leaf: leaves.Decay, box: Box, rows: Rows) -> View:
+    rate, bias = (builder.arrays[f"{box.path}.{name}"].tolist() for name in ("rate", "bias"))
+    return builder.op(_core.Decay, box, rows, rate, bias)
+
+
+@lowers(leaves.DeltaRule)
+def _delta_rule(builder: Builder, leaf: leaves.DeltaRule, box: Box, rows: Rows) -> View:
+    key_heads = builder.graph.boxes[box.inputs[1]].shape[0].size
+    return builder.op(_core.DeltaRule, box, rows, key_heads, leaf.scale, builder.place(box.path))
 
 
 # Stages of the attention kernel
@@ -175,9 +256,14 @@ _bucket_by_offset = lru_cache(maxsize=8)(leaves.RelativeBias.bucket_by_offset)  
 
 @stage(leaves.Mask)
 def _mask(builder: Builder, leaf: leaves.Mask, box: Box) -> "_core._Stage":
-    return _core.Mask(min(leaf.window or 0, 2**31 - 1))
+    return _core.Mask(min(leaf.window or 0, 2**31 - 1), leaf.span == "chunks", leaf.span == "two-sided")
 
 
-@stage(leaves.Softmax)
+@stage(leaves.SoftCap)
+def _capped_scores(builder: Builder, leaf: leaves.SoftCap, box: Box) -> "_core._Stage":
+    return _core.SoftCap(leaf.limit)
+
+
+@stage(leaves.Softmax, leaves.SinkSoftmax)
 def _softmax(builder: Builder, leaf: leaves.Softmax, box: Box) -> "_core._Stage":
-    return _core.Softmax()
+    return _core.Softmax(builder.arrays[f"{box.path}.sinks"].tolist() if leaf.parameters() else [])

@@ -18,13 +18,20 @@ def needed_rows(
 ) -> dict[str, Rows]:
     """Returns the rows on which each box must be computed, leaving out boxes that nothing needs.
 
-    `stored` has the output of each attention whose keys and values must go into a cache.
+    `stored` has the output of each attention whose keys and values must go into a cache, and each box whose
+    state must.
     """
     needs: dict[str, Rows] = {}
+    # These read or keep every token, in order.
+    whole = {*graph.states, *(path for site in graph.attention for path in site.latents)}
 
     def need(path: str, rows: Rows) -> None:
         if token_axis(graph.boxes[path].shape) is None:  # a pooled value always has one row for each sequence
             rows = Rows.FIRST
+        if graph.boxes[path].on_keys:
+            rows = Rows.KEYS
+        elif path in whole:
+            rows = Rows.ALL
         needs[path] = rows if needs.get(path, rows) == rows else Rows.ALL
 
     # All the boxes of a mixture must be computed on the same rows. So if both pooled values and per-token
@@ -33,21 +40,24 @@ def needed_rows(
     narrow = len(kinds) < 2
     for path in wanted:
         need(path, Rows.PICKED if picked and narrow else Rows.ALL)
+    for path in graph.states.keys() & stored:
+        need(path, Rows.ALL)
     sites = {site.output: site for site in graph.attention}
     scores = {site.scores for site in graph.attention}
     for box in reversed(graph.boxes.values()):
         site = sites.get(box.path)
         attends = site and not site.cross and any(path in needs for path in (*site.inside, site.output))
         if site and (attends or site.output in stored):
-            need(site.key, Rows.ALL)
-            need(site.value, Rows.ALL)
+            for path in (site.key, site.value) if attends or not site.latents else site.latents:
+                need(path, Rows.ALL)
         if box.path in needs:
             # An edit sees every token, and the boxes of a mixture keep to the same rows.
             if box.path in edited or (edited and (_is_routed(box) or isinstance(box.leaf, leaves.Combine))):
                 need(box.path, Rows.ALL)
             rows = needs[box.path]
             if isinstance(box.leaf, leaves.Pick):
-                rows = Rows[box.leaf.token.upper()] if narrow else Rows.ALL
+                one = narrow and box.leaf.token != "mean"
+                rows = Rows[box.leaf.token.upper()] if one else Rows.ALL
             # The scores and the mix read the keys and values from the cache, on all rows.
             for source in box.inputs[:1] if site or box.path in scores else box.inputs:
                 need(source, rows)
@@ -71,21 +81,35 @@ class Lowering(Builder):
         boxes, sites = self.graph.boxes, {site.output: site for site in self.graph.attention}
         kept = (site for site in sites.values() if cached and site.cache)
         stored = {site.output for site in kept if boxes[site.key].on_source == on_source}
+        stored.update(
+            path for path in self.graph.states if cached and not (on_source or boxes[path].on_source)
+        )
         needs = needed_rows(self.graph, wanted, picked, stored, edited)
-        # The numbers that the earlier layers keep for a token: in the sequence's cache, and in its source's.
-        offsets = {False: 0, True: 0}
+        latents = {
+            path: self.place(site.output, index)
+            for site in sites.values()
+            for index, path in enumerate(site.latents)
+        }
         for box in boxes.values():
             if site := sites.get(box.path):
-                kv_heads, _, size = sizes(boxes[site.key].shape, 1)
-                queries = sizes(boxes[site.query].shape, 1)[0]
-                heads = _core.Heads(queries, kv_heads, size, offsets[site.cross], site.cross)
-                if site.output in stored or (site.scores in needs and not site.cross):
+                heads = self._heads(site)
+                if (site.output in stored and not site.latents) or (site.scores in needs and not site.cross):
                     both = [self.values[site.key], self.values[site.value]]
-                    self.ops.append(Op(_core.Remember, both, None, (heads,), [site.key, site.value]))
+                    settings = heads, bool(site.latents)
+                    self.ops.append(Op(_core.Remember, both, None, settings, [site.key, site.value]))
                 self._attention(site, heads, needs, wanted, edited)
-                offsets[site.cross] += site.cache.size(1, 1) if site.cache else 0
             elif box.path in needs and not has_keys(box.shape):
                 self._set(box, self._box(box, needs[box.path]), edited)
+                if box.path in latents:
+                    own, place = [self.values[box.path]], latents[box.path]
+                    self.recalled[box.path] = self.op(_core.Recall, box, Rows.KEYS, place, inputs=own)
+
+    def _heads(self, site: AttentionSite) -> _core.Heads:
+        query, key, value = (
+            sizes(self.graph.boxes[path].shape, 1) for path in (site.query, site.key, site.value)
+        )
+        place = self.layout.scratch if site.latents else self.place(site.output)
+        return _core.Heads(query[0], key[0], key[2], value[2], place, site.cross)
 
     def resume(self, source: str, path: str) -> None:
         """Adds only the ops that lead from one box to another. The caller fills the first box's buffer."""

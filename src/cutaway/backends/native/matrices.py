@@ -61,3 +61,12 @@ def int8_bytes(architecture: Architecture, stored: int) -> int:
 def cache_capacity(tokens: int) -> int:
     """Rounds a number of tokens up to what a cache allocates, since keys are stored in whole panels."""
     return round_up(tokens, PANEL)
+
+
+def allocated_cache_bytes(architecture: Architecture, tokens: int, source: int) -> int:
+    """Returns the size of the cache that the engine makes for a sequence of that length, and its source."""
+    rooms = {"read-only": cache_capacity(source), "state": 1}
+    return 4 * sum(
+        layer.width * rooms.get(layer.kind, cache_capacity(layer.room(tokens)))
+        for layer in architecture.cache
+    )

@@ -16,6 +16,7 @@ class Rows(IntEnum):
     PICKED = 1
     FIRST = 2  # of each sequence
     LAST = 3
+    KEYS = 4  # every token of each sequence so far, the cached ones too
 
 
 @dataclass(eq=False)

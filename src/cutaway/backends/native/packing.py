@@ -11,7 +11,8 @@ import numpy as np
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Box, Graph
-from cutaway.architecture.leaves import Dropout, Lookup, Norm
+from cutaway.architecture.leaves import Dropout, Lookup, Norm, RMSNorm
+from cutaway.architecture.shapes import volume
 from cutaway.backends.native import _core, quantising
 from cutaway.backends.native._core import PANEL
 from cutaway.backends.native.matrices import Matrix, matrices, round_up
@@ -92,12 +93,12 @@ class Packing:
 
     def _outliers(self, arrays: Mapping[str, Array], width: int) -> list[int]:
         norms = [
-            box.path
+            box
             for box in self._graph.boxes.values()
             if isinstance(box.leaf, Norm) and box.leaf.width == width
         ]
         return quantising.outlier_channels(
-            [arrays[f"{path}.weight"] ** 2 + arrays.get(f"{path}.bias", 0) ** 2 for path in norms]
+            [norm_gain(box, arrays) ** 2 + arrays.get(f"{box.path}.bias", 0) ** 2 for box in norms]
         )
 
     def linear_weights(self, arrays: Mapping[str, Array], path: str) -> _core.Weights:
@@ -118,6 +119,14 @@ class Packing:
             outliers[: len(list(valid))],
             arrays.get(f"{path}/outlier_weights"),
         )
+
+
+def norm_gain(box: Box, arrays: Mapping[str, Array]) -> Array:
+    """Returns what a norm multiplies its result by."""
+    if not box.parameters():
+        return np.ones(volume(box.shape[-1:], 1), np.float32)
+    weight = arrays[box.weight_name]
+    return 1 + weight if isinstance(box.leaf, RMSNorm) and box.leaf.gain == "one-plus" else weight
 
 
 def _reads_a_norm(graph: Graph, box: Box) -> bool:

@@ -1,4 +1,6 @@
-"""The C++ core's functions on one row of logits. They serve either backend's results."""
+"""The C++ core's functions on rows of logits. They serve either backend's results."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -6,10 +8,10 @@ from cutaway.backends.native import _core
 from cutaway.backends.protocol import Floats
 
 
-def log_probabilities(logits: Floats) -> Floats:
-    """The log-softmax of one row, as a new array. It is all NaN if any logit is."""
-    row, result = np.ascontiguousarray(logits, np.float32), np.empty(len(logits), np.float32)
-    _core.log_softmax(row, result)
+def log_probabilities(logits: Sequence[Floats], threads: int = 1) -> Floats:
+    """The log-softmax of each row, as a new array. A row is all NaN if any of its logits is."""
+    result = np.empty((len(logits), len(logits[0])), np.float32)
+    _core.log_softmax([np.ascontiguousarray(row, np.float32) for row in logits], result, threads)
     return result
 
 

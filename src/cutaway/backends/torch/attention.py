@@ -41,7 +41,7 @@ def fused_attention(
     # The kernel's own causal flag aligns the first query with the first key, so it is wrong after a cache.
     causal = mask is not None and queries == keys and mask.window is None and seen is None and not biases
     if mask is not None and not causal:
-        earlier = boxes.visible(queries, keys, mask.window, query.device)
+        earlier = boxes.visible(mask, context, queries, keys, query.device)
         seen = earlier if seen is None else seen & earlier
     if biases:
         added = reduce(torch.add, [bias.term(heads, queries, keys, query.device) for bias in biases])[None]

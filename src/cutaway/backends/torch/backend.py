@@ -79,7 +79,7 @@ class TorchBackend:
 
     def _cached(self, tokens: int, source: int = 0) -> int:
         """How many numbers a cache of that length holds."""
-        return sum(layer.size(tokens, source) for layer in self.architecture.cache)
+        return self.architecture.cache_room(tokens, source) // 4
 
     def _check(self, numbers: int, work: str, advice: str) -> None:
         size = next(self.network.parameters()).element_size()  # the module may have been cast
@@ -106,6 +106,7 @@ class TorchBackend:
         graph = self.architecture.graph
         wanted = {graph.box(path).path for path in paths}
         self._check_step(step, wanted)
+        step.begin()
         seen, narrowed = self._observe(step, wanted)
         step.advance()
         return [
@@ -166,6 +167,9 @@ class TorchBackend:
         )
         caches = [cast(TorchCache | None, span.cache) for span in step.spans]
         context = Context(next(ids), next(ids), next(ids), spans=list(zip(step.slices, caches, strict=True)))
+        context.key_rows = step.key_slices
+        if self.architecture.switch_lengths:
+            context.whole_lengths = torch.from_numpy(step.whole_lengths).to(self.device)[None]
         if step.source:
             context.source = self._context(step.source)
             context.source_columns = {
@@ -180,8 +184,9 @@ class TorchBackend:
         if head & step.edited:  # an edit sees every token
             head = set()
         cached = any(span.cache for span in step.spans)
-        # Every attention must add to a cache, even one that is inside the head.
-        ends = [hidden, *(site.output for site in self.architecture.graph.attention[-1:])]
+        # Every layer must add to a cache, even one that is inside the head.
+        graph = self.architecture.graph
+        ends = [hidden, *(site.output for site in graph.attention[-1:]), *list(graph.states)[-1:]]
         awaited = {*wanted, *ends} if cached or not wanted else set(wanted)
         seen: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -208,19 +213,19 @@ class TorchBackend:
 
         The boxes inside attention run once for each sequence, and `turn` says which sequence this is.
         """
-        shape = self.architecture.graph.boxes[path].shape
-        value = value.clone(memory_format=torch.contiguous_format)
+        box = self.architecture.graph.boxes[path]
+        shape, value = box.shape, value.clone(memory_format=torch.contiguous_format)
         for sequence in step.editors(path):
             if (axis := token_axis(shape)) is None:
                 part = value[sequence]
             elif not has_keys(shape):
-                own = step.slices[sequence]
+                own = step.rows(box, sequence)
                 part = value[0].narrow(axis, own.start, own.stop - own.start)
             elif sequence == turn:
                 part = value[0]
             else:
                 continue
-            part.copy_(torch.from_numpy(step.edit(path, sequence, part.float().cpu().numpy())))
+            part.copy_(torch.from_numpy(step.edit(box, sequence, part.float().cpu().numpy())))
         return value
 
     def _share(
@@ -233,7 +238,7 @@ class TorchBackend:
             value = seen[path][0][index]
         else:
             picked = step.picked_slices[index]
-            rows = np.arange(picked.start, picked.stop) if path in narrowed else step.picked[picked]
+            rows = np.arange(picked.start, picked.stop) if path in narrowed else step.picked_rows(box, index)
             packed, start = (
                 (seen[path][index], step.slices[index].start) if has_keys(shape) else (seen[path][0], 0)
             )

@@ -19,6 +19,9 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu-tanh": partial(functional.gelu, approximate="tanh"),
     "relu": functional.relu,
+    "quick-gelu": lambda x: x * (1.702 * x).sigmoid(),
+    "squared-relu": lambda x: functional.relu(x).square(),
+    "sigmoid": torch.sigmoid,
     "silu": functional.silu,
     "tanh": torch.tanh,
 }
@@ -103,6 +106,8 @@ class Unembed(BoxModule[leaves.Unembed]):
 
 class Pick(BoxModule[leaves.Pick]):
     def forward(self, context: Context, x: Tensor) -> Tensor:
+        if self.leaf.token == "mean":
+            return _mean_of_each_text(context, x)
         if context.picks:
             return x.flatten(0, 1)[context.picks[self.leaf.token]]
         first = self.leaf.token == "first"
@@ -114,9 +119,31 @@ class Pick(BoxModule[leaves.Pick]):
         return x[torch.arange(len(x)), (context.documents == context.documents[:, :1]).sum(1) - 1]
 
 
+def _mean_of_each_text(context: Context, x: Tensor) -> Tensor:
+    if context.spans:
+        return torch.stack([x[0, span].mean(0) for span, _ in context.spans])
+    if context.picks:
+        x, first, last = x.flatten(0, 1), context.picks["first"][:, None], context.picks["last"][:, None]
+        index = torch.arange(len(x), device=x.device)
+        return ((index >= first) & (index <= last)).to(x.dtype) @ x / (last - first + 1)
+    if context.documents is None:
+        return x.mean(1)
+    own = (context.documents == context.documents[:, :1])[..., None]
+    return (x * own).sum(1) / own.sum(1)
+
+
+class L2Norm(BoxModule[leaves.L2Norm]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return x * (x.square().sum(-1, keepdim=True) + self.leaf.epsilon).rsqrt()
+
+
 class RMSNorm(BoxModule[leaves.RMSNorm]):
     def forward(self, context: Context, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, [self.leaf.width], self.weight, self.leaf.epsilon)
+        gain = None if self.leaf.gain == "none" else self.weight
+        if self.leaf.gain == "one-plus":  # in 16 bits, adding 1 would round most of the weight away
+            normed = functional.rms_norm(x.float(), [self.leaf.width], None, self.leaf.epsilon)
+            return (normed * (1 + self.weight.float())).to(x.dtype)
+        return functional.rms_norm(x, [self.leaf.width], gain, self.leaf.epsilon)
 
 
 class LayerNorm(BoxModule[leaves.LayerNorm]):
@@ -132,6 +159,21 @@ class Activation(BoxModule[leaves.Activation]):
 class Scale(BoxModule[leaves.Scale]):
     def forward(self, context: Context, x: Tensor) -> Tensor:
         return x * self.leaf.factor
+
+
+class Shift(BoxModule[leaves.Shift]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return x + self.leaf.amount
+
+
+class Clamp(BoxModule[leaves.Clamp]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return x.clamp(-self.leaf.limit if self.leaf.both_ends else None, self.leaf.limit)
+
+
+class SoftCap(BoxModule[leaves.SoftCap]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return (x / self.leaf.limit).tanh() * self.leaf.limit
 
 
 class Dropout(BoxModule[leaves.Dropout]):
@@ -162,17 +204,51 @@ class SplitHeads(BoxModule[leaves.SplitHeads]):
         return columns.view(*x.shape[:2], self.leaf.heads, self.leaf.size).transpose(1, 2)
 
 
+class Columns(BoxModule[leaves.Columns]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        return x.narrow(-1, self.leaf.start, self.leaf.size)
+
+
+class AppendKey(BoxModule[leaves.AppendKey]):
+    def forward(self, context: Context, key: Tensor, shared: Tensor) -> Tensor:
+        return torch.cat([key, shared[:, None].expand(-1, key.shape[1], -1, -1)], dim=-1)
+
+
 class MergeHeads(BoxModule[leaves.MergeHeads]):
     def forward(self, context: Context, x: Tensor) -> Tensor:
         return x.transpose(1, 2).flatten(2)
 
 
 class Rope(BoxModule[leaves.Rope]):
+    def __init__(self, box: Box) -> None:
+        super().__init__(box)
+        self._short, self._long = (
+            self.leaf.rotation.frequencies(self.leaf.turned, long) for long in (False, True)
+        )
+
     def forward(self, context: Context, x: Tensor) -> Tensor:
-        angles = _angles(context.positions[:, None], self.leaf.rotation.frequencies(self.leaf.size))
-        cos, sin = angles.cos(), angles.sin()
-        left, right = x.chunk(2, dim=-1)
-        return torch.cat([left * cos - right * sin, right * cos + left * sin], dim=-1).to(x.dtype)
+        leaf, rotation = self.leaf, self.leaf.rotation
+        angles = _angles(context.positions, self._short)
+        if rotation.switch_length:
+            is_long = context.lengths()[..., None] > rotation.switch_length
+            angles = torch.where(is_long, _angles(context.positions, self._long), angles)
+        angles = angles[:, None] if x.ndim == 4 else angles
+        cos, sin = angles.cos() * rotation.gain, angles.sin() * rotation.gain
+        turning = x.narrow(-1, leaf.start, leaf.turned)
+        left, right = (
+            (turning[..., 0::2], turning[..., 1::2]) if rotation.interleaved else turning.chunk(2, -1)
+        )
+        pairs = [left * cos - right * sin, right * cos + left * sin]
+        turned = torch.stack(pairs, dim=-1 if rotation.interleaved else -2).flatten(-2).to(x.dtype)
+        if leaf.turned == leaf.size:
+            return turned
+        return torch.cat([x[..., : leaf.start], turned, x[..., leaf.start + leaf.turned :]], dim=-1)
+
+
+class PositionScale(BoxModule[leaves.PositionScale]):
+    def forward(self, context: Context, x: Tensor) -> Tensor:
+        steps = (context.positions + 1) // self.leaf.period
+        return (x * (1 + self.leaf.strength * steps.log1p())[:, None, :, None]).to(x.dtype)
 
 
 def for_each_query(shared: Tensor, heads: int) -> Tensor:
@@ -185,10 +261,15 @@ def distances(queries: int, keys: int, device: torch.device) -> Tensor:
     return torch.arange(keys - queries, keys, device=device)[:, None] - torch.arange(keys, device=device)
 
 
-def visible(queries: int, keys: int, window: int | None, device: torch.device) -> Tensor:
-    """Returns the causal mask, as queries × keys, with True where the query sees the key."""
-    behind = distances(queries, keys, device)
-    return (behind >= 0) & (behind < (window or keys))
+def visible(mask: leaves.Mask, context: Context, queries: int, keys: int, device: torch.device) -> Tensor:
+    """Returns True where a query sees a key. Its last axes are queries × keys."""
+    behind, window = distances(queries, keys, device), min(mask.window or keys, 2**62)
+    if mask.span == "two-sided":
+        return behind.abs() < window
+    if mask.span == "chunks":  # a cache gives the keys from the start of a chunk
+        positions = behind[:, :1] if context.spans else context.positions[:, None, :, None]
+        return (behind >= 0) & (behind <= positions % window)
+    return (behind >= 0) & (behind < window)
 
 
 class Scores(BoxModule[leaves.Scores]):
@@ -228,15 +309,26 @@ class RelativeBias(ScoreBias[leaves.RelativeBias]):
 
 class Mask(BoxModule[leaves.Mask]):
     def forward(self, context: Context, scores: Tensor) -> Tensor:
-        seen = visible(scores.shape[2], scores.shape[3], self.leaf.window, scores.device)
+        seen = visible(self.leaf, context, scores.shape[2], scores.shape[3], scores.device)
         return scores.masked_fill(~seen, -torch.inf)
 
 
 class Softmax(BoxModule[leaves.Softmax]):
     def forward(self, context: Context, scores: Tensor) -> Tensor:
-        if (same := context.same_document(self.box.shape)) is not None:
-            scores = scores.masked_fill(~same, -torch.inf)
-        return scores.softmax(-1)
+        return _within_documents(context, self.box, scores).softmax(-1)
+
+
+class SinkSoftmax(BoxModule[leaves.SinkSoftmax]):
+    sinks: Tensor
+
+    def forward(self, context: Context, scores: Tensor) -> Tensor:
+        sinks = self.sinks[:, None, None].expand(*scores.shape[:-1], 1).to(scores.dtype)
+        return torch.cat([_within_documents(context, self.box, scores), sinks], dim=-1).softmax(-1)[..., :-1]
+
+
+def _within_documents(context: Context, box: Box, scores: Tensor) -> Tensor:
+    same = context.same_document(box.shape)
+    return scores if same is None else scores.masked_fill(~same, -torch.inf)
 
 
 class Mix(BoxModule[leaves.Mix]):
@@ -251,21 +343,42 @@ def _heaviest(weights: Tensor, count: int) -> Tensor:
 
 class Route(BoxModule[leaves.Route]):
     def forward(self, context: Context, logits: Tensor) -> Tensor:
-        shares = logits.float().softmax(-1)
-        chosen = _heaviest(shares, self.leaf.active)
+        leaf, exact = self.leaf, logits.float()
+        shares = exact.sigmoid() if leaf.scoring == "sigmoid" else exact.softmax(-1)
+        merits = shares if self.bias is None else shares + self.bias
+        if leaf.active_groups < leaf.groups:
+            merits = self._in_best_groups(merits)
+        elif leaf.scoring == "sigmoid" and self.bias is None:
+            merits = exact  # the sigmoids of large logits all round to 1
+        chosen = _heaviest(merits, leaf.active)
         kept = torch.zeros_like(shares).scatter(-1, chosen, shares.gather(-1, chosen))
-        return (kept / kept.sum(-1, keepdim=True) if self.leaf.normalize else kept).to(logits.dtype)
+        kept = kept / (kept.sum(-1, keepdim=True) + 1e-20) if leaf.normalize else kept
+        return (kept * leaf.scale).to(logits.dtype)
+
+    def _in_best_groups(self, merits: Tensor) -> Tensor:
+        """Returns the merits with −∞ for every expert outside the best groups."""
+        grouped = merits.reshape(*merits.shape[:-1], self.leaf.groups, -1)
+        totals = grouped.topk(min(self.leaf.judged_by, grouped.shape[-1])).values.sum(-1)
+        is_best = torch.zeros_like(totals, dtype=torch.bool).scatter(
+            -1, _heaviest(totals, self.leaf.active_groups), True
+        )
+        return grouped.masked_fill(~is_best[..., None], -torch.inf).flatten(-2)
 
 
 class Dispatch(BoxModule[leaves.Dispatch]):
     def forward(self, context: Context, x: Tensor, route: Tensor) -> Tensor:
         context.chosen = _heaviest(route, self.leaf.active)
-        return x[:, :, None].expand(-1, -1, self.leaf.active, -1)
+        copies = x[:, :, None].expand(-1, -1, self.leaf.active, -1)
+        return _weighted(context, copies, route) if self.leaf.weighted else copies
 
 
 class Combine(BoxModule[leaves.Combine]):
     def forward(self, context: Context, outputs: Tensor, route: Tensor) -> Tensor:
-        return (outputs * route.gather(-1, context.chosen)[..., None]).sum(2)
+        return (_weighted(context, outputs, route) if self.leaf.weighted else outputs).sum(2)
+
+
+def _weighted(context: Context, rows: Tensor, route: Tensor) -> Tensor:
+    return rows * route.gather(-1, context.chosen)[..., None]
 
 
 def module_for(box: Box) -> nn.Module:

@@ -1,6 +1,6 @@
 """The state that all modules share during one forward pass."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -29,6 +29,10 @@ class Context:
     picks: Mapping[str, Tensor] | None = None
     # For a packed step, whose batch is one row: each sequence's columns, and its cache.
     spans: list[tuple[slice, TorchCache | None]] = field(default_factory=list)
+    # For the same: each sequence's columns in a value that has its cached tokens too.
+    key_rows: Sequence[slice] = ()
+    # For each token of a packed step: the length of its whole sequence.
+    whole_lengths: Tensor | None = None
     # For an encoder-decoder: the Context of the boxes that are computed for the source's tokens. A target's
     # document attends to the source's document of the same number, in the same row. In a packed step it is
     # None if the caches hold every source, and `source_columns` has the columns of each that they do not.
@@ -51,6 +55,14 @@ class Context:
         queries = torch.zeros_like(self.tokens) if self.documents is None else self.documents
         same = _equal(queries, self.source.documents)
         return same | ~same.any(-1, keepdim=True)  # padding may have no source, and would then give NaN
+
+    def lengths(self) -> Tensor:
+        """Returns, for each token, the length of its sequence or document."""
+        if self.whole_lengths is not None:
+            return self.whole_lengths
+        if self.documents is None:
+            return self.positions.amax(1, keepdim=True) + 1
+        return (_equal(self.documents, self.documents)[:, 0] * self.positions[:, None]).amax(2) + 1
 
     def watch(self, paths: Collection[str], observe: Callable[[str, Tensor], Tensor]) -> None:
         for context in filter(None, (self, self.source)):

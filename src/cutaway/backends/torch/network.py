@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Graph, join
-from cutaway.backends.torch import boxes
+from cutaway.backends.torch import boxes, recurrence  # noqa: F401 (importing it registers its modules)
 from cutaway.backends.torch.attention import fused_attention
+from cutaway.backends.torch.cache import Slot
 from cutaway.backends.torch.context import Context
 from cutaway.errors import CutawayError
 
@@ -56,9 +57,8 @@ class Group(nn.Module):
         sources = {one: (graph.groups.get(one) or graph.boxes[one]).inputs for one in members}
         # An attention runs as one step, from Q, K and V, since it may be fused or may use a cache.
         self._attention: _Wiring | None = None
-        self._cross = False
-        if site := graph.attention_in(path):
-            self._cross = site.cross
+        self._site = site = graph.attention_in(path)
+        if site:
             inner = [one for one in members if graph.box(one).path in (*site.inside, site.output)]
             inner = inner[: inner.index(site.output) + 1]
             # The arms get names of their own, since two may be one box while only the keys come from a cache.
@@ -67,6 +67,12 @@ class Group(nn.Module):
             self._attention = _Wiring(graph, (".query", ".key", ".value"), stages)
             sources[site.output] = site.query, site.key, site.value
         self._wiring = _Wiring(graph, graph.groups[path].inputs if path else (), sources)
+        # The members whose values latent attention caches.
+        self._latents = {
+            one.rpartition(".")[2]: (site.output, site.latents.index(graph.box(one).path))
+            for one in members
+            if site and graph.box(one).path in site.latents
+        }
         # The members that read the source, in a group that otherwise reads the target.
         reading = [] if path and graph.box(path).on_source else members
         self._on_source = {one.rpartition(".")[2] for one in reading if graph.box(one).on_source}
@@ -93,7 +99,8 @@ class Group(nn.Module):
             value = getattr(self, name)(context.source, *inputs)
         else:  # the caches hold all that comes of it
             return torch.empty(0)
-        return context.seen(join(self.path, name), value) if context.watched else value
+        value = context.seen(join(self.path, name), value) if context.watched else value
+        return _recalled(context, self._latents[name], value) if name in self._latents else value
 
     def _attend_each(self, context: Context, *arms: Tensor) -> Tensor:
         """In a packed step, each sequence attends on its own, to its cache and to its new tokens."""
@@ -108,15 +115,20 @@ class Group(nn.Module):
 
     def _attended(self, context: Context, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Returns all of one sequence's keys and values, and adds the step's new ones to its cache."""
-        (span, cache), path = context.spans[index], join(self.path, "mix")
-        if self._cross and cache and index not in context.source_columns:
-            return cache.source(path)
-        columns = context.source_columns[index] if self._cross else span
+        assert self._site
+        site, (span, cache) = self._site, context.spans[index]
+        if site.latents:  # these were made from the cached latents too
+            rows = context.key_rows[index]
+            return key[:, :, rows], value[:, :, rows]
+        if site.cross and cache and index not in context.source_columns:
+            return cache.source(site.output)
+        columns = context.source_columns[index] if site.cross else span
         key, value = key[:, :, columns], value[:, :, columns]
-        if cache and not self._cross:
-            return cache.extend(path, key, value)
+        if cache and not site.cross:
+            padded = any(path in context.watched for path in site.inside)
+            return cache.extend((site.output, 0), key, padded), cache.extend((site.output, 1), value, padded)
         if cache:
-            cache.keep_source(path, key, value)
+            cache.keep_source(site.output, key, value)
         return key, value
 
     def _attend(self, context: Context, *arms: Tensor) -> Tensor:
@@ -129,6 +141,14 @@ class Group(nn.Module):
     def _stage(self, context: Context, name: str, *inputs: Tensor) -> Tensor:
         # The mix is observed later, once the sequences' parts have been joined.
         return getattr(self, name)(context, *inputs) if name == "mix" else self._step(context, name, *inputs)
+
+
+def _recalled(context: Context, slot: Slot, latent: Tensor) -> Tensor:
+    """Adds a step's latents to their caches, and returns those of every token of each sequence so far."""
+    if not context.spans:
+        return latent
+    own = ((latent[:, span], cache) for span, cache in context.spans)
+    return torch.cat([cache.extend(slot, new, padded=True) if cache else new for new, cache in own], dim=1)
 
 
 class Network(Group):

@@ -1,6 +1,21 @@
 """The model types that Cutaway reads and writes."""
 
-from cutaway.checkpoints.families import bart, bert, gpt2, llama, starcoder2, t5
+from cutaway.checkpoints.families import (
+    bart,
+    bert,
+    deepseek,
+    gemma,
+    gpt2,
+    gpt_oss,
+    llama,
+    llama4,
+    modernbert,
+    neox,
+    phi,
+    qwen,
+    starcoder2,
+    t5,
+)
 
 FAMILIES = {
     family.model_type: family
@@ -13,14 +28,31 @@ FAMILIES = {
         bert.MPNET,
         llama.LLAMA,
         llama.MISTRAL,
-        llama.QWEN2,
-        llama.QWEN3,
+        qwen.QWEN2,
+        qwen.QWEN3,
         llama.MIXTRAL,
-        llama.QWEN3_MOE,
+        qwen.QWEN3_MOE,
         llama.GRANITE_MOE,
         starcoder2.STARCODER2,
         t5.T5,
         bart.BART,
         bart.MARIAN,
+        neox.GPT_NEOX,
+        neox.BLOOM,
+        phi.PHI,
+        phi.PHI3,
+        gemma.GEMMA2,
+        gemma.GEMMA3,
+        llama.OLMO2,
+        llama.SMOLLM3,
+        modernbert.MODERNBERT,
+        deepseek.DEEPSEEK_V2,
+        deepseek.DEEPSEEK_V3,
+        deepseek.GLM4_MOE,
+        gpt_oss.GPT_OSS,
+        llama4.LLAMA4,
+        qwen.QWEN3_NEXT,
+        qwen.QWEN3_5,
+        qwen.QWEN3_5_MOE,
     )
 }

@@ -9,7 +9,9 @@ _ACTIVATIONS = {
     "gelu_new": "gelu-tanh",
     "gelu_pytorch_tanh": "gelu-tanh",
     "gelu_fast": "gelu-tanh",
+    "quick_gelu": "quick-gelu",
     "relu": "relu",
+    "relu2": "squared-relu",
     "silu": "silu",
     "swish": "silu",
 }

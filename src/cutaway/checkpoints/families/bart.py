@@ -1,6 +1,7 @@
 """BART, and Marian, which differs in its embeddings."""
 
 from dataclasses import replace
+from typing import Any
 
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
@@ -20,7 +21,7 @@ _LEGACY_KEYS = (
 
 
 def _read_bart(config: Config) -> Settings:
-    width = config.get("hidden_size", config.get("d_model", 1024))
+    width: Any = config.get("hidden_size", config.get("d_model", 1024))
     check_count("d_model", width, 1, MAX_SIZE)
     return {
         "multipliers.embedding": width**0.5 if config.get("scale_embedding") else 1.0,

@@ -1,13 +1,29 @@
 """What a family is: the data that maps one Hugging Face model type to Cutaway's names, both ways."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cutaway.architecture.recipe import Head, Recipe
 
 Config = dict[str, Any]
 Settings = dict[str, object]  # Recipe settings, by dotted name
+
+
+class Cut(NamedTuple):
+    """Some of the outputs of a stored tensor that serves several boxes.
+
+    Its outputs come in equal groups, such as one for each head, and each group has the same parts in turn.
+    """
+
+    name: str
+    # From a Recipe and the number of outputs that are wanted: how many groups, and the size of each part.
+    layout: Callable[[Recipe, int], tuple[int, Sequence[int]]]
+    part: int
+
+
+def halves(recipe: Recipe, outputs: int) -> tuple[int, Sequence[int]]:
+    return 1, (outputs, outputs)
 
 
 @dataclass(frozen=True, init=False)
@@ -17,14 +33,18 @@ class Stored:
     Three names are the query, key and value parts of one joined projection.
     """
 
-    names: tuple[str, ...]
+    names: tuple[str | Cut, ...]
     transposed: bool = False  # the matrix is kept as inputs × outputs
-    half: int | None = None  # the box is the first (0) or second (1) half of that tensor's outputs
+    depthwise: bool = False  # it is a convolution's weight, kept as columns × 1 × size
+    endings: Mapping[str, str] | None = (
+        None  # what follows the name, for any parameter but the usual ".weight"
+    )
     bias_also: str | None = None  # a second name for the bias, which some files use in its place
     fixed_bias: str | None = None  # the name of a bias that is kept as 1 × outputs, and is 0 if it is absent
-    gated: str | None = None  # the name in a model whose feed-forward networks are gated
+    beside: tuple[str, "Stored"] | None = None  # where it is instead, if the box has a sibling of that name
+    otherwise: "Stored | None" = None  # where some files have it instead
 
-    def __init__(self, *names: str, **options: bool | int | str | None) -> None:
+    def __init__(self, *names: str | Cut, **options: object) -> None:
         vars(self).update(options, names=names)
 
 
@@ -46,9 +66,14 @@ class Family:
     tensors: Mapping[str, Stored]  # the body's, by path
     heads: Mapping[Head, HeadLayout]  # the first is assumed when a config names no class
     fixed: Config = field(default_factory=dict)  # settings supported at this one value only
-    unused: tuple[str, ...] = ()  # patterns for stored buffers and heads that play no part
+    # Patterns for stored buffers and heads that play no part. `{layers}` stands for the number of blocks.
+    unused: tuple[str, ...] = ()
+    # Whether its publisher shipped code for it, which transformers has since taken in.
+    had_own_code: bool = False
     # For the settings that are not one key each.
     read: Callable[[Config], Settings] = lambda config: {}
+    # For those that depend on others too. It is given the Recipe as it stands without them.
+    derive: Callable[[Config, Recipe], Settings] | None = None
     write: Callable[[Recipe], Config] = lambda recipe: {}
     also_reads: tuple[str, ...] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)  # other keys that transformers follows

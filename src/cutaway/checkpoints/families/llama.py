@@ -1,14 +1,14 @@
-"""Llama and the families built like it: Mistral, Qwen, and the mixtures of experts."""
+"""Llama, and the families that differ little from it. The others build on its tables too."""
 
 from dataclasses import replace
 
 from cutaway.architecture.fields import check_field
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
+from cutaway.checkpoints.families import patterns
+from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored, halves
 from cutaway.checkpoints.families.rope import ROPE_KEYS, read_rope, write_rope
-from cutaway.errors import CutawayError, check_count
 
-_BASE: Settings = {
+BASE: Settings = {
     "layers": 32,
     "width": 4096,
     "heads": 32,
@@ -23,7 +23,7 @@ _BASE: Settings = {
     "positions": "rope",
     "activation": "silu",
 }
-_KEYS = {
+KEYS = {
     "num_hidden_layers": "layers",
     "hidden_size": "width",
     "num_attention_heads": "heads",
@@ -38,7 +38,7 @@ _KEYS = {
     "attention_dropout": "dropout",  # the only dropout that these families have in transformers
 }
 _EXPERT_KEYS = {"num_local_experts": "experts", "num_experts_per_tok": "active_experts"}
-_TENSORS = {
+TENSORS = {
     "embed.tokens": Stored("embed_tokens"),
     "blocks.{n}.attn_norm": Stored("layers.{n}.input_layernorm"),
     "blocks.{n}.attn.qkv": Stored(*(f"layers.{{n}}.self_attn.{part}_proj" for part in "qkv")),
@@ -53,55 +53,99 @@ _TENSORS = {
 }
 
 
-def decoder_heads(stem: str) -> dict[Head, HeadLayout]:
-    return {
+def decoder_heads(stem: str, *only: Head) -> dict[Head, HeadLayout]:
+    """A decoder's usual classes. With `only`, it has just those besides the language model and the body."""
+    heads: dict[Head, HeadLayout] = {
         "next-token": HeadLayout(f"{stem}ForCausalLM", {"head.unembed": Stored("lm_head")}),
         "classify": HeadLayout(f"{stem}ForSequenceClassification", {"head.out": Stored("score")}),
         "tokens": HeadLayout(f"{stem}ForTokenClassification", {"head.out": Stored("score")}),
         "none": HeadLayout(f"{stem}Model"),
     }
+    return {head: one for head, one in heads.items() if not only or head in ("next-token", "none", *only)}
 
 
-def _experts(module: str, router: str, gate: Stored, up: Stored, down: Stored) -> dict[str, Stored]:
-    parts = {"router": Stored(router), "experts.gate": gate, "experts.up": up, "experts.down": down}
-    return _TENSORS | {
-        f"blocks.{{n}}.ffn.{path}": Stored(f"layers.{{n}}.{module}.{stored.names[0]}", half=stored.half)
-        for path, stored in parts.items()
+def expert_tensors(module: str, router: str, *projections: Stored) -> dict[str, Stored]:
+    gate, up, down = projections
+    parts = {
+        "router": Stored(f"{module}.{router}"),
+        "experts.gate": gate,
+        "experts.up": up,
+        "experts.down": down,
     }
+    return {f"blocks.{{n}}.ffn.{path}": stored for path, stored in parts.items()}
 
 
-def _read_biased(config: Config) -> Settings:
-    """RoPE, and one switch for the biases of all of attention's projections."""
-    biased = config.get("attention_bias", False)
-    return read_rope(config) | {"attention.qkv_bias": biased, "attention.out_bias": biased}
+def network_tensors(path: str, module: str) -> dict[str, Stored]:
+    """The three projections of a gated network, which is at `path` within a block."""
+    return {f"blocks.{{n}}.{path}.{part}": Stored(f"{module}.{part}_proj") for part in ("gate", "up", "down")}
 
 
-def _write_biased(recipe: Recipe) -> Config:
+MLP = "layers.{n}.mlp"
+# Files have a tensor for each expert or, as transformers holds them in memory, two for them all.
+_STACKED: dict[str, str | Cut] = {
+    "gate": Cut(f"{MLP}.experts.gate_up_proj", halves, 0),
+    "up": Cut(f"{MLP}.experts.gate_up_proj", halves, 1),
+    "down": f"{MLP}.experts.down_proj",
+}
+EXPERTS = expert_tensors(
+    MLP,
+    "gate",
+    *(
+        Stored(f"{MLP}.experts.{{e}}.{part}_proj", otherwise=Stored(stacked, endings={"weight": ""}))
+        for part, stacked in _STACKED.items()
+    ),
+)
+_SPARSE = "layers.{n}.block_sparse_moe"
+# In a mixture, intermediate_size is that of the dense blocks.
+MIXTURE_KEYS = KEYS | {
+    "intermediate_size": "routing.dense_width",
+    "moe_intermediate_size": "ffn_width",
+    "num_experts_per_tok": "active_experts",
+    "norm_topk_prob": "routing.normalize",
+}
+
+
+def read_biased(config: Config) -> Settings:
+    """RoPE, and the biases."""
+    return read_rope(config) | read_biases(config)
+
+
+def read_biases(config: Config, default: bool = False) -> Settings:
+    """One switch serves all of attention's projections."""
+    biased = config.get("attention_bias", default)
+    return {"attention.qkv_bias": biased, "attention.out_bias": biased}
+
+
+def write_biased(recipe: Recipe) -> Config:
+    return write_rope(recipe.rope) | write_biases(recipe)
+
+
+def write_biases(recipe: Recipe) -> Config:
     own = recipe.attention.qkv_bias
-    return write_rope(recipe.rope) | {"attention_bias": recipe.bias if own is None else own}
+    return {"attention_bias": recipe.bias if own is None else own}
 
 
 LLAMA = Family(
     model_type="llama",
     prefix="model.",
-    base=_BASE,
-    keys=_KEYS | {"mlp_bias": "bias"},
+    base=BASE,
+    keys=KEYS | {"mlp_bias": "bias"},
     fixed={"rope_interleaved": False, "partial_rotary_factor": 1},
-    read=_read_biased,
-    write=_write_biased,
+    read=read_biased,
+    write=write_biased,
     also_reads=ROPE_KEYS,
-    tensors=_TENSORS,
+    tensors=TENSORS,
     heads=decoder_heads("Llama"),
     unused=("*rotary_emb.inv_freq",),
 )
 
-_MISTRAL = _BASE | {"kv_heads": 8, "ffn_width": 14336, "context": 131072}
+_MISTRAL = BASE | {"kv_heads": 8, "ffn_width": 14336, "context": 131072}
 
 MISTRAL = replace(
     LLAMA,
     model_type="mistral",
     base=_MISTRAL | {"attention.window": 4096},
-    keys=_KEYS | {"sliding_window": "attention.window"},
+    keys=KEYS | {"sliding_window": "attention.window"},
     fixed=LLAMA.fixed | {"layer_types": None},
     read=read_rope,
     write=lambda recipe: write_rope(recipe.rope),
@@ -122,90 +166,61 @@ MIXTRAL = replace(
     keys={**MISTRAL.keys, **_EXPERT_KEYS},
     read=_read_mixtral,
     also_reads=(*ROPE_KEYS, "num_experts"),
-    tensors=_experts("block_sparse_moe", "gate", *(Stored(f"experts.{{e}}.w{index}") for index in (1, 3, 2))),
+    tensors=TENSORS
+    | expert_tensors(_SPARSE, "gate", *(Stored(f"{_SPARSE}.experts.{{e}}.w{index}") for index in (1, 3, 2))),
     heads=decoder_heads("Mixtral"),
 )
 
 
-def _read_window(config: Config) -> Settings:
-    """Qwen's window counts only when it is switched on."""
-    return {
-        "attention.window": config.get("sliding_window", 4096) if config.get("use_sliding_window") else None
-    }
-
-
-def _write_window(recipe: Recipe) -> Config:
-    window = recipe.attention.window
-    return {"use_sliding_window": bool(window), "sliding_window": window}
-
-
-def _read_late_window(config: Config) -> Settings:
-    """The dense Qwens give the window to the later blocks alone."""
-    settings, first = _read_window(config), config.get("max_window_layers", 28)
-    if not settings["attention.window"]:
-        return settings
-    if kinds := config.get("layer_types"):
-        first = kinds.count("full_attention") if isinstance(kinds, list) else 0
-        if kinds != ["full_attention"] * first + ["sliding_attention"] * str(kinds).count("sliding"):
-            raise CutawayError("layer_types is supported only as full blocks followed by sliding ones.")
-    check_count("max_window_layers", first, 0)
-    return settings | {"attention.window_from": first}
-
-
-def _write_late_window(recipe: Recipe) -> Config:
-    return _write_window(recipe) | {"max_window_layers": recipe.attention.window_from}
-
-
-_QWEN = _BASE | {"kv_heads": 32, "ffn_width": 22016, "vocab": 151936, "context": 32768}
-
-QWEN2 = replace(
+OLMO2 = replace(
     LLAMA,
-    model_type="qwen2",
-    base=_QWEN | {"attention.qkv_bias": True},
-    keys=_KEYS,
-    read=lambda config: read_rope(config) | _read_late_window(config),
-    write=lambda recipe: write_rope(recipe.rope) | _write_late_window(recipe),
-    also_reads=(*ROPE_KEYS, "layer_types", "use_mrope"),
-    heads=decoder_heads("Qwen2"),
+    model_type="olmo2",
+    base=BASE
+    | {"vocab": 50304, "epsilon": 1e-5, "norm_placement": "after"}
+    | {"attention.qk_norm": True, "attention.qk_norm_kind": "whole"},
+    keys=KEYS,
+    tensors=TENSORS
+    | {
+        "blocks.{n}.attn_post_norm": Stored("layers.{n}.post_attention_layernorm"),
+        "blocks.{n}.ffn_post_norm": Stored("layers.{n}.post_feedforward_layernorm"),
+    },
+    heads=decoder_heads("Olmo2", "classify"),
 )
 
-QWEN3 = replace(
-    QWEN2,
-    model_type="qwen3",
-    base=_QWEN | {"head_size": 128, "attention.qk_norm": True},
-    read=lambda config: _read_biased(config) | _read_late_window(config),
-    write=lambda recipe: _write_biased(recipe) | _write_late_window(recipe),
-    heads=decoder_heads("Qwen3"),
-)
 
-QWEN3_MOE = replace(
+def _smollm3_pattern(config: Config, recipe: Recipe) -> Settings:
+    has_rope = patterns.rope_layers(config, recipe.layers)
+    usual = ["local" if config.get("use_sliding_window") and not own else "global" for own in has_rope]
+    return patterns.pattern(recipe, patterns.layer_kinds(config, patterns.SLIDING, usual), has_rope)
+
+
+SMOLLM3 = replace(
     LLAMA,
-    model_type="qwen3_moe",
-    base=_QWEN
-    | {"layers": 24, "width": 2048, "kv_heads": 4, "ffn_width": 768, "attention.qk_norm": True}
-    | {"experts": 128, "active_experts": 8, "routing.normalize": False},
-    keys={key: setting for key, setting in _KEYS.items() if setting != "ffn_width"}
-    | {"moe_intermediate_size": "ffn_width", "num_experts": "experts", "norm_topk_prob": "routing.normalize"}
-    | _EXPERT_KEYS,
-    fixed=LLAMA.fixed | {"decoder_sparse_step": 1, "mlp_only_layers": []},
-    read=lambda config: _read_biased(config) | _read_window(config),
-    write=lambda recipe: _write_biased(recipe) | _write_window(recipe),
-    also_reads=(*ROPE_KEYS, "intermediate_size", "max_window_layers"),
-    tensors=_experts(
-        "mlp", "gate", *(Stored(f"experts.{{e}}.{part}_proj") for part in ("gate", "up", "down"))
+    model_type="smollm3",
+    base=BASE
+    | {"layers": 36, "width": 2048, "heads": 16, "kv_heads": 4, "vocab": 128256, "context": 32768}
+    | {"tied": True, "rope.base": 2e6},
+    keys={**LLAMA.keys, "sliding_window": "attention.window"},
+    derive=_smollm3_pattern,
+    write=lambda recipe: (
+        write_biased(recipe)
+        | patterns.write_layer_types(recipe, patterns.SLIDING)
+        | patterns.write_rope_layers(recipe)
+        | {"use_sliding_window": bool(recipe.attention.window)}
     ),
-    heads=decoder_heads("Qwen3Moe"),
+    also_reads=(*ROPE_KEYS, "no_rope_layer_interval", "max_window_layers"),
+    heads=decoder_heads("SmolLM3"),
 )
 
 
 def _read_granite(config: Config) -> Settings:
     divisor = config.get("logits_scaling", 1.0)
     check_field("logits_scaling", divisor, float)
-    return _read_biased(config) | {"multipliers.logits": 1 / divisor}
+    return read_biased(config) | {"multipliers.logits": 1 / divisor}
 
 
 def _write_granite(recipe: Recipe) -> Config:
-    return _write_biased(recipe) | {
+    return write_biased(recipe) | {
         "logits_scaling": 1 / recipe.multipliers.logits,
         "attention_multiplier": recipe.multipliers.attention or recipe.head_size**-0.5,
     }
@@ -214,20 +229,18 @@ def _write_granite(recipe: Recipe) -> Config:
 GRANITE_MOE = replace(
     LLAMA,
     model_type="granitemoe",
-    base=_BASE | {"experts": 8, "active_experts": 2, "multipliers.attention": 1.0},
-    keys=_KEYS
+    base=BASE | {"experts": 8, "active_experts": 2, "multipliers.attention": 1.0},
+    keys=KEYS
     | _EXPERT_KEYS
     | {f"{name}_multiplier": f"multipliers.{name}" for name in ("embedding", "attention", "residual")},
     read=_read_granite,
     write=_write_granite,
-    tensors=_experts(
-        "block_sparse_moe",
+    tensors=TENSORS
+    | expert_tensors(
+        _SPARSE,
         "router.layer",
-        Stored("input_linear", half=0),
-        Stored("input_linear", half=1),
-        Stored("output_linear"),
+        *(Stored(Cut(f"{_SPARSE}.input_linear", halves, half)) for half in (0, 1)),
+        Stored(f"{_SPARSE}.output_linear"),
     ),
-    heads={
-        head: layout for head, layout in decoder_heads("GraniteMoe").items() if head in ("next-token", "none")
-    },
+    heads=decoder_heads("GraniteMoe", "none"),
 )

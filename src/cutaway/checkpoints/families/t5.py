@@ -1,6 +1,7 @@
 """T5, with T5 v1.1 and FLAN-T5."""
 
 from dataclasses import replace
+from typing import Any
 
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.activations import read_activation, write_activation
@@ -10,7 +11,7 @@ from cutaway.io.limits import MAX_SIZE
 
 
 def _read(config: Config) -> Settings:
-    width = config.get("hidden_size", config.get("d_model", 512))
+    width: Any = config.get("hidden_size", config.get("d_model", 512))
     check_count("d_model", width, 1, MAX_SIZE)
     layers = config.get("num_decoder_layers")
     # transformers 4 scales the output if the head is tied. Version 5 has a key of its own for that.
@@ -56,7 +57,7 @@ def _stack(ours: str, theirs: str, last: int) -> dict[str, Stored]:
         f"{block}.attn.out": Stored(f"{attention}.o"),
         f"{block}.ffn_norm": Stored(f"{layer}.{last}.layer_norm"),
         f"{block}.ffn.gate": Stored(f"{network}.wi_0"),
-        f"{block}.ffn.up": Stored(f"{network}.wi", gated=f"{network}.wi_1"),
+        f"{block}.ffn.up": Stored(f"{network}.wi", beside=("gate", Stored(f"{network}.wi_1"))),
         f"{block}.ffn.down": Stored(f"{network}.wo"),
         f"{ours}final_norm": Stored(f"{theirs}.final_layer_norm"),
     }

@@ -54,6 +54,7 @@ class BeamSearch:
         end_tokens: Collection[int],
         text: TextStream | None,
         top_logprobs: int | None,
+        threads: int,
     ) -> None:
         self.beams = [Beam(text=text)]
         self._finished: list[Beam] = []  # the best first
@@ -62,7 +63,7 @@ class BeamSearch:
         self._early_stopping: bool | Literal["never"] = decoding.early_stopping
         self._renormalize = decoding.renormalize
         self._rules, self._end_tokens, self._top_logprobs = rules, end_tokens, top_logprobs
-        self._prompt_length = 0
+        self._threads, self._prompt_length = threads, 0
 
     @property
     def has_caches(self) -> bool:
@@ -134,14 +135,14 @@ class BeamSearch:
         They are enough to go on with, even if every beam's best tokens are end tokens.
         """
         wanted, found = max(2, 1 + len(self._end_tokens)) * self._width, []
-        for index, (beam, row) in enumerate(zip(self.beams, logits, strict=True)):
-            scores = log_probabilities(row)
+        rows = log_probabilities(logits, self._threads)
+        for index, (beam, scores) in enumerate(zip(self.beams, rows, strict=True)):
             if math.isnan(scores[0]):
-                check_finite(row.max())
+                check_finite(logits[index].max())
             self._rules.apply(scores, beam.tokens)
             tokens = highest(scores, wanted)
             if self._renormalize and scores[tokens[0]] > -math.inf:
-                scores = log_probabilities(scores)
+                (scores,) = log_probabilities([scores])
             totals = (scores[tokens] + np.float32(beam.score)).tolist()
             found += [
                 (total, index, token)

@@ -76,9 +76,12 @@ class Chat:
                 self.messages[:], self._kept_all_at = kept, 0
 
     def _reply(self, text: str, generation: Generation) -> Iterator[str]:
-        cached = self._latest.shareable[: self._cache.length] if self._latest else []
+        latest = self._latest
+        is_alike = latest and latest.switches_passed == generation.switches_passed
+        cached = latest.shareable[: self._cache.length] if latest and is_alike else []
         # The prompt's last token must run, to give the first logits.
-        self.reused_tokens = shared_length(cached, generation.shareable[:-1])
+        shared = shared_length(cached, generation.shareable[:-1])
+        self.reused_tokens = shared if self._cache.can_rewind(shared) else 0
         self._cache.truncate(self.reused_tokens)
         generation.cache, self._latest = self._cache, generation
         reply = {"role": "assistant", "content": ""}

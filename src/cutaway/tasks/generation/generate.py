@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
+from cutaway.architecture.architecture import Architecture
 from cutaway.backends.protocol import Cache, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.errors import CutawayError
@@ -112,9 +113,9 @@ class Generation:
         )
         self._longest = min(self.context, len(self.window) + self.max_tokens)
         model = runner.architecture
-        self._source_room = (
-            -(-model.cache_bytes(0, len(self.source)) // max(1, model.cache_bytes(1))) if self.source else 0
-        )
+        self._switch_lengths, self._whole_length = model.switch_lengths, len(self.window)
+        room = self.beams * model.cache_room(self._longest) + model.cache_room(0, len(self.source or ()))
+        self._max_length = -(-room // token_bytes(model))
         self._top_logprobs = top_logprobs
         self._end_tokens = frozenset() if options["ignore_eos"] else runner.end_tokens
         self._rules = Rules(options, self.window, runner.unused_ids, self._end_tokens, runner.decoding)
@@ -124,7 +125,7 @@ class Generation:
         if self.beams > 1 and self.max_tokens:
             text = copy(self._text) if options["stop"] else None
             self._search = BeamSearch(
-                options, runner.decoding, self._rules, self._end_tokens, text, top_logprobs
+                options, runner.decoding, self._rules, self._end_tokens, text, top_logprobs, runner.backend.threads
             )
 
     @property
@@ -149,8 +150,13 @@ class Generation:
 
     @property
     def max_length(self) -> int:
-        """The most tokens that its caches will hold, counting those of every beam and of any source."""
-        return self.beams * self._longest + self._source_room
+        """The most room that its caches will take, in tokens, counting every beam, state and source."""
+        return self._max_length
+
+    @property
+    def switches_passed(self) -> int:
+        """How many of LongRoPE's lengths its cache is past. Only caches that agree in this can be shared."""
+        return sum(self._whole_length > length for length in self._switch_lengths)
 
     @property
     def first_capacity(self) -> int:
@@ -181,7 +187,10 @@ class Generation:
             if self.scores_prompt and len(self.prompt_log_probs) + 1 < self.prompt_length
             else last
         )
-        return [Span(ids, cache=self.cache, rows=rows, edits=self.edits, source=self.source)]
+        whole = self._whole_length
+        return [
+            Span(ids, cache=self.cache, rows=rows, edits=self.edits, source=self.source, whole_length=whole)
+        ]
 
     def accept(self, logits: Sequence[Floats]) -> None:
         """Take the logits of the rows that each of its latest spans asked for."""
@@ -213,10 +222,11 @@ class Generation:
             self.log_probs.append(token_log_probs(logits, token, self._top_logprobs))
         self.window.append(token)
         self._add(token)
-        if not self.done and len(self.window) > self.context and self.cache:
-            # Every token that is kept gets a new position, so its keys must be made again.
+        if not self.done and len(self.window) > self.context:
             self.window = self.window[-max(1, self.context // 2) :]
-            self.cache.truncate(0)
+            self._start_again(len(self.window))
+        elif not self.done and len(self.window) - 1 in self._switch_lengths:
+            self._start_again(len(self.window))
 
     def _advance(self, search: BeamSearch, logits: list[Floats]) -> None:
         search.advance(logits)
@@ -224,6 +234,19 @@ class Generation:
         self.log_probs += beam.log_probs[len(self.token_ids) : count]
         for token in beam.tokens[len(self.token_ids) : count]:
             self._add(token)
+        if (
+            search.beams
+            and (length := len(self.window) + len(search.beams[0].tokens)) - 1 in self._switch_lengths
+        ):
+            self._start_again(length)
+
+    def _start_again(self, whole_length: int) -> None:
+        """Empties its caches, because the keys in them no longer have the right positions or angles."""
+        assert self.cache
+        self.cache.truncate(0)
+        if self._search:
+            self._search.drop_caches()
+        self._whole_length = whole_length
 
     def _add(self, token: int) -> None:
         """Adds a token to the results, and ends the generation if it is the last."""
@@ -241,6 +264,11 @@ class Generation:
         if self.failure:
             raise self.failure
         return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")
+
+
+def token_bytes(model: Architecture) -> int:
+    """The unit in which a cache's room is counted: what a token takes, until any window is full."""
+    return 4 * max(1, model.cached_per_token)
 
 
 def _text_stream(runner: Runner, prompt: list[int], stops: list[str]) -> TextStream:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Unpack
 
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Span
 from cutaway.errors import CutawayError, check_count
-from cutaway.tasks.generation.generate import Completion, Generation
+from cutaway.tasks.generation.generate import Completion, Generation, token_bytes
 from cutaway.tasks.generation.options import REPLY_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner, shared_length
 from cutaway.tasks.runner import Input, Runner
@@ -24,6 +24,7 @@ class _CachedPrefix(NamedTuple):
     tokens: list[int]
     cache: Cache
     owner: Owner
+    switches_passed: int
     reserved: int = 0  # how many tokens of the scheduler's room it takes up
     transcript: list[int] | None = None  # its whole prompt and reply, if another owner may continue them
 
@@ -33,6 +34,8 @@ class _CachedPrefix(NamedTuple):
         A chat's next turn is a new request, but it repeats all of the last turn's prompt and reply. A
         prompt that matches only a part gets nothing, so a secret cannot be guessed a token at a time.
         """
+        if self.switches_passed != generation.switches_passed:
+            return False
         if self.owner.trusts(generation.owner):
             return True
         return self.transcript is not None and _starts_with(generation.window, self.transcript)
@@ -55,8 +58,8 @@ class Scheduler:
     ) -> None:
         """The caches of the last `keep` generations to end stay for reuse, while `cache_bytes` has room."""
         self.running: list[Generation] = []
-        self._token_bytes = runner.architecture.cache_bytes(1)
-        self.room = cache_bytes // max(1, self._token_bytes)
+        self._token_bytes = token_bytes(runner.architecture)
+        self.room = cache_bytes // self._token_bytes
         self._runner = runner
         self._backend = runner.backend
         self._step_tokens = step_tokens
@@ -139,7 +142,8 @@ class Scheduler:
         for kept in [*self._kept]:
             if kept.owner.trusts(owner) and _starts_with(tokens, kept.tokens):
                 self._kept.remove(kept)
-        self._kept.append(_CachedPrefix(tokens, cache, owner, generation.max_length, _transcript(generation)))
+        passed, transcript = generation.switches_passed, _transcript(generation)
+        self._kept.append(_CachedPrefix(tokens, cache, owner, passed, generation.max_length, transcript))
 
     def step(self) -> None:
         """Runs the model once for the batch, and removes the generations that end."""
@@ -193,12 +197,18 @@ class Scheduler:
         """
         # The last token must run, to give the first logits; and every token, if they are all to be scored.
         wanted = [] if generation.scores_prompt else generation.shareable[:-1]
-        running = (_CachedPrefix(one.shareable, one.cache, one.owner) for one in self.running if one.cache)
+        running = (
+            _CachedPrefix(one.shareable, one.cache, one.owner, one.switches_passed)
+            for one in self.running
+            if one.cache
+        )
         length, donor, coming = 0, None, 0
         for other in (*self._kept, *running):
             shared = shared_length(wanted, other.tokens) if other.is_open_to(generation) else 0
-            coming = max(coming, shared)
-            if (ready := min(shared, other.cache.length)) >= max(length, _MIN_PREFIX):
+            ready = min(shared, other.cache.length)
+            if ready < shared:
+                coming = max(coming, shared)
+            if ready >= max(length, _MIN_PREFIX) and other.cache.can_rewind(ready):
                 length, donor = ready, other.cache
         if coming >= length + _MIN_PREFIX:
             return False

@@ -1,5 +1,6 @@
 """The small figures inside tiles, as SVG and as text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cutaway.architecture.leaves.figures import Bars, ExpertRow, Figure, HeadGroups, MaskGrid
@@ -19,13 +20,22 @@ class Sketch:
     height: int
 
 
+# Whether a query sees a key, in the five tokens of a mask's figure.
+_SEEN: dict[str, Callable[[int, int], bool]] = {
+    "causal": lambda query, key: key <= query,
+    "sliding": lambda query, key: 0 <= query - key < 2,
+    "chunks": lambda query, key: query - query % 3 <= key <= query,
+    "two-sided": lambda query, key: abs(query - key) < 2,
+}
+
+
 def sketch(figure: Figure, paint: Paint, palette: Palette, faded: bool) -> Sketch:
     match figure:
         case HeadGroups():
             return _head_groups(figure, paint, palette, faded)
         case MaskGrid():
             cells = [
-                _cell(key * 6, query * 6, 5, paint, lit=0 <= query - key < (2 if figure.windowed else 5))
+                _cell(key * 6, query * 6, 5, paint, lit=_SEEN[figure.span](query, key))
                 for query in range(5)
                 for key in range(5)
             ]

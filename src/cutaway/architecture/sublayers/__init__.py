@@ -1,0 +1,1 @@
+"""The insides of a block's sublayers, as transformer.py builds them from a Recipe."""

@@ -1,0 +1,104 @@
+"""ModernBERT: an encoder with RoPE, a gated network, and two-sided windows in most blocks."""
+
+from cutaway.architecture.recipe import Recipe
+from cutaway.checkpoints.families import patterns
+from cutaway.checkpoints.families.activations import read_activation, write_activation
+from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored, halves
+from cutaway.checkpoints.families.llama import read_biases, write_biases
+from cutaway.checkpoints.families.rope import read_local_rope
+from cutaway.errors import CutawayError, check_choice
+
+_BIASES = ("mlp_bias", "norm_bias", "classifier_bias")
+_TRANSFORM = {"head.dense": Stored("head.dense"), "head.norm": Stored("head.norm")}
+
+
+def _read(config: Config) -> Settings:
+    if len({bool(config.get(key)) for key in _BIASES}) > 1:
+        raise CutawayError(f"{', '.join(_BIASES)} are supported only if they are all the same.")
+    pooling = config.get("classifier_pooling", "cls")
+    check_choice("classifier_pooling", pooling, ("cls", "mean"))
+    own = {
+        "attention.window": patterns.count(config, "local_attention", 128) // 2 + 1,  # it counts both sides
+        "classifier.mean": pooling == "mean",
+    }
+    return read_local_rope(config, "global_rope_theta", "local_rope_theta", 1e4) | read_biases(config) | own
+
+
+def _derive(config: Config, recipe: Recipe) -> Settings:
+    activation = read_activation("classifier_activation", config.get("classifier_activation", "gelu"))
+    if recipe.head != "none" and activation != recipe.activation:
+        raise CutawayError("classifier_activation is supported only if it is the same as hidden_activation.")
+    period = patterns.count(config, "global_attn_every_n_layers", 3)
+    usual = ["local" if number % period else "global" for number in range(recipe.layers)]
+    return patterns.pattern(recipe, patterns.layer_kinds(config, patterns.SLIDING, usual))
+
+
+def _write(recipe: Recipe) -> Config:
+    kinds, local_base = recipe.block_kinds, recipe.attention.local_rope_base or recipe.rope.base
+    own = {
+        "decoder_bias": recipe.bias if recipe.head_bias is None else recipe.head_bias,
+        "local_attention": 2 * ((recipe.attention.window or recipe.context) - 1),
+        "global_attn_every_n_layers": [*kinds[1:], "global"].index("global") + 1,  # for transformers 4
+        "global_rope_theta": float(recipe.rope.base),
+        "local_rope_theta": float(local_base),
+        "classifier_pooling": "mean" if recipe.classifier.mean else "cls",
+        "classifier_activation": write_activation(recipe.activation),
+    }
+    biases = write_biases(recipe) | dict.fromkeys(_BIASES, recipe.bias)
+    return own | biases | patterns.write_layer_types(recipe, patterns.SLIDING)
+
+
+def _labelling(task: str) -> HeadLayout:
+    tensors = _TRANSFORM | {"head.out": Stored("classifier")}
+    return HeadLayout(f"ModernBertFor{task}", tensors, {"classifier.transform": True, "head_bias": True})
+
+
+MODERNBERT = Family(
+    model_type="modernbert",
+    prefix="model.",
+    base={"layers": 22, "width": 768, "heads": 12, "ffn_width": 1152, "vocab": 50368, "context": 8192}
+    | {"causal": False, "gated": True, "activation": "gelu", "bias": False, "head_bias": True}
+    | {"positions": "rope", "rope.base": 160000.0, "embedding.norm": True, "norms.skip_first": True},
+    keys={
+        "num_hidden_layers": "layers",
+        "hidden_size": "width",
+        "num_attention_heads": "heads",
+        "intermediate_size": "ffn_width",
+        "max_position_embeddings": "context",
+        "vocab_size": "vocab",
+        "hidden_activation": "activation",
+        "norm_eps": "epsilon",
+        "mlp_bias": "bias",
+        "decoder_bias": "head_bias",
+        "tie_word_embeddings": "tied",
+        "mlp_dropout": "dropout",
+    },
+    fixed={"rope_scaling": None},
+    read=_read,
+    derive=_derive,
+    write=_write,
+    also_reads=(
+        *("rope_parameters", "layer_norm_eps", "position_embedding_type", "initializer_cutoff_factor"),
+        *("deterministic_flash_attn", "reference_compile", "repad_logits_with_grad"),
+        *("sparse_prediction", "sparse_pred_ignore_index"),
+    ),
+    tensors={
+        "embed.tokens": Stored("embeddings.tok_embeddings"),
+        "embed.norm": Stored("embeddings.norm"),
+        "blocks.{n}.attn_norm": Stored("layers.{n}.attn_norm"),
+        "blocks.{n}.attn.qkv": Stored("layers.{n}.attn.Wqkv"),
+        "blocks.{n}.attn.out": Stored("layers.{n}.attn.Wo"),
+        "blocks.{n}.ffn_norm": Stored("layers.{n}.mlp_norm"),
+        "blocks.{n}.ffn.gate": Stored(Cut("layers.{n}.mlp.Wi", halves, 0)),
+        "blocks.{n}.ffn.up": Stored(Cut("layers.{n}.mlp.Wi", halves, 1)),
+        "blocks.{n}.ffn.down": Stored("layers.{n}.mlp.Wo"),
+        "final_norm": Stored("final_norm"),
+    },
+    heads={
+        "masked": HeadLayout("ModernBertForMaskedLM", _TRANSFORM | {"head.unembed": Stored("decoder")}),
+        "classify": _labelling("SequenceClassification"),
+        "tokens": _labelling("TokenClassification"),
+        "answer": _labelling("QuestionAnswering"),
+        "none": HeadLayout("ModernBertModel"),
+    },
+)
