@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.graph import Box
+from cutaway.architecture.graph import Box, join
 from cutaway.architecture.leaves import Description
 from cutaway.architecture.leaves.attention import spell_heads
 from cutaway.architecture.node import Role
@@ -17,6 +17,7 @@ from cutaway.architecture.shapes import without_source
 from cutaway.errors import CutawayError
 from cutaway.io.units import counted, spell_number, unbroken
 
+_ARMS: tuple[Role, ...] = ("query", "key", "value")
 _HEADS = {
     "next-token": "Next-token head",
     "masked": "Masked-LM head",
@@ -29,7 +30,9 @@ _CACHE_NOTES = {
     "growing": "kept in the KV cache",
     "windowed": "last {window} kept in the KV cache",
     "read-only": "cached once for the source",
+    "state": "keeps a state of fixed size",
 }
+_PLACEMENTS = {"after": "norm after each sublayer", "around": "norms before and after each sublayer"}
 _FEED_FORWARD_FORMULAS = {
     ("up", "act", "down"): "down(act(up(x)))",
     ("gate", "act", "up", "product", "down"): "down(act(gate(x)) ⊙ up(x))",
@@ -52,13 +55,13 @@ def describe(model: Architecture, path: str) -> Description:
         )
         if any(leaf.table == path for leaf in unembeddings):
             notes.append("tied to the unembedding")
-    for layer in model.cache if box.role in ("key", "value") else ():
+    for layer in model.cache if "attention" in box.roles or path in graph.states else ():
         if path in layer.boxes:
             notes.append(_CACHE_NOTES[layer.kind].format(window=layer.window))
     reads = own.reads
     if reads and model.has_encoder:
         reads = f"{'source' if box.on_source else 'target'} {reads.removeprefix('token ')}"
-    return replace(own, role=own.role or box.role, notes=tuple(notes), reads=reads)
+    return replace(own, role=own.role or _role(model, box), notes=tuple(notes), reads=reads)
 
 
 def holds_cross_attention(model: Architecture, path: str) -> bool:
@@ -120,8 +123,23 @@ def _leaf(model: Architecture, box: Box) -> Description:
             "Add one to its declaration in architecture/leaves."
         )
     return box.leaf.describe(
-        box.role, *(without_source(model.graph.boxes[path].shape) for path in box.inputs)
+        _role(model, box), *(without_source(model.graph.boxes[path].shape) for path in box.inputs)
     )
+
+
+def _role(model: Architecture, box: Box) -> Role:
+    """Returns a box's role. The delta rule's arms are no groups, so theirs come from what they feed."""
+    boxes, scope = model.graph.boxes, box.path.rpartition(".")[0]
+    rule = boxes.get(join(scope, "mix"))
+    if rule and isinstance(rule.leaf, leaves.DeltaRule):
+
+        def arm(path: str) -> set[str]:
+            return {path}.union(*map(arm, boxes[path].inputs)) if path.startswith(f"{scope}.") else set()
+
+        feeds = [box.path in arm(path) for path in rule.inputs]
+        if feeds.count(True) == 1 and feeds.index(True) < len(_ARMS):
+            return _ARMS[feeds.index(True)]
+    return box.role
 
 
 def _spell(value: object) -> str:
@@ -163,8 +181,16 @@ def _summary(model: Architecture, path: str, role: Role, boxes: list[Box]) -> De
             return _head(model, boxes)
         case "attention" if any(isinstance(box.leaf, leaves.Scores) for box in boxes):
             return _attention(model, boxes)
-        case "feed-forward" if any(isinstance(box.leaf, leaves.Linear | leaves.Route) for box in boxes):
-            return _feed_forward(model, boxes)
+        case "attention" if any(isinstance(box.leaf, leaves.DeltaRule) for box in boxes):
+            return _linear_attention(model, boxes)
+        case "feed-forward" if any(isinstance(box.leaf, leaves.Route) for box in boxes):
+            return _mixture(model, boxes)
+        case "feed-forward" if any(isinstance(box.leaf, leaves.Linear) for box in boxes):
+            network = _feed_forward(model, boxes)
+            if _is_shared_expert(model, path, boxes):
+                explanation = "A network that every token goes through, beside those that the router picks."
+                return replace(network, title="Shared expert", explanation=explanation)
+            return network
     explanation = "A group of boxes. Its value is that of its last one."
     return Description("Group", "", explanation, notes=(_outline(model, boxes, " → "),))
 
@@ -185,12 +211,15 @@ def norm_placement(model: Architecture, path: str) -> str | None:
 def _block(model: Architecture, path: str, boxes: list[Box]) -> Description:
     groups = model.graph.groups
     inner = (_group(model, member) for member in model.graph.members[path] if member in groups)
-    notes = [": ".join([one.title, *one.notes[:1]]) for one in inner]
-    norms = dict.fromkeys(type(box.leaf).__name__ for box in boxes if isinstance(box.leaf, leaves.Norm))
-    if any(isinstance(box.leaf, leaves.RelativeBias) for box in boxes):
-        notes.append("relative position bias")
-    placement = [placed.removesuffix("-norm") + "-norm"] if (placed := norm_placement(model, path)) else []
+    notes = [note for one in inner for note in (one.title, *one.notes)]
+    own = (box.leaf for box in boxes if box.role == "block")  # and not those inside attention
+    norms = dict.fromkeys(type(leaf).__name__ for leaf in own if isinstance(leaf, leaves.Norm))
+    placement = []
+    if placed := norm_placement(model, path):
+        placement = [_PLACEMENTS.get(placed, placed.removesuffix("-norm") + "-norm")]
     notes.append(", ".join([*placement, *norms]) if norms else "no norm")
+    if model.recipe and model.recipe.parallel:
+        notes.append("the two sublayers in parallel")
     if not any("attention" in box.roles for box in boxes):
         return Description(
             "Block", "", "One of several copies, each with its own weights.", notes=tuple(notes)
@@ -221,14 +250,22 @@ def _attention(model: Architecture, boxes: list[Box]) -> Description:
     mask = _leaf(model, graph.boxes[site.mask]).trait if site.mask else "no mask"
     others = {*site.inside} - {site.scores, site.mask, site.weights}
     extra = [box for box in boxes if box.path in others]  # the stages beyond the usual ones
-    traits = [mask, *(_leaf(model, box).trait for box in boxes)]
+    # The norms of latent attention are on its latents, and not on the queries and keys themselves.
+    silent = (leaves.Activation, leaves.Norm) if site.latents else (leaves.Activation,)
+    traits = [mask, *(_leaf(model, box).trait for box in boxes if not isinstance(box.leaf, silent))]
+    traits += _gate(boxes)
     traits += [one.title for one in (_leaf(model, box) for box in extra) if not one.trait]
     weights = "weights" if extra else "softmax(Q Kᵀ · scale + mask)" if site.mask else "softmax(Q Kᵀ · scale)"
     sharing = _leaf(model, scores).figure
+    heads = spell_heads(*(graph.boxes[path].shape for path in scores.inputs))
     title = "Grouped-query attention" if sharing else "Self-attention"
     explanation = (
         "Each token gathers information from the tokens that it can see. Nowhere else do tokens meet."
     )
+    if site.latents:
+        sizes = " + ".join(str(graph.boxes[path].shape[-1].size) for path in site.latents)
+        title, heads = "Latent attention", f"{heads}, from a latent of {unbroken(sizes)}"
+        explanation = "Every head's keys and values are made from one small vector, so only that is cached."
     if site.cross:
         title, traits[0] = "Cross-attention", "K and V from the encoder"
         explanation = "Each target token gathers information from the whole source, as the encoder read it."
@@ -240,23 +277,54 @@ def _attention(model: Architecture, boxes: list[Box]) -> Description:
         title,
         f"concat({weights} V) Wₒ",
         explanation,
-        notes=(
-            spell_heads(*(graph.boxes[path].shape for path in scores.inputs)),
-            ", ".join(dict.fromkeys(filter(None, traits))),
-        ),
+        notes=(heads, ", ".join(map(unbroken, dict.fromkeys(filter(None, traits))))),
         figure=sharing,
     )
 
 
+def _gate(boxes: list[Box]) -> list[str]:
+    return ["output gate"] if any(isinstance(box.leaf, leaves.Multiply) for box in boxes) else []
+
+
+def _linear_attention(model: Architecture, boxes: list[Box]) -> Description:
+    rule = _leaf(model, next(box for box in boxes if isinstance(box.leaf, leaves.DeltaRule)))
+    convolutions = (_leaf(model, box).trait for box in boxes if isinstance(box.leaf, leaves.Convolution))
+    traits = ["linear attention", *dict.fromkeys(convolutions), *_gate(boxes)]
+    return Description(
+        "Gated DeltaNet",
+        rule.formula,
+        "Each head reads the tokens in order, and keeps one matrix of fixed size in place of a KV cache.",
+        notes=(rule.size, ", ".join(map(unbroken, traits))),
+    )
+
+
+def _mixture(model: Architecture, boxes: list[Box]) -> Description:
+    box, route = next((box, box.leaf) for box in boxes if isinstance(box.leaf, leaves.Route))
+    shared = any(isinstance(one.leaf, leaves.Linear) and _is_beside_experts(one) for one in boxes)
+    grouped = route.active_groups < route.groups
+    traits = ["plus a shared expert"] * shared + ["sigmoid routing"] * (route.scoring == "sigmoid")
+    traits += [f"from {route.active_groups} of {route.groups} groups"] * grouped
+    chosen = f"{route.active} of {counted(box.shape[-1].size or 0, 'expert')} for each token"
+    return Description(
+        "Mixture of experts",
+        "Σₑ routeₑ · expertₑ(x)" + " + shared(x)" * shared,
+        "A router sends each token to a few small networks. The others rest.",
+        notes=(chosen, ", ".join(map(unbroken, traits))) if traits else (chosen,),
+        figure=_leaf(model, box).figure,
+    )
+
+
+def _is_beside_experts(box: Box) -> bool:
+    """Whether a box of a mixture is in a network of its own that is not one of the routed experts."""
+    return not box.experts and box.roles.count("feed-forward") > 1
+
+
+def _is_shared_expert(model: Architecture, path: str, boxes: list[Box]) -> bool:
+    siblings = model.graph.boxes_in(path.rpartition(".")[0])
+    return _is_beside_experts(boxes[0]) and any(box.experts for box in siblings)
+
+
 def _feed_forward(model: Architecture, boxes: list[Box]) -> Description:
-    for box in boxes:
-        if isinstance(box.leaf, leaves.Route):
-            return Description(
-                "Mixture of experts",
-                "Σₑ routeₑ · expertₑ(x)",
-                "A router sends each token to a few small networks. The others rest.",
-                notes=(f"{box.leaf.active} of {counted(box.shape[-1].size or 0, 'expert')} for each token",),
-            )
     linears = [box.leaf for box in boxes if isinstance(box.leaf, leaves.Linear)]
     gated = any(isinstance(box.leaf, leaves.Multiply) for box in boxes)
     in_line = linears[1:] if gated else linears  # a gate is as wide as the projection beside it
@@ -266,5 +334,5 @@ def _feed_forward(model: Architecture, boxes: list[Box]) -> Description:
         "Gated feed-forward" if gated else "Feed-forward",
         _FEED_FORWARD_FORMULAS.get(tuple(box.leaf.name for box in boxes), ""),
         "Works on each token alone: it widens the vector, bends it, and narrows it again.",
-        notes=(" → ".join(map(str, widths)), *dict.fromkeys(functions)),
+        notes=(" → ".join(map(str, widths)), *filter(None, [", ".join(dict.fromkeys(functions))])),
     )

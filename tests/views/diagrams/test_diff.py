@@ -71,6 +71,14 @@ def test_blocks_are_split_alike_where_only_some_of_them_change():
     assert notes(new, "blocks.4.attn") == ["mask: causal → window of 64"]
 
 
+def test_two_patterns_are_folded_alike():
+    old, new = (f"tiny-llama:layers=12,attention.window=8,pattern={n}local+global" for n in (2, 5))
+    panels = cutaway.diff(old, new).diagram.panels
+    assert marks(panels[0]) == marks(panels[1]) == {"blocks.2.attn": "changed"}
+    assert notes(panels[1], "blocks.2.attn") == ["mask: causal → window of 8"]
+    assert "×2 → ×4" in cutaway.diff(new, new.replace("=12", "=24")).text()
+
+
 def test_a_path_that_only_one_model_has_can_be_opened():
     picture = cutaway.diff("gpt2", "gpt2:experts=4", open="blocks.0.ffn.experts")
     assert [panel.title for panel in picture.diagram.bands[1]] == ["New: inside blocks.0.ffn.experts"]
@@ -109,6 +117,10 @@ def test_a_model_does_not_differ_from_itself(model, detail):
             "experts=2",
             "norm_placement=residual-after-norm",
         ),
+        *("pattern=2local+global,attention.window=9", "pattern=3global+nope", "pattern=3linear+global"),
+        *("parallel=true", "norm_placement=after", "norm_placement=around", "norms.one_plus=true"),
+        *("activation=squared-relu", "rope.fraction=0.5", "rope.interleaved=true", "rope.scaling=yarn"),
+        *("attention.cap=9", "attention.sinks=true", "attention.gated=true", "logit_cap=9", "latent.rank=8"),
     ],
 )
 def test_no_change_to_the_blocks_or_head_goes_unmarked_at_any_detail(change):
@@ -130,7 +142,7 @@ def test_unchanged_boxes_are_level_with_their_twins(old, new):
         for layout in lay_out(panels, Cells("down"), aligned=True)
     ]
     shared = tops[0].keys() & tops[1].keys()
-    assert {"blocks.0.attn", "blocks.0.attn_add"} <= shared
+    assert "blocks.0.attn" in shared
     assert {path: tops[0][path] for path in shared} == {path: tops[1][path] for path in shared}
 
 

@@ -10,11 +10,11 @@ import pytest
 from command import cutaway as command
 from pypdf import PdfReader
 from rich.cells import cell_len
-from specimens import ROOT, named
+from specimens import DETAILS, ROOT, named
 
 import cutaway
 from cutaway import CutawayError
-from cutaway.views.diagrams.diagram import parts
+from cutaway.views.diagrams.diagram import parts, tiles
 
 
 def words_of(picture):
@@ -54,7 +54,7 @@ def words_of(picture):
         (
             "t5-small",
             {"detail": "overview"},
-            ["Cross-attention: 8 heads of 64", "relative position bias", "tied to the decoder's", "1/√512"],
+            ["Cross-attention | 8 heads of 64", "relative position bias", "tied to the decoder's", "1/√512"],
         ),
         (
             "t5-small",
@@ -68,7 +68,12 @@ def words_of(picture):
         (
             "gpt2",
             {},
-            ["124M parameters", "73.7 kB of KV cache a token", "tied to embed.tokens", "Final LayerNorm"],
+            [
+                "124M parameters",
+                "73.7 kB of KV cache a token (float32)",
+                "tied to embed.tokens",
+                "Final LayerNorm",
+            ],
         ),
         ("gpt2", {"open": "blocks.0.attn"}, ["Queries Q", "Keys K", "Values V", "QKᵀ / √64", "Causal mask"]),
         ("gpt2", {"open": "blocks.0.attn_norm"}, ["epsilon: 1e-05", "from embed.dropout"]),
@@ -83,6 +88,43 @@ def words_of(picture):
             {},
             ["×4 (0–3)", "×8 (4–11)", "sliding window of 64"],
         ),
+        ("llama-3-8b", {}, ["131 kB of KV cache a token (bfloat16)"]),  # 2 × 32 × 8 × 128 numbers of 2 bytes
+        (
+            "mistral-7b",
+            {"detail": "overview"},
+            ["a token, up to 4,096 tokens", "window of 4096", "8 KV heads"],
+        ),
+        (
+            "gemma-3-27b",  # ten of its 62 blocks are global, and each keeps 2 × 16 × 128 numbers
+            {"detail": "overview"},
+            ["508 kB of KV cache a token, 81.9 kB past 1,024", "5 local + 1 global, ×10 (0–59)", "QK norm"],
+        ),
+        (
+            "gemma-3-27b",
+            {},
+            ["Global block ×1 | like the local block, but with", "mask: causal", "×2 (60–61)"],
+        ),
+        ("gemma-2-2b", {"detail": "overview"}, ["soft cap of 50", "before and after", "Soft cap at 30"]),
+        (
+            "deepseek-v3",
+            {"detail": "overview"},
+            ["70.3 kB of KV cache", "Dense block ×3 (0–2)", "MoE block ×58 (3–60)", "latent of 512 + 64"],
+        ),
+        ("deepseek-v3", {"detail": "overview"}, ["YaRN", "8 of 256", "shared expert", "sigmoid routing"]),
+        ("deepseek-v3", {}, ["Shared expert", "7168 → 18432 → 7168"]),
+        (
+            "qwen3-next-80b-a3b",
+            {"detail": "overview"},
+            ["3 linear + 1 global, ×12", "DeltaNet", "output gate"],
+        ),
+        ("qwen3-next-80b-a3b", {"open": "blocks.0.attn"}, ["of fixed state", "Keys K", "32 states of 128"]),
+        ("tiny-llama:pattern=linear", {}, ["of fixed state (float32)"]),
+        ("gpt-oss-20b", {"detail": "overview"}, ["1 local + 1 global, ×12", "sinks", "YaRN"]),
+        ("llama-4-scout", {"detail": "overview"}, ["3 local + 1 global no-RoPE, ×12", "chunks of 8192"]),
+        ("smollm3-3b", {}, ["3 RoPE + 1 no-RoPE, ×9", "no RoPE"]),
+        ("modernbert-base", {}, ["2 local + 1 global, ×7 (1–21)", "window of ±64", "no attn_norm"]),
+        ("pythia-70m", {"detail": "overview"}, ["in parallel", "partial RoPE"]),
+        ("olmo-2-7b", {"detail": "overview"}, ["norm after each sublayer"]),
         ("gpt2:head=classify", {}, ["Take the last token", "768 → 2", "label probabilities"]),
         ("tiny-bert:head=classify,classifier.problem=multi-label", {}, ["Sigmoid"]),
         ("gpt2:positions=sinusoidal,head=none", {}, ["Sinusoidal positions", "hidden states"]),
@@ -91,6 +133,34 @@ def words_of(picture):
 def test_a_picture_names_what_the_model_has(model, options, expected):
     shown = words_of(cutaway.draw(model, **options))
     assert [words for words in expected if words not in shown] == []
+
+
+def test_latent_attention_notes_the_cache_on_its_latents():
+    _, inset = cutaway.draw("deepseek-v3", open="blocks.3.attn").diagram.panels
+    noted = [tile.path for tile in tiles(inset.body) if any("KV cache" in line.text for line in tile.lines)]
+    assert sorted(noted) == ["blocks.3.attn.k_rope", "blocks.3.attn.kv_norm"]
+
+
+@pytest.mark.parametrize("model", ["gemma-3-27b", "deepseek-v3", "modernbert-base", "llama-4-scout"])
+@pytest.mark.parametrize("detail", DETAILS)
+def test_a_folded_picture_stands_for_each_box_once(model, detail):
+    graph = cutaway.describe(model).graph
+    drawn = tiles(cutaway.draw(model, detail=detail).diagram.panels[0].body)
+    covered = [box.path for tile in drawn for copy in tile.copies for box in graph.boxes_in(copy)]
+    assert sorted(covered) == sorted(graph.boxes)
+
+
+def test_opening_a_block_of_the_rarer_kind_draws_that_kind_in_full():
+    picture = cutaway.draw("gemma-3-27b", open="blocks.11.attn")
+    assert [part.path for part in parts(picture.diagram.panels[0].body) if part.opened] == ["blocks.11.attn"]
+    assert "like the global block, but with" in words_of(picture) and "Causal mask" in words_of(picture)
+
+
+@pytest.mark.parametrize("model", ["deepseek-v3", "qwen3-next-80b-a3b", "llama-4-scout", "phi-2"])
+def test_a_recent_model_and_its_opened_attention_fit_80_columns(model):
+    picture = cutaway.draw(model, open="blocks.0.attn")
+    assert max(map(len, (picture.text() + "\n" + picture.ascii()).splitlines())) <= 80
+    assert "\\" not in picture.ascii()
 
 
 def test_query_heads_are_bracketed_under_their_kv_head():

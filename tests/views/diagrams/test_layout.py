@@ -82,7 +82,7 @@ def check(picture):
     media = [
         Pixels(diagram.direction, PALETTES["light"]),
         Cells(diagram.direction),
-        Cells(diagram.direction, 30),
+        Cells(diagram.direction, 30, staggered=2 * (diagram.direction == "down")),
         *([Cells(diagram.direction, stacked=True)] if diagram.panels[0].encoder else []),
     ]
     for band in diagram.bands:
@@ -162,7 +162,8 @@ def test_the_residual_stream_is_one_straight_line(model, detail):
     (panel,) = cutaway.draw(model, detail=detail).diagram.panels
     (layout,) = lay_out([panel], Pixels("down", PALETTES["light"]))
     stream = {(link.source, link.target) for link in panel.links if link.stream}
-    assert {target.path for _, target in stream} >= {"blocks.0.attn_add", "blocks.0.ffn_add"}
+    additions = {"add"} if model.recipe.parallel else {"attn_add", "ffn_add"}
+    assert {target.path.rpartition(".")[2] for _, target in stream} >= additions
     points = [
         point for route in layout.routes if (route.source, route.target) in stream for point in route.points
     ]

@@ -64,7 +64,7 @@ def check(model):
     for path, text in texts.items():
         written = re.search(rf"\b{BATCH}( × [A-Za-z ]*\d+)+$", text)[0]
         assert [int(size) for size in re.findall(r"\d+", written)] == shapes[path], path
-        tensors = re.findall(r"(weight|bias) (\d+(?: × \d+)?)", text)
+        tensors = re.findall(r"(weight|bias|sinks|rate) (\d+(?: × \d+)?)", text)
         borrowed = re.search(r"Unembedding.*tied|tied to the decoder's", text) or (
             "one table for all blocks" in text and ".0." not in path
         )

@@ -171,7 +171,7 @@ class RelativeBias(Stage):
             "x + table[bucket(key − query), head]",
             "Adds a learned number for the distance between the two tokens, and so tells their order.",
             notes=(buckets, "one table for all blocks") if self.table else (buckets,),
-            trait="relative bias",
+            trait="relative position bias",
             settings={"relative bias": buckets},
             own_settings={"two-sided": self.two_sided},
         )

@@ -64,7 +64,7 @@ class Route(Leaf):
         groups = f"{self.active_groups} of {self.groups}"
         formula = [f"top {self.active} of {self.scoring}(x)" + (" by score + bias" if self.biases else "")]
         notes = [", ".join([self.scoring, *["renormalised"] * self.normalize, *scale])]
-        notes += [f"from the best {groups} groups"] * grouped + ["chosen with a stored bias"] * bool(
+        notes += [f"from the best {groups} groups"] * grouped + ["a stored bias steers the choice"] * bool(
             self.biases
         )
         unusual = {

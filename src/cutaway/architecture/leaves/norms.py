@@ -10,7 +10,7 @@ from cutaway.architecture.shapes import Shape, has_heads
 __all__ = ["L2Norm", "LayerNorm", "RMSNorm"]
 
 # The end of an RMSNorm's formula, and its note.
-_GAINS = {"weight": (" · γ", ""), "one-plus": (" · (1 + γ)", "times 1 + weight"), "none": ("", "no weight")}
+_GAINS = {"weight": (" · γ", ""), "one-plus": (" · (1 + γ)", "scaled by 1 + w"), "none": ("", "not scaled")}
 
 
 @dataclass(frozen=True)

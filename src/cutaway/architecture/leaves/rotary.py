@@ -76,8 +76,8 @@ class Rotation:
         """Returns why these settings cannot turn `size` columns, or None if they can."""
         if size % 2 or not size:
             return f"RoPE turns columns in pairs, so it needs an even number of them, not {size}"
-        if self.scaling == "llama3" and self.high <= self.low:
-            return f"rope.high ({self.high}) must be above rope.low ({self.low})"
+        if self.scaling == "llama3" and self.high < self.low:
+            return f"rope.high ({self.high}) must be at least rope.low ({self.low})"
         if self.scaling in ("yarn", "longrope") and min(self.base, self.original_context) <= 1:
             return f"{self.scaling} needs a rope.base and a rope.original_context above 1"
         for name, factors in (("short", self.short_factors), ("long", self.long_factors)):
@@ -102,7 +102,7 @@ class Rotation:
         circles = self.original_context / (2 * math.pi)  # the turns of a pair whose frequency is 1
         match self.scaling:
             case "llama3":
-                return (circles * frequency - self.low) / (self.high - self.low)
+                return (circles * frequency - self.low) / (self.high - self.low or 1e-9)
             case "yarn":  # its blend is linear in the pair's index
                 first, last = (
                     size / 2 * math.log(circles / turns, self.base)
@@ -157,7 +157,7 @@ class Rope(Leaf):
             f"rotate({'x₂ᵢ, x₂ᵢ₊₁' if rotation.interleaved else 'xᵢ, xᵢ₊ₛ'}) by position · θᵢ",
             "Turns pairs of numbers by an angle set by position, so that scores depend on distance.",
             notes=(speed, ", ".join(which)) if which else (speed,),
-            trait=f"{name} ({scaling})" if rotation.scaling in ("yarn", "longrope") else name,
+            trait=f"{name} ({scaling})" if scaling else name,
             settings={"RoPE": ", ".join([speed, *which])},
         )
 

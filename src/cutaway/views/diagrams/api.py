@@ -1,21 +1,20 @@
 """The public functions `draw` and `diff`, which turn one model or two into a Picture."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Unpack
 
 from cutaway.analysis.cost import check_source_length, checked_length
-from cutaway.architecture import counting
 from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
 from cutaway.errors import CutawayError
 from cutaway.io.settings import checked
-from cutaway.io.units import spell_bytes, spell_count, spell_flops, unbroken
+from cutaway.io.units import unbroken
 from cutaway.views.diagrams.changes import cost_change, mark_changes
 from cutaway.views.diagrams.diagram import Diagram, Panel, parts
+from cutaway.views.diagrams.headline import headline
 from cutaway.views.diagrams.options import Options
 from cutaway.views.diagrams.picture import Picture
-from cutaway.views.diagrams.view import View, repeat_starts
+from cutaway.views.diagrams.view import View
 from cutaway.views.text_layout import short_names
 
 
@@ -26,14 +25,17 @@ def draw(model: Describable, **options: Unpack[Options]) -> Picture:
     """
     options = checked(Options, options)
     tokens, only = options["tokens"], options["only"]
-    architecture = source_of(model).architecture
+    source = source_of(model)
+    architecture = source.architecture
     checked_length(architecture, tokens)
     check_source_length([architecture], options["source_tokens"])
     focus = _focus(options["open"], [architecture])
     view = _view(architecture, options, focus, _group(only, focus, [architecture]))
     panels = (view.panel(), view.inset()) if view.focus else (view.panel(),)
     title = options["title"] or ": ".join(filter(None, [*short_names([architecture.name]), only]))
-    subtitles = () if only else _headline(architecture, tokens, options["source_tokens"])
+    subtitles = (
+        () if only else (f"{unbroken(' ·')} ".join(headline(source, tokens, options["source_tokens"])),)
+    )
     return Picture(
         Diagram(title, subtitles, (panels,), options["direction"], bare=options["bare"]), options["theme"]
     )
@@ -53,12 +55,12 @@ def diff(old: Describable, new: Describable, *, weights: bool = False, **options
     models = [source.architecture for source in sources]
     length = min(checked_length(model, tokens) for model in models)
     check_source_length(models, options["source_tokens"])
-    focus, breaks = (
-        _focus(options["open"], models),
-        {path for model in models for path in repeat_starts(model.root)},
-    )
+    focus = _focus(options["open"], models)
     group = _group(only, focus, models)
-    views = [_view(model, options, focus if focus in model.paths else "", group, breaks) for model in models]
+    views = [
+        _view(model, options, focus if focus in model.paths else "", group, other)
+        for model, other in zip(models, models[::-1], strict=True)
+    ]
     names = short_names([model.name for model in models])
     main = views[0].panel(f"Old: {names[0]}"), views[1].panel(f"New: {names[1]}")
     insets = [view.inset() if view.focus else Panel([]) for view in views]
@@ -95,10 +97,10 @@ def _with_weight_changes(sources: tuple[Source, Source], panels: list[Panel]) ->
 
 
 def _view(
-    model: Architecture, options: Options, focus: str, group: str, breaks: Collection[str] = ()
+    model: Architecture, options: Options, focus: str, group: str, other: Architecture | None = None
 ) -> View:
     shown = options["detail"], options["batch"], options["tokens"], options["unfold"]
-    return View(model, *shown, focus, breaks, group, options["source_tokens"])
+    return View(model, *shown, focus, other, group, options["source_tokens"], brief=True)
 
 
 def _focus(path: str | None, models: list[Architecture]) -> str:
@@ -124,20 +126,3 @@ def _group(path: str | None, focus: str, models: list[Architecture]) -> str:
     if focus and not focus.startswith(f"{path}."):
         raise CutawayError(f"{focus} is not inside {path}, which is all that is drawn. Open a part of it.")
     return path
-
-
-def _headline(model: Architecture, tokens: int | None, source_tokens: int | None) -> tuple[str, ...]:
-    length, active = checked_length(model, tokens), counting.active_parameters(model)
-    size = f"{spell_count(model.parameter_count)} parameters"
-    if active != model.parameter_count:
-        size += f", {spell_count(active)} active"
-    source, cache = source_tokens or length, f"{spell_bytes(model.cache_bytes(1))} of KV cache"
-    flops = counting.flops(model, length, source=source)
-    if model.has_encoder:
-        work = f"{spell_flops(flops)} for {source:,} source and {length:,} target tokens"
-        cache += f" a target token, {spell_bytes(model.cache_bytes(0, 1))} a source token"
-    else:
-        work = f"{spell_flops(flops / length)} a token at {length:,} tokens"
-        cache += " a token"
-    figures = [size, work, cache] if model.cache else [size, work]
-    return (f"{unbroken(' ·')} ".join(map(unbroken, figures)),)

@@ -53,8 +53,9 @@ def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
 def _name(part: Tile | Frame) -> str:
     """Returns the key that pairs a part with its counterpart: its path, or else a text that is no path."""
     if isinstance(part, Frame):
-        alone = part.path and tiles(part.body)[0].path != part.path
-        return part.path if alone else f"{part.path}..{part.hue}"
+        if not part.path:  # a pattern goes by its first block, and a head or an expert by its last box
+            return f"{(parts(part.body)[0 if part.hue == 'plain' else -1]).path}...{part.hue}"
+        return part.path if tiles(part.body)[0].path != part.path else f"{part.path}..{part.hue}"
     if is_origin(part):  # a decoder's "target ids" are the "token ids" of a model with no encoder
         return "." + part.title.removeprefix("target ").removeprefix("token ")
     return part.path or ".output"
@@ -62,7 +63,7 @@ def _name(part: Tile | Frame) -> str:
 
 def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[str]) -> None:
     differs = bool(found)
-    if isinstance(old, Frame) and isinstance(new, Frame) and old.count != new.count:
+    if old and new and old.count and new.count and old.count != new.count:
         new.title, differs = new.title.replace(f"×{new.count}", f"×{old.count} → ×{new.count}", 1), True
     if isinstance(old, Tile) and isinstance(new, Tile) and not new.path:
         differs = (old.title, old.lines) != (new.title, new.lines)

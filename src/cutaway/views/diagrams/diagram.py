@@ -19,13 +19,13 @@ MARKS: dict[Change | None, str] = {"added": "+", "removed": "−", "changed": "~
 
 
 def hue_of(role: Role | None) -> Hue:
-    return cast(Hue, role) if role in get_args(Hue) else "plain"
+    return cast(Hue, role) if role in get_args(Hue) else "attention" if role == "latent" else "plain"
 
 
 @dataclass(frozen=True)
 class Line:
     text: str
-    style: Literal["title", "note", "shape", "change"] = "note"
+    style: Literal["title", "heading", "note", "shape", "change"] = "note"
 
 
 @dataclass(eq=False)
@@ -49,6 +49,7 @@ class Tile:
     opened: bool = False  # a side panel shows its inside
     change: Change | None = None
     cross: bool = False  # a closed group that also takes the encoder's output
+    count: int | None = None  # how many blocks in a row it stands for, if it is a whole run of them
 
 
 @dataclass(eq=False)
@@ -62,6 +63,7 @@ class Fork:
     join: Tile
     bridged: bool = False  # the end of the first arm also feeds the start of the second
     cross: bool = False  # the last arm takes the encoder's output instead, as cross-attention's K and V do
+    latent: Tile | None = None  # a tile of the first arm that feeds the last arm instead, as a latent feeds V
 
 
 @dataclass(eq=False)
@@ -128,7 +130,9 @@ class Panel:
                     source = self._link(item.body, source)
                 case Fork():
                     ends = [self._link(arm, source) for arm in item.arms[:-1]]
-                    ends.append(self._link(item.arms[-1], self._encoded if item.cross else source))
+                    ends.append(
+                        self._link(item.arms[-1], self._encoded if item.cross else item.latent or source)
+                    )
                     if item.bridged and ends[0]:
                         self.links.append(Link(ends[0], tiles(item.arms[1])[0]))
                     self.links += [Link(end, item.join) for end in ends if end]
@@ -139,6 +143,11 @@ class Panel:
 def heading(part: Tile | Frame) -> str:
     """Returns a part's change mark, title and tag as one string, for formats that have only one font."""
     return " ".join(filter(None, [MARKS.get(part.change), part.title, part.tag and f"[{part.tag}]"]))
+
+
+def is_repeated(part: Tile | Frame) -> bool:
+    """Whether a part is drawn dashed, as one that stands for several copies."""
+    return (part.count or 0) > 1
 
 
 def is_origin(tile: Tile) -> bool:
@@ -184,7 +193,7 @@ class Diagram:
             part.change or part.hue for part in every if isinstance(part, Tile) and part.path
         }
         used |= {part.change for part in every} | {part.title for part in every if isinstance(part, Tile)}
-        used |= {"repeat" for part in every if isinstance(part, Frame) and part.count}
+        used |= {"repeat" for part in every if is_repeated(part)}
         used |= {"stream" for link in links if link.stream}
         used |= {"cross" for link in links if link.cross and link.change not in MARKS}
         used |= {"old-link" for link in links if link.change == "removed"}

@@ -57,6 +57,7 @@ class Spacing:
     slack: int = 0  # how much a frame may grow on each side to keep its title in its corner
     turned: bool = False
     stacked: bool = False  # a decoder follows its encoder, for want of room beside it
+    staggered: int = 0  # in a fork of this many columns, every other arm starts where its neighbours end
 
 
 class Medium(Protocol):

@@ -79,6 +79,7 @@ def _flat_arms(fork: Fork) -> list[Series]:
         inner
         for arm in fork.arms
         for inner in (_flat_arms(arm[0]) if arm and isinstance(arm[0], Fork) else [arm])
+        if not (arm and isinstance(arm[0], Fork) and arm[0].bridged)
     ]
 
 
@@ -103,6 +104,10 @@ class _Placer:
         self._even_out()
         self.mirrored: set[Item] = set(items(panel.decoder)) if panel.encoder else set()
         self.floors: Mapping[str, int] = {}
+        # The height at which the line out of each latent divides, once that has been placed.
+        self.divides = {
+            fork.latent: 0 for fork in items(panel.body) if isinstance(fork, Fork) and fork.latent
+        }
 
     def _letter(self, series: Series, room: int) -> None:
         for item in series:
@@ -114,7 +119,7 @@ class _Placer:
                     item, self.spacing.room if self.spacing.turned else room
                 )
             else:
-                shared = room - self.spacing.gap * (len(item.arms) - 1)
+                shared = room - self.spacing.gap * (len(item.arms) - 1) + room // 3 * self._staggers(item)
                 for arm in item.arms:
                     self._letter(arm, shared * _columns(arm) // max(1, _columns([item])))
                 self._letter([item.join], room)
@@ -132,6 +137,7 @@ class _Placer:
             width = max(self.sizes[tile][0] for tile in column)
             self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
         forks = [item for item in items(self.panel.body) if isinstance(item, Fork) and not item.bridged]
+        forks = [fork for fork in forks if not (fork.latent or self._staggers(fork))]
         rows = [abreast for fork in forks for abreast in zip_longest(*_flat_arms(fork))]
         if self.panel.encoder and not self.spacing.stacked:  # so that the two towers' blocks start level
             twins = {
@@ -168,6 +174,8 @@ class _Placer:
             assert item is not None
             stretches = isinstance(before, Tile) and before.form == "box" and _spreads(item)
             stretches &= not (isinstance(before, Tile) and before.cross)  # a route already ends at its side
+            if whole.last in self.divides:
+                self.divides[whole.last], y, stretches = y, y + self.spacing.turn, False
             piece = self._item(item, y, funnelled=before is not None and not stretches)
             if whole.last:
                 rect = whole.rects[whole.last]
@@ -241,10 +249,15 @@ class _Placer:
         step = -1 if self._reversed(fork) else 1
         placed = fork.arms[::step]
         overhead = fork.cross or any(map(crosses, placed[1:]))  # the encoder's output passes over the arms
+        if self._staggers(fork):
+            return self._staggered(fork, y)
         for series in placed:
             bridge = arms[0].last if fork.bridged and arms else None
             nested = fork.cross and isinstance(series[0], Fork) and series[0].cross  # it shares that line
             top = y + self.spacing.turn * (overhead and not nested)
+            latent = fork.latent if series is fork.arms[-1] else None
+            if latent:
+                top = self.divides[latent] + self.spacing.turn
             arm = self._series(series, arms[0].rects[bridge].y if bridge else top)
             if fork.cross and series is fork.arms[-1]:
                 arm.tap(y)
@@ -263,8 +276,36 @@ class _Placer:
                 end = arm.rects[target]
                 level = (end.y + min(start.bottom, end.bottom)) // 2
                 arm.routes.append(Route(target, [(start.right, level), (end.x, level)], bridge))
+            if latent:
+                start_at = next(route.points[0] for route in arms[0].routes if route.source is latent)
+                arm.feed(latent, start_at, self.divides[latent])
             arms.append(arm)
         return arms[::step], lines[::step]
+
+    def _staggers(self, fork: Fork) -> bool:
+        """Whether a fork is wide enough, and its arms plain enough, to be placed in two tiers."""
+        if not 0 < self.spacing.staggered <= _columns([fork]) or any(map(is_origin, tiles([fork]))):
+            return False
+        return all(fork.arms) and not (fork.bridged or fork.latent or crosses([fork]))
+
+    def _staggered(self, fork: Fork, y: int) -> tuple[list[Piece], list[int]]:
+        """Lays out the arms in two tiers, so that each needs only to clear its neighbours' lines."""
+        upper = [self._series(series, y) for series in fork.arms[::2]]
+        top = max(arm.end for arm in upper) + self.spacing.step
+        lower = [
+            self._series(series, top + self.spacing.turn * _spreads(series[0])) for series in fork.arms[1::2]
+        ]
+        for arm in lower:
+            arm.funnel(top)
+            for route in arm.inlets:
+                route.points.insert(0, (0, y))
+        arms = [arm for pair in zip_longest(upper, lower) for arm in pair if arm]
+        lines, gap = [0], self.spacing.gap
+        for index, arm in enumerate(arms[1:], 1):
+            same_tier = arms[index - 2].right + gap - arm.left if index > 1 else 0
+            lines.append(max(lines[-1] + 1 + gap - arm.left, arms[index - 1].right + gap, same_tier))
+            arm.shift(lines[-1])
+        return arms, lines
 
     def _reversed(self, fork: Fork) -> bool:
         """Whether a fork's arms are placed from right to left, so that its last is nearest the encoder."""

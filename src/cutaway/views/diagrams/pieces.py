@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cutaway.views.diagrams.diagram import Tile
-from cutaway.views.diagrams.geometry import Layout, Rect, Route, Spacing
+from cutaway.views.diagrams.geometry import Layout, Point, Rect, Route, Spacing
 
 
 @dataclass
@@ -41,6 +41,12 @@ class Piece(Layout):
         """Routes all of the piece's incoming links from one point on the main line, at height `y`."""
         for route in self.inlets:
             route.points[:0] = [(0, y), (route.points[0][0], y)]
+
+    def feed(self, source: Tile, start: Point, y: int) -> None:
+        """Feeds the piece from a tile outside it, by a line that leaves at `start` and turns at `y`."""
+        for route in self.inlets:
+            route.points[:0] = [start, (start[0], y), (route.points[0][0], y)]
+            route.source = source
 
     def tap(self, y: int) -> None:
         """Feeds the piece from the encoder, along a line at height `y`."""

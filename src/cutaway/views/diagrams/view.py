@@ -1,8 +1,9 @@
 """Turns a tree into panels of tiles: folds its repeats, and closes groups to suit the level of detail."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby
 
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
@@ -10,6 +11,7 @@ from cutaway.architecture.containers import (
     Attention,
     Branch,
     Chain,
+    Cycle,
     Encoder,
     Mixture,
     Named,
@@ -32,6 +34,7 @@ from cutaway.views.descriptions import (
     weights_note,
 )
 from cutaway.views.diagrams.diagram import Fork, Frame, Line, Panel, Series, Tile, hue_of, parts, tiles
+from cutaway.views.diagrams.folding import Run, Stretch, exceptions, fold, kind_names
 from cutaway.views.diagrams.options import Detail
 
 MAX_TILES = 600
@@ -44,7 +47,19 @@ _TITLED = {
     *("tokens", "positions", "segments", "norm", "attn_norm", "ffn_norm", "final_norm", "attn", "ffn"),
     *("router", "route", "dispatch", "experts", "combine", "head", "pick", "dense", "act", "out"),
     *("unembed", "scale", "masked", "weights", "mix", "merge", "q_norm", "k_norm", "q_rope", "k_rope"),
-    *("cross", "cross_norm"),
+    *("cross", "cross_norm", "attn_post_norm", "ffn_post_norm", "shared", "shared_act", "shared_gate"),
+    *(
+        "capped",
+        "q_down",
+        "kv_down",
+        "kv_norm",
+        "k_shared",
+        "k_joined",
+        "output_gate",
+        "gate_act",
+        "mix_norm",
+    ),
+    *("q_conv", "k_conv", "v_conv", "q_act", "k_act", "v_act", "alpha", "beta", "decay"),
 }
 
 
@@ -55,10 +70,13 @@ class _Place:
     scope: str = ""
     copies: tuple[str, ...] = ("",)  # every scope that the drawn one stands for
     trunk: bool = True  # whether it is on the main line, and not in a branch
+    like: str = ""  # the same scope in a block that is drawn in full, so that what they share can stay closed
 
     def inside(self, name: str) -> "_Place":
         copies = tuple(join(scope, name) for scope in self.copies)
-        return replace(self, scope=join(self.scope, name), copies=copies)
+        return replace(
+            self, scope=join(self.scope, name), copies=copies, like=self.like and join(self.like, name)
+        )
 
     def branch(self) -> "_Place":
         return replace(self, trunk=False)
@@ -74,9 +92,10 @@ class View:
     tokens: int | None = None
     unfold: bool = False
     focus: str = ""  # of a Repeat's copies, the one that contains this path is drawn
-    breaks: Collection[str] = ()  # copies that are not folded into the ones before them
+    other: Architecture | None = None  # the other side of a diff, whose blocks are folded in the same way
     only: str = ""  # the group that is drawn, in place of the whole model
     source_tokens: int | None = None
+    brief: bool = False  # whether a block that is like another is drawn only as how it differs
 
     def panel(self, title: str = "") -> Panel:
         """Returns the panel of the whole model, or of the group at `only`."""
@@ -130,7 +149,7 @@ class View:
 
     def inset(self) -> Panel:
         """Returns the side panel, which shows the box or group at `focus` at tensor detail."""
-        graph, close = self.model.graph, replace(self, detail="tensor", unfold=False, only="")
+        graph, close = self.model.graph, replace(self, detail="tensor", unfold=False, only="", brief=False)
         if self.focus in graph.groups:
             body = close._inside(self.focus, trunk=False)
         else:
@@ -158,19 +177,25 @@ class View:
                 return self._group(node.body, place.inside(node.name))
             case Encoder():
                 return self._series(node.body, place.inside(node.group().name))
-            case Repeat():
-                return self._repeat(node, place)
+            case Repeat() | Cycle():
+                return self._stack([node], place)
             case Mixture():
                 return [self._mixture(node, place)]
             case Attention():
-                return [self._attention(node, place)]
+                return [self._latent(node, place) if node.latent else self._attention(node, place)]
             case Pattern():
                 return self._series(node.wiring(), place)
         return self._chain(node, place)
 
     def _chain(self, node: Node, place: _Place) -> Series:
         series: Series = []
-        steps = _steps(node)
+        for stacked, alike in groupby(_steps(node), lambda step: isinstance(step, Repeat | Cycle)):
+            steps = list(alike)
+            series += self._stack(steps, place) if stacked else self._in_line(iter(steps), place)
+        return series
+
+    def _in_line(self, steps: Iterator[Node], place: _Place) -> Series:
+        series: Series = []
         for step in steps:
             if not isinstance(step, Branch):
                 series += self._series(step, place)
@@ -204,6 +229,18 @@ class View:
         body: Series = [Fork([weights, value], mix, cross=node.cross)]
         return Frame(f"Head ×{heads}", "attention", body, count=heads)
 
+    def _latent(self, node: Attention, place: _Place) -> Fork:
+        """Draws latent attention. It has no frame for one head, since all the heads share its latents."""
+        query, shared, latent, key, value, stages = (
+            self._series(arm, place.branch()) if arm else []
+            for arm in (node.query, node.shared_key, node.latent, node.key, node.value, node.stages)
+        )
+        key = [*latent, *key]
+        if shared:
+            key = [Fork([shared, key], self._box("k_joined", place.branch()))]
+        weights = [Fork([query, key], self._box("scores", place.branch())), *stages]
+        return Fork([weights, value], self._box("mix", place), latent=tiles(latent)[-1] if latent else None)
+
     def _mixture(self, node: Mixture, place: _Place) -> Fork:
         router = self._series(node.router, place.branch())
         dispatch = self._box("dispatch", place.branch())
@@ -216,29 +253,30 @@ class View:
             [router, [dispatch, frame] if expert else [dispatch]], self._box("combine", place), bridged=True
         )
 
-    def _repeat(self, node: Repeat, place: _Place) -> Series:
-        names = [copy.name for copy in node.copies()]
-        starts = [
-            index
-            for index, name in enumerate(names)
-            if not index or self.unfold or join(place.scope, name) in self.breaks
-        ]
+    def _stack(self, steps: list[Node], place: _Place) -> Series:
+        """Draws Repeats and Cycles that follow one another, folded into runs and patterns."""
+        paths = [join(place.scope, copy.name) for step in steps for copy in _copies(step)]
+        stretches = list(fold(self.model, paths, self.other))
+        runs = [run for stretch in stretches for run in stretch.runs]
+        names = kind_names(self.model, runs)
+        if self.unfold:
+            kinds = {path: run.kind for run in runs for path in run.paths}
+            stretches = [Stretch((Run(kinds[path], 1, (path,)),)) for path in paths]
+        models = self._models(runs) if self.brief and self.model.recipe and not self.unfold else {}
         series: Series = []
         drawn = 0
-        for start, stop in pairwise([*starts, len(names)]):
-            run = names[start:stop]
-            shown = next((name for name in run if _holds(join(place.scope, name), self.focus)), run[0])
-            copies = tuple(join(scope, name) for scope in place.copies for name in run)
-            inner = replace(place, scope=join(place.scope, shown), copies=copies)
-            closed = self.detail == "overview" and self.model.graph.boxes_in(inner.scope)
-            body: Series = [self._tile(inner)] if closed else self._series(node.body, inner)
-            title = block_name(self.model, inner.scope) + (f" {shown}" if self.unfold else f" ×{len(run)}")
-            followed = join(place.scope, str(int(run[-1]) + 1)) in self.model.graph.groups
-            if not self.unfold and (followed or run[0] != "0"):
-                title += f" ({'–'.join(dict.fromkeys([run[0], run[-1]]))})"
-            count = None if self.unfold else len(run)
-            tag = inner.scope if self.detail == "tensor" else ""
-            series += [Frame(title, "plain", body, inner.scope, count, tag)] if body else []
+        for stretch in stretches:
+            span = _span(stretch, self.model)
+            body = [
+                item
+                for run in stretch.runs
+                for item in self._run(run, models.get(run), names, "" if stretch.rounds > 1 else span, place)
+            ]
+            if body and stretch.rounds > 1:
+                pattern = " + ".join(f"{run.count} {names[run.kind]}".strip() for run in stretch.runs)
+                pattern += "" if names[stretch.runs[-1].kind] else " blocks"
+                body = [Frame(f"{pattern}, ×{stretch.rounds}{span}", "plain", body, count=stretch.rounds)]
+            series += body
             drawn += len(tiles(body))
             if drawn > MAX_TILES and self.unfold:
                 raise CutawayError(
@@ -247,11 +285,56 @@ class View:
                 )
         return series
 
+    def _models(self, runs: list[Run]) -> dict[Run, Run]:
+        """Returns, for each run that is not drawn in full, the run that it is said to be like."""
+        totals = Counter(run.kind for run in runs for _ in run.paths)
+        ranked = sorted(
+            runs,
+            key=lambda run: (
+                not _holds(self._shown(run), self.focus),
+                0 if self.detail == "tensor" else -totals[run.kind],
+            ),
+        )
+        first = {run.kind: run for run in reversed(ranked)}
+        models = {run: first[run.kind] for run in runs if run is not first[run.kind]}
+        # A diff draws each kind in full, so that it can mark the very boxes that differ.
+        return models if self.other else dict.fromkeys(ranked[1:], ranked[0]) | models
+
+    def _shown(self, run: Run) -> str:
+        return next((path for path in run.paths if _holds(path, self.focus)), run.paths[0])
+
+    def _run(self, run: Run, like: Run | None, names: dict[int, str], span: str, place: _Place) -> Series:
+        path = self._shown(run)
+        copies = tuple(join(scope, one.rpartition(".")[2]) for scope in place.copies for one in run.paths)
+        inner = _Place(path, copies, place.trunk)
+        title = f"{names[run.kind]} {block_name(self.model, path).lower()}".strip()
+        title = title[0].upper() + title[1:]
+        title += f" {path.rpartition('.')[2]}" if self.unfold else f" ×{run.count}{span}"
+        if like and (like.kind == run.kind or self.detail != "tensor"):
+            usual = self._shown(like)
+            named = names[like.kind] and list(names.values()).count(names[like.kind]) == 1
+            note = f"like the {names[like.kind]} block" if named else f"like {usual}"
+            found = exceptions(self.model, path, usual) if like.kind != run.kind else []
+            lines = [Line(f"{note}, but with" if found else note), *found]
+            tile = self._tile(inner)
+            shape = [line for line in tile.lines if line.style == "shape"]
+            return [replace(tile, title=title, lines=lines + shape, count=run.count)]
+        if self.detail == "overview" and self.model.graph.boxes_in(path):
+            body: Series = [self._tile(inner)]
+        else:
+            inner = replace(inner, like=self._shown(like) if like else "")
+            body = self._series(self.model.graph.groups[path].body, inner)
+        count, tag = None if self.unfold else run.count, path if self.detail == "tensor" else ""
+        return [Frame(title, "plain", body, path, count, tag)] if body else []
+
     def _group(self, body: Node, place: _Place) -> Series:
         """Returns a group as one closed tile or as its contents, depending on the level of detail."""
         boxes, nodes = self.model.graph.boxes_in(place.scope), list(body.walk())
-        if not boxes or all(isinstance(step, Repeat) for step in _steps(body)):
+        if not boxes or all(isinstance(step, Repeat | Cycle) for step in _steps(body)):
             return self._series(body, place)
+        if (twin := self.model.graph.groups.get(place.like)) and twin.body == body:
+            tile = self._tile(place)
+            return [replace(tile, lines=[Line(f"like {place.like}"), tile.lines[-1]], figure=None)]
         label = describe(self.model, place.scope)
         routed, repeats = (any(isinstance(node, kind) for node in nodes) for kind in (Mixture, Repeat))
         steps = sum(not isinstance(box.leaf, leaves.Dropout) for box in boxes)
@@ -272,11 +355,16 @@ class View:
         """Returns the tile for a box, or for a group that is drawn closed."""
         label, box = describe(self.model, place.scope), self.model.graph.box(place.scope)
         in_full = self.detail == "tensor" and box.path == place.scope
-        size = weights_note(self.model, box) if in_full else label.size
+        size = (in_full and weights_note(self.model, box)) or label.size
+        members = self.model.graph.members.get(place.scope, []) if label.role == "block" else []
+        sublayers = {describe(self.model, path).title for path in members if path in self.model.graph.groups}
+        lines = [
+            Line(note, "heading" if note in sublayers else "note") for note in (size, *label.notes) if note
+        ]
         return Tile(
             label.symbol or label.title,
             hue_of(label.role),
-            [Line(note) for note in (size, *label.notes) if note] + self._shape(box.shape),
+            lines + self._shape(box.shape),
             form="junction" if label.symbol else "box",
             figure=label.figure,
             tag="" if label.symbol else self._tag(label.title, place),
@@ -308,15 +396,20 @@ def _spell_shape(shape: Shape, batch: int | None, tokens: int | None, source: in
     return " × ".join(axes)
 
 
-def repeat_starts(node: Node, scope: str = "") -> Iterator[str]:
-    """Yields the path of the first copy of each Repeat."""
-    if isinstance(node, Encoder):
-        node = node.group()
+def _copies(node: Node) -> list[Named]:
+    """Returns every block of a Repeat or a Cycle."""
     if isinstance(node, Repeat):
-        node = node.copies()[0]
-        yield join(scope, node.name)
-    for child in node.children():
-        yield from repeat_starts(child, join(scope, node.name) if isinstance(node, Named) else scope)
+        return node.copies()
+    assert isinstance(node, Cycle)
+    return [copy for runs in node.rounds() for run in runs for copy in run.copies()]
+
+
+def _span(stretch: Stretch, model: Architecture) -> str:
+    """Returns the numbers of a stretch's blocks, as in " (4–11)", or "" if they are the whole stack."""
+    first = stretch.runs[0].paths[0].rpartition(".")[2]
+    scope, _, last = stretch.runs[-1].paths[-1].rpartition(".")
+    whole = first == "0" and join(scope, str(int(last) + 1)) not in model.graph.groups
+    return "" if whole else f" ({'–'.join(dict.fromkeys([first, last]))})"
 
 
 def _holds(group: str, path: str) -> bool:

@@ -16,6 +16,7 @@ from cutaway.views.diagrams.diagram import (
     Tile,
     heading,
     is_origin,
+    is_repeated,
     tiles,
 )
 from cutaway.views.diagrams.formats.figures import figure_lines
@@ -160,7 +161,7 @@ class _Chart:
                     self._series([*(inner for arm in item.arms for inner in arm), item.join], depth)
                 case Frame():
                     style = _style(
-                        self.palette.washed(self.palette.frame(item)), _weight(item), dashed=bool(item.count)
+                        self.palette.washed(self.palette.frame(item)), _weight(item), is_repeated(item)
                     )
                     self._subgraph(item, _frame_title(item), item.body, style, depth)
                 case Tile():
@@ -174,8 +175,8 @@ class _Chart:
             notes += figure_lines(tile.figure, 24)
         # Text would spill out of a circle.
         left, right = _BRACKETS["terminal" if tile.form == "junction" and notes else tile.form]
-        paint = self.palette.tile(tile)
-        self._node(tile, f"{left}{_label(heading(tile), notes)}{right}", _style(paint, _weight(tile)), depth)
+        style = _style(self.palette.tile(tile), _weight(tile), is_repeated(tile))
+        self._node(tile, f"{left}{_label(heading(tile), notes)}{right}", style, depth)
 
 
 def _frame_title(frame: Frame) -> str:

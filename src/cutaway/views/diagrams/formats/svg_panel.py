@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import pairwise
 
-from cutaway.views.diagrams.diagram import MARKS, Frame, Line, Link, Panel, Tile
+from cutaway.views.diagrams.diagram import MARKS, Frame, Line, Link, Panel, Tile, is_repeated
 from cutaway.views.diagrams.formats import markup
 from cutaway.views.diagrams.formats.figures import sketch
 from cutaway.views.diagrams.formats.markup import MONO, SMALL, TITLE, element, moved, rectangle, text, words
@@ -28,7 +28,7 @@ def _font(style: str, tile: Tile) -> tuple[int, bool]:
     """Returns the font size for a style of line, and whether it is bold."""
     if style == "title":
         return (TITLE - 1, False) if tile.form == "terminal" else (TITLE, True)
-    return SMALL, style == "change"
+    return SMALL, style in ("heading", "change")
 
 
 def _pitch(line: Line) -> int:
@@ -91,13 +91,13 @@ def paint_panel(panel: Panel, layout: Layout, palette: Palette) -> str:
     return "\n".join([*frames, *(_link(link, points, palette) for link, points in routed), *boxes])
 
 
-def _outline(part: Tile | Frame, rect: Rect, radius: int, paint: Paint, dashed: bool = False) -> str:
+def _outline(part: Tile | Frame, rect: Rect, radius: int, paint: Paint) -> str:
     weight = 2.6 if part.opened or part.change in MARKS else 1.3 if isinstance(part, Tile) else 1.1
     return rectangle(
         *(rect.x, rect.y, rect.width, rect.height, radius, paint.fill),
         stroke=paint.stroke,
         stroke_width=weight,
-        stroke_dasharray=DASHES if dashed else None,
+        stroke_dasharray=DASHES if is_repeated(part) else None,
         fill_opacity=WASH if isinstance(part, Frame) else None,
     )
 
@@ -115,7 +115,7 @@ def _group(kind: str, part: Tile | Frame, marks: list[str], corner: Point, palet
 def _frame(frame: Frame, layout: Layout, palette: Palette) -> str:
     rect, title, paint = layout.rects[frame], layout.captions[frame], palette.frame(frame)
     marks = [
-        _outline(frame, rect, 12, paint, dashed=bool(frame.count)),
+        _outline(frame, rect, 12, paint),
         _tagged(text(frame.title, title.x, title.y + 21, paint.title, TITLE - 1, True), frame.tag, paint),
     ]
     return _group("frame", frame, marks, (rect.right - 2, rect.y + 2), palette)

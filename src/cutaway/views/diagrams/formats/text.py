@@ -1,12 +1,23 @@
 """A Diagram in box-drawing characters, or in ASCII alone."""
 
+from bisect import bisect_left
 from dataclasses import replace
-from itertools import product, zip_longest
+from itertools import zip_longest
 
 from rich.cells import cell_len
 
 from cutaway.io.units import unbroken
-from cutaway.views.diagrams.diagram import MARKS, Diagram, Frame, Line, Link, Panel, Tile, heading
+from cutaway.views.diagrams.diagram import (
+    MARKS,
+    Diagram,
+    Frame,
+    Line,
+    Link,
+    Panel,
+    Tile,
+    heading,
+    is_repeated,
+)
 from cutaway.views.diagrams.formats.canvas import Border, Canvas, ascii_lines
 from cutaway.views.diagrams.formats.figures import figure_lines
 from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
@@ -17,7 +28,7 @@ from cutaway.views.text_layout import flush_left, printable, wrap
 
 _BETWEEN = 3  # columns between panels
 _WIDEST = 44  # the longest line in a tile, in columns
-_ROOMS = range(72, 19, -2)  # text widths to try in turn, until the picture fits the page
+_ROOMS = range(72, 19, -2)  # text widths, of which the first that fits the page is used
 _SPACINGS = {
     "down": Spacing(1, 2, 1, (2, 1), (2, 2), 1, 1, 2, (3, 1), _ROOMS[0], 2, hang=3),
     "right": Spacing(3, 3, 1, (3, 2), (1, 1), 0, 1, 1, (3, 1), 20, 2, turned=True),
@@ -37,6 +48,7 @@ _SPELLED = {
     "∞": "inf",
 }
 _SPELLED |= {"⊕": "(+)", "⊗": "(*)", **dict(zip("▁▂▃▄▅▆▇█", "_.-:=+*#", strict=True))}
+_SPELLED |= {"²": "^2", "±": "+/-", "≤": "<=", "α": "alpha", "β": "beta"}
 _SPELLED |= dict(zip("▼▲▶◀", "v^><", strict=True))
 
 
@@ -44,9 +56,15 @@ class Cells:
     """The Medium for a terminal, which measures tiles in character cells."""
 
     def __init__(
-        self, direction: Direction, room: int | None = None, ascii_only: bool = False, stacked: bool = False
+        self,
+        direction: Direction,
+        room: int | None = None,
+        ascii_only: bool = False,
+        stacked: bool = False,
+        staggered: int = 0,
     ) -> None:
-        self.spacing = replace(_SPACINGS[direction], room=room or _SPACINGS[direction].room, stacked=stacked)
+        usual = _SPACINGS[direction]
+        self.spacing = replace(usual, room=room or usual.room, stacked=stacked, staggered=staggered)
         self.ascii_only = ascii_only
 
     def spell(self, text: str) -> str:
@@ -62,7 +80,7 @@ class Cells:
     def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
         room = min(room - 4, _WIDEST)
         source = tile.lines if tile.form == "junction" else [Line(heading(tile), "title"), *tile.lines]
-        limit = min(_WIDEST, max(room, len("Cross-attention") if tile.cross else 14))
+        limit = min(_WIDEST, max(room, len("Cross-attention") if tile.cross else 13))
         texts = [piece for line in source for piece in self.paragraph(line.text, room, limit)]
         texts += map(self.spell, figure_lines(tile.figure, room))
         lines, wide = [Line(text) for text in texts], max(map(cell_len, texts), default=0)
@@ -101,20 +119,27 @@ def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
 def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list[str]:
     """Draws one row of panels. If they flow down, their text is wrapped until they fit side by side.
 
-    If that fails, the panels go one under another, and if one is still too wide, so do its two towers.
+    If that fails, the panels go one under another. If one is still too wide, so do its two towers, and
+    then the arms of its widest forks.
     """
     down = diagram.direction == "down"
-    stackings = (False, True) if down and len(panels) == 1 and panels[0].encoder else (False,)
-    for stacked, room in product(stackings, _ROOMS if down else [None]):
-        medium = Cells(diagram.direction, room, ascii_only, stacked)
-        if sum(layout.width + _BETWEEN for layout in lay_out(panels, medium)) - _BETWEEN <= COLUMNS:
-            layouts = lay_out(panels, medium, diagram.aligned)
+    squeezes: list[tuple[bool, int]] = [(False, 0)]
+    if down and len(panels) == 1:
+        squeezes += [(True, 0)] * bool(panels[0].encoder) + [(True, 4), (True, 3), (True, 2)]
+
+    def fits(medium: Cells) -> bool:
+        return sum(layout.width + _BETWEEN for layout in lay_out(panels, medium)) - _BETWEEN <= COLUMNS
+
+    for squeeze in squeezes:
+        media = [Cells(diagram.direction, room, ascii_only, *squeeze) for room in (_ROOMS if down else [0])]
+        if (widest := 0 if fits(media[0]) else bisect_left(media, True, key=fits)) < len(media):
+            medium = media[widest]
             break
     else:
         if down and len(panels) > 1:
             return _under([_band(diagram, (panel,), ascii_only) for panel in panels])
-        medium = Cells(diagram.direction, None, ascii_only, stackings[-1])
-        layouts = lay_out(panels, medium, diagram.aligned)
+        medium = media[len(media) // 2]
+    layouts = lay_out(panels, medium, diagram.aligned)
     drawings = [_paint(panel, layout, medium) for panel, layout in zip(panels, layouts, strict=True)]
     titles = [
         [*medium.paragraph(panel.title, layout.width, layout.width), ""] if panel.title else []
@@ -139,7 +164,7 @@ def _paint(panel: Panel, layout: Layout, medium: Cells) -> list[str]:
     canvas = Canvas()
     for part, rect in layout.rects.items():
         if isinstance(part, Frame):
-            canvas.border(rect, "heavy" if part.opened else "dashed" if part.count else "plain")
+            canvas.border(rect, "heavy" if part.opened else "dashed" if is_repeated(part) else "plain")
             canvas.write(layout.captions[part].x, rect.y, medium.frame_title(part))
         elif part.form == "junction":
             canvas.write(rect.x, rect.y, medium.spell(part.title).center(rect.width))
@@ -164,10 +189,8 @@ def _paint(panel: Panel, layout: Layout, medium: Cells) -> list[str]:
 
 
 def _box(canvas: Canvas, tile: Tile, rect: Rect, lines: list[Line]) -> None:
-    style: Border = (
-        "heavy" if tile.opened or tile.change in MARKS else "round" if tile.form == "terminal" else "plain"
-    )
-    canvas.border(rect, style)
+    usual: Border = "round" if tile.form == "terminal" else "dashed" if is_repeated(tile) else "plain"
+    canvas.border(rect, "heavy" if tile.opened or tile.change in MARKS else usual)
     for y, line in enumerate(lines, rect.y + (rect.height - len(lines)) // 2):
         canvas.write(rect.x + (rect.width - cell_len(line.text)) // 2, y, line.text)
 
