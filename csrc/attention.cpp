@@ -39,6 +39,9 @@ const std::vector<Task>& tasks_for(const Step& step, const Heads& heads, const i
   tasks.clear();
   int first_row = 0;
   for (const Sequence& sequence : step.sequences) {
+    // The beams of a search read one source, so they share their cross-attention's tasks.
+    const bool is_last = &sequence == &step.sequences.back();
+    if (heads.cross && !is_last && (&sequence + 1)->source.data == sequence.source.data) continue;
     const int end_row = std::lower_bound(rows, rows + count, sequence.first_row + sequence.tokens) - rows;
     const int queries = (end_row - first_row) * (heads.queries / heads.shared);
     for (int shared = 0; shared < heads.shared; ++shared)

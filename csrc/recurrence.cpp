@@ -44,9 +44,8 @@ void DeltaRule::run(Step& step) const {
   const Matrix q = step[query], k = step[key], v = step[value], y = step[out];
   const Matrix decays = step[decay], strengths = step[strength];
   const int heads = decays.width, key_size = k.width / key_heads, size = v.width / heads;
-  // For each thread: a state, for a sequence that keeps none, and one value. The product reads whole panels,
-  // and so may read a little past a state's end.
-  const size_t state_size = size_t(key_size) * size, room = state_size + size + kPanel;
+  // For each thread: a state, for a sequence that keeps none, and one value.
+  const size_t state_size = size_t(key_size) * size, room = state_size + size;
   float* scratch = step.floats.take(step.threads * room);
 
   step.parallel(step.sequences.size() * heads, [&](int task, int thread) {
@@ -55,8 +54,14 @@ void DeltaRule::run(Step& step) const {
     float *own = scratch + thread * room, *change = own + state_size;
     float* state = sequence.kept ? sequence.at(place).data + head * state_size : own;
     if (sequence.past == 0) std::fill_n(state, state_size, 0.0f);
-    const auto read = [&](const void* at, float* result) {
-      kernels.matmul(&at, &result, 1, {state, Format::float32, key_size, kPanel, size_t(size)}, 0, size);
+    const auto read = [&](const float* at, float* result) {
+      // The product reads whole panels, and what follows this state is another thread's.
+      const int whole = size / kPanel * kPanel;
+      const void* row = at;
+      kernels.matmul(&row, &result, 1, {state, Format::float32, key_size, kPanel, size_t(size)}, 0, whole);
+      std::fill(result + whole, result + size, 0.0f);
+      for (int i = 0; i < key_size && whole < size; ++i)
+        kernels.accumulate(state + size_t(i) * size + whole, at[i], result + whole, size - whole);
     };
     for (int row = sequence.first_row; row < sequence.first_row + sequence.tokens; ++row) {
       const float *address = k.row(row) + column, beta = strengths.row(row)[head];

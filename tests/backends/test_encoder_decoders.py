@@ -56,15 +56,16 @@ def test_a_full_pass_equals_chunks_through_a_cache_beside_new_sources(engine, pr
     cache, ends, parts = backend.new_cache(4), [*sorted(cuts), 36, 37, 38], []
     for start, end in zip([0, *ends], ends, strict=False):
         # Only the first step has the source. Each step also has a newcomer, whose source is still to be read.
-        own = Span(whole.ids[start:end], cache=cache, source=None if start else whole.source)
+        own = Span(whole.ids[start:end], cache=cache, source=None if start else whole.source, whole_length=38)
         newcomer = pair(recipe, 2, 1 + end, seed=end)
         ours, theirs = backend.run([own, replace(newcomer, cache=backend.new_cache(2))], ["head"])
         assert_same(engine, theirs["head"], backend.run([newcomer], ["head"])[0]["head"])
         parts.append(ours["head"])
     expected = backend.run([whole], ["head"])[0]["head"]
     assert_same(engine, np.concatenate(parts), expected)
-    rest = Span(whole.ids[ends[0] :], cache=cache.copy(ends[0], 1))
-    assert_same(engine, backend.run([rest], ["head"])[0]["head"], expected[ends[0] :])
+    back = ends[0] if cache.can_rewind(ends[0]) else 0
+    rest = Span(whole.ids[back:], cache=cache.copy(back, 1))
+    assert_same(engine, backend.run([rest], ["head"])[0]["head"], expected[back:])
 
 
 @EVERY_ENGINE
@@ -73,9 +74,9 @@ def test_a_full_pass_equals_chunks_through_a_cache_beside_new_sources(engine, pr
 def test_a_cache_that_follows_another_equals_it(engine, precision, recipe, shared):
     backend, whole = backend_for(recipe, engine, precision), pair(recipe, 38, 5)
     leader = backend.new_cache(38)
-    backend.run([replace(whole, ids=whole.ids[:-1], cache=leader)], [])
+    backend.run([replace(whole, ids=whole.ids[:shared], cache=leader, whole_length=38)], [])
     follower = leader.copy(shared, shared)
-    backend.run([Span([0, 0], cache=follower)], [])
+    backend.run([Span([0, 0], cache=follower), Span(whole.ids[shared:-1], cache=leader, whole_length=38)], [])
     follower.follow(leader, shared)
     (last,) = backend.run([Span(whole.ids[-1:], cache=follower)], ["head"])
     assert_same(engine, last["head"], backend.run([whole], ["head"])[0]["head"][-1:])

@@ -1,4 +1,4 @@
-"""The three norm placements against NumPy, since transformers cannot express them all."""
+"""The norm placements against NumPy, since transformers cannot express them all."""
 
 import numpy as np
 import pytest
@@ -39,6 +39,8 @@ def by_hand(w, placement, causal, positions="learned"):
             x = x + f(norm(x, f"{name}_norm"), name)
         elif placement == "post":
             x = norm(x + f(x, name), f"{name}_norm")
+        elif placement in ("after", "around"):
+            x = x + norm(f(x if placement == "after" else norm(x, f"{name}_norm"), name), f"{name}_post_norm")
         else:
             x = norm(x, f"{name}_norm")
             x = x + f(x, name)
@@ -76,9 +78,8 @@ def test_gradients_equal_numpys_slopes_and_counts_equal_the_formula(placement):
             for sign in (1, -1)
         )
         assert (parameter.grad.numpy() * nudge).sum() == pytest.approx((up - down) / 2, rel=1e-3), name
-    assert architecture.parameter_count == 27 * 8 + 2 * (12 * 8 * 8 + 13 * 8) + (
-        0 if placement == "post" else 16
-    )
+    further_norms = {"post": 0, "around": 5}.get(placement, 1)
+    assert architecture.parameter_count == 27 * 8 + 2 * (12 * 8 * 8 + 13 * 8) + 16 * further_norms
 
 
 def test_packed_documents_and_padding_do_not_reach_each_other():

@@ -5,7 +5,7 @@ option(EMULATE "Also test, through SIMDe, the x86 sets that this CPU may lack")
 
 add_subdirectory(../../csrc core)
 target_compile_options(core PUBLIC -Werror)
-add_executable(core_tests main.cpp features.cpp kernels.cpp ops.cpp pool.cpp)
+add_executable(core_tests main.cpp attention.cpp features.cpp kernels.cpp ops.cpp pool.cpp recurrence.cpp)
 target_include_directories(core_tests PRIVATE ../../csrc)
 target_compile_options(core_tests PRIVATE -O0)  # they take longer to optimise than to run
 target_link_libraries(core_tests PRIVATE core)

@@ -242,10 +242,10 @@ TEST(softmax_is_right_and_masked_entries_change_no_bit, const Kernels& kernels) 
       for (float value : x) scaled.push_back(value / 4.0);
       const std::vector<double> expected = slow_softmax(scaled);
       Floats y(n), padded(kPanel + n + 21, -INFINITY);
-      kernels.softmax(x.data(), 0.25f, y.data(), n);
+      kernels.softmax(x.data(), 0.25f, -INFINITY, y.data(), n);
       for (int i = 0; i < n; ++i) CHECK_NEAR(y[i], expected[i], 3e-6 * expected[i]);
       std::copy(x.begin(), x.end(), padded.begin() + kPanel);
-      kernels.softmax(padded.data(), 0.25f, padded.data(), padded.size());
+      kernels.softmax(padded.data(), 0.25f, -INFINITY, padded.data(), padded.size());
       CHECK(same_bits(&padded[kPanel], y.data(), n) && padded.front() == 0 && padded.back() == 0);
     }
   }

@@ -1,25 +1,12 @@
 // Whole ops against their slow twins, and bit for bit however their work is cut up.
 #include "ops.h"
 
-#include <deque>
 #include <numeric>
 
+#include "bench.h"
 #include "twins.h"
 
 namespace {
-
-// A step that owns its buffers.
-struct Bench : Step {
-  Bench(const Kernels& set, int thread_count) : Step() { kernels = &set, threads = thread_count; }
-
-  View add(int rows, int width, const float* values = nullptr) {
-    owned.push_back(values ? Floats(values, values + rows * width) : Floats(rows * width, NAN));
-    buffers.push_back({owned.back().data(), rows, width, size_t(width)});
-    return {int(buffers.size()) - 1, 0, 0};
-  }
-
-  std::deque<Floats> owned;
-};
 
 // A Linear with every part that can be fused into it.
 struct Layer {
@@ -77,74 +64,6 @@ struct Layer {
          mean = random_floats(kInputs), outlier_weights = random_floats(2 * kOutputs);
 };
 
-// One sequence's attention. Each row holds its queries, then its keys, then its values.
-struct Attention {
-  Heads heads;
-  bool causal;
-  int window;
-  std::vector<float> slopes = {};   // ALiBi's, if there are any
-  std::vector<float> offsets = {};  // the table of an OffsetBias that reaches kFarthest, if there is one
-  static constexpr int kFarthest = 20;
-
-  int mixed() const { return heads.queries * heads.size; }
-  int shared() const { return heads.shared * heads.size; }
-  int width() const { return mixed() + 2 * shared(); }
-  Floats empty_cache(int capacity) const { return Floats((heads.offset + 2 * shared()) * capacity, NAN); }
-
-  Floats run(const Kernels& kernels, int threads, const float* x, const std::vector<Sequence>& sequences,
-             bool fused) const {
-    Bench step(kernels, threads);
-    step.sequences = sequences;
-    const int rows = sequences.back().first_row + sequences.back().tokens,
-              all = step.add(rows, width(), x).buffer;
-    std::vector<int64_t> every(rows);
-    std::iota(every.begin(), every.end(), 0);
-    step.selections = {every.data()};
-    Remember{{all, mixed(), shared()}, {all, mixed() + shared(), shared()}, heads}.run(step);
-    View last{all, 0, mixed()};
-    std::vector<Stage> stages{Softmax{}};
-    if (causal) stages.insert(stages.begin(), Mask{window});
-    if (!slopes.empty()) stages.insert(stages.begin(), Alibi{slopes});
-    if (!offsets.empty()) stages.insert(stages.begin(), OffsetBias{offsets, kFarthest});
-    const auto attend = [&](std::optional<float> scale, const std::vector<Stage>& run, bool mixes) {
-      const View out = step.add(rows, mixes ? mixed() : heads.queries * sequences[0].capacity);
-      Attend{last, out, heads, 0, scale, run, mixes}.run(step);
-      last = out;
-    };
-    attend(0.3f, fused ? stages : std::vector<Stage>{}, fused);
-    if (!fused) {
-      for (const Stage& stage : stages) attend({}, {stage}, false);
-      attend({}, {}, true);
-    }
-    return step.owned.back();
-  }
-
-  void check(const float* x, int tokens, const float* result) const {
-    for (int token = 0; token < tokens; ++token) {
-      for (int head = 0; head < heads.queries; ++head) {
-        const float* query = x + token * width() + head * heads.size;
-        const float* keys = x + mixed() + head / (heads.queries / heads.shared) * heads.size;
-        const int from = window ? std::max(0, token + 1 - window) : 0, to = causal ? token + 1 : tokens;
-        std::vector<double> scores;
-        for (int key = from; key < to; ++key)
-          scores.push_back(0.3 * std::inner_product(query, query + heads.size, keys + key * width(), 0.0));
-        for (int key = from; key < to && !slopes.empty(); ++key)
-          scores[key - from] -= slopes[head] * std::abs(token - key);
-        for (int key = from; key < to && !offsets.empty(); ++key)
-          scores[key - from] += offsets[head * (2 * kFarthest + 1) + kFarthest +
-                                        std::clamp(key - token, -kFarthest, kFarthest)];
-        const std::vector<double> weights = slow_softmax(scores);
-        for (int i = 0; i < heads.size; ++i) {
-          double sum = 0;
-          for (int key = from; key < to; ++key)
-            sum += weights[key - from] * keys[key * width() + shared() + i];
-          CHECK_NEAR(result[token * mixed() + head * heads.size + i], sum, 2e-6);
-        }
-      }
-    }
-  }
-};
-
 }  // namespace
 
 TEST(op_linear_is_right_and_the_same_fused_or_not_batched_or_not_on_any_threads, const Kernels& kernels) {
@@ -164,61 +83,6 @@ TEST(op_linear_is_right_and_the_same_fused_or_not_batched_or_not_on_any_threads,
       }
     }
   }
-}
-
-TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache, const Kernels& kernels) {
-  constexpr int kTokens = 70, kCapacity = 80;
-  for (const Attention& attention : {Attention{{2, 2, 64, 0}, true, 0},
-                                     Attention{{2, 1, 6, 0}, true, 21, {0.5f, 0.0625f}},
-                                     {{3, 1, 6, 5}, true, 19},
-                                     {{2, 1, 20, 0}, true, 0},
-                                     {{2, 1, 6, 0}, true, 30, {}, random_floats(2 * 41)},
-                                     {{2, 2, 6, 0}, false, 0, {}, random_floats(2 * 41)},
-                                     {{1, 1, 40, 0}, false, 0}}) {
-    const int width = attention.width(), mixed = attention.mixed();
-    const Floats x = random_floats((5 + kTokens) * width);
-    const float* own = &x[5 * width];
-    Floats cache = attention.empty_cache(kCapacity), spare = cache;
-    const Sequence whole{0, kTokens, 0, kCapacity, cache.data(), true};
-    const Floats y = attention.run(kernels, 1, own, {whole}, true);
-    attention.check(own, kTokens, y.data());
-    CHECK(attention.run(kernels, 2, own, {whole}, false) == y);
-
-    const Floats batched = attention.run(
-        kernels, 3, x.data(),
-        {{0, 5, 0, kCapacity, spare.data(), true}, {5, kTokens, 0, kCapacity, cache.data(), false}}, true);
-    CHECK(same_bits(&batched[5 * mixed], y.data(), y.size()));
-
-    if (!attention.causal) continue;
-    cache = attention.empty_cache(kCapacity);
-    int past = 0;
-    for (int tokens : {1, 2, 14, 1, 30, 19, 1, 2}) {
-      const Floats part = attention.run(kernels, 2, own + past * width,
-                                        {{0, tokens, past, kCapacity, cache.data(), true}}, true);
-      CHECK(same_bits(part.data(), &y[past * mixed], part.size()));
-      past += tokens;
-    }
-  }
-}
-
-TEST(op_cross_attention_reads_the_source_that_an_earlier_step_stored, const Kernels& kernels) {
-  constexpr int kSource = 21, kCapacity = 32, kQueries = 3;
-  const Attention attention{{2, 1, 20, 7, true}, false, 0};
-  const int width = attention.width(), mixed = attention.mixed();
-  const Floats x = random_floats(kSource * width);
-  Floats cache = attention.empty_cache(kCapacity);
-  const Sequence source{0, kSource, 0, kCapacity, nullptr, false, cache.data(), kSource, kCapacity};
-  const Floats y = attention.run(kernels, 2, x.data(), {source}, false);
-  attention.check(x.data(), kSource, y.data());
-
-  // The queries of a later step get the same answers, whatever their own positions are.
-  Bench step(kernels, 2);
-  step.sequences = {{0, kQueries, 40, 48, nullptr, true, cache.data(), kSource, kCapacity}};
-  const int64_t rows[] = {0, 1, 2};
-  step.selections = {rows};
-  const View queries{step.add(kQueries, width, x.data()).buffer, 0, mixed}, out = step.add(kQueries, mixed);
-  Attend{queries, out, attention.heads, 0, 0.3f, {Softmax{}}, true}.run(step);
-  CHECK(same_bits(step.owned.back().data(), y.data(), kQueries * mixed));
 }
 
 TEST(op_experts_mix_the_heaviest_two, const Kernels& kernels) {

@@ -4,16 +4,18 @@ import numpy as np
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.backends.settings import Settings
+from cutaway.checkpoints.config import check_unquantised
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.source import Source, stated_type
 from cutaway.io.machine import check_memory
 
 
 def check_download(source: Source, settings: Settings) -> None:
-    """Raises if weights that have yet to be downloaded would not fit in memory.
+    """Raises if weights that have yet to be downloaded would not fit in memory, or are quantised.
 
     Weights that are already on disk are checked later by the backend, which can see their real types.
     """
+    check_unquantised(source.stated_config(), source.architecture.name)
     if isinstance(source.location, Repository) and not source.location.is_downloaded():
         _check(source.architecture, settings, 4 if stated_type(source) == "float32" else 2, originals=False)
 

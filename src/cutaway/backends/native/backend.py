@@ -8,9 +8,10 @@ from typing import NamedTuple
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Lookup
 from cutaway.backends.native import _core
+from cutaway.backends.native.blocks import SpareBlocks, aligned
 from cutaway.backends.native.buffers import Buffers, Workspace, workspace
-from cutaway.backends.native.cache import NativeCache, Part
-from cutaway.backends.native.cache_layout import CacheLayout, PartLayout
+from cutaway.backends.native.cache import NativeCache, Part, Supply
+from cutaway.backends.native.cache_layout import CacheLayout
 from cutaway.backends.native.fusing import fuse
 from cutaway.backends.native.leaves import check_supported
 from cutaway.backends.native.lowering import Lowering
@@ -79,6 +80,9 @@ class NativeBackend:
             block = packed_block(self.packing, weights, entry)
         self._arrays = self.packing.views(block)
         self._layout = CacheLayout(architecture)
+        check = partial(_check_cache, architecture, self._held)
+        self._supply = Supply(self._layout.parts, check, self.threads, SpareBlocks().take)
+        self._source_supply = Supply(self._layout.source, partial(check, 0), self.threads, aligned)
         table = (
             weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
         )
@@ -90,8 +94,7 @@ class NativeBackend:
         return self._weights
 
     def new_cache(self, capacity: int) -> NativeCache:
-        check = partial(_check_cache, self.architecture, self._held)
-        return NativeCache(self._layout.parts, capacity, check, self.threads)
+        return NativeCache(self._supply, capacity)
 
     def run(self, spans: Sequence[Span], paths: Sequence[str]) -> list[Values]:
         step = Step(spans, self.architecture)
@@ -150,11 +153,10 @@ class NativeBackend:
         """Returns the cache of a sequence's cross-attention, which is new if this step reads its source."""
         cache, length = step.spans[index].cache, step.source_lengths[index]
         if index not in step.source_index:
-            return self._checked(self._checked(cache, self._layout.parts).source, self._layout.source, length)
-        check = partial(_check_cache, self.architecture, self._held, 0)
-        source = NativeCache(self._layout.source, length, check, self.threads)
+            return self._checked(self._checked(cache, self._supply).source, self._source_supply)
+        source = NativeCache(self._source_supply, length)
         if cache:
-            self._checked(cache, self._layout.parts).source = source
+            self._checked(cache, self._supply).source = source
         return source
 
     def _program(self, step: Step, paths: Sequence[str], cached: bool, on_source: bool = False) -> Program:
@@ -194,7 +196,7 @@ class NativeBackend:
         for span, start, end, room, space in zip(
             step.spans, step.starts, step.ends, rooms, spaces, strict=True
         ):
-            parts = self._parts(span.cache, start, end) if span.cache else []
+            parts = self._parts(span.cache, end) if span.cache else []
             sequences.append(
                 (end - start, start, [*parts, Part(space, room)] if room else parts, bool(span.cache))
             )
@@ -207,14 +209,14 @@ class NativeBackend:
             seconds += core.run(*settings, sources)
         return seconds
 
-    def _parts(self, cache: Cache, start: int, end: int) -> list[Part]:
-        own = self._checked(cache, self._layout.parts, start)
+    def _parts(self, cache: Cache, end: int) -> list[Part]:
+        own = self._checked(cache, self._supply)
         own.make_room(end)
         return own.parts
 
-    def _checked(self, cache: Cache | None, layouts: list[PartLayout], length: int = 0) -> NativeCache:
-        """Returns a cache that has these parts and has held `length` tokens. C++ trusts that it does."""
-        if not isinstance(cache, NativeCache) or cache.layouts is not layouts or not cache.reaches(length):
+    def _checked(self, cache: Cache | None, supply: Supply) -> NativeCache:
+        """Returns a cache that has the parts of this model. C++ trusts that it does."""
+        if not isinstance(cache, NativeCache) or cache.supply is not supply:
             raise CutawayError(
                 f"This cache was not made and filled by {self.architecture.name} on the native engine."
             )

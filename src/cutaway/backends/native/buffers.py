@@ -9,7 +9,7 @@ import numpy as np
 
 from cutaway.architecture.graph import Box
 from cutaway.architecture.shapes import Shape, has_keys, token_axis
-from cutaway.backends.native.cache import aligned
+from cutaway.backends.native.blocks import aligned
 from cutaway.backends.native.matrices import round_up
 from cutaway.backends.native.ops import Op, Rows, View
 from cutaway.backends.native.program import Program

@@ -3,21 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from cutaway.backends.native import _core
 from cutaway.backends.native._core import PANEL
 from cutaway.backends.native.cache_layout import PartLayout
 from cutaway.backends.native.matrices import cache_capacity
 from cutaway.backends.protocol import Cache, Floats
+from cutaway.errors import CutawayError
 from cutaway.io.machine import TooLargeError
-
-
-def aligned(count: int) -> Floats:
-    """Returns `count` zeros that start on a cache line. They take no memory until they are written."""
-    spare = np.zeros(count + 2 * PANEL, np.float32)  # the kernels read whole panels, even at the end
-    skip = -spare.__array_interface__["data"][0] % 64 // 4
-    return spare[skip : skip + count]
 
 
 class Part(NamedTuple):
@@ -28,14 +20,21 @@ class Part(NamedTuple):
     base: int = 0  # the position of the first of them
 
 
+class Supply(NamedTuple):
+    """What the caches of one model share."""
+
+    layouts: list[PartLayout]
+    check: Callable[[int], None]  # refuses a number of tokens for which there is no memory
+    threads: int
+    allocate: Callable[[int], Floats]
+
+
 class NativeCache(Cache):
-    def __init__(
-        self, layouts: list[PartLayout], capacity: int, check: Callable[[int], None], threads: int
-    ) -> None:
-        """`check` refuses a number of tokens for which there is no memory."""
-        check(capacity)
-        self.layouts, self._check, self._threads = layouts, check, threads
-        self.parts = [_new_part(layout, int(capacity)) for layout in layouts]
+    def __init__(self, supply: Supply, capacity: int) -> None:
+        supply.check(capacity)
+        self.supply, self.layouts = supply, supply.layouts
+        rooms = (_usual_room(layout, max(1, int(capacity))) for layout in self.layouts)
+        self.parts = list(map(self._new_part, self.layouts, rooms))
         self.source: NativeCache | None = None  # cross-attention's keys and values
 
     @property
@@ -57,13 +56,9 @@ class NativeCache(Cache):
         if length == 0:
             self.parts = [part._replace(base=0) for part in self.parts]
 
-    def reaches(self, length: int) -> bool:
-        """Whether every part has a place for the token before that length."""
-        return all(length <= part.base + part.room for part in self.parts if part.room)
-
     def copy(self, length: int, capacity: int) -> "NativeCache":
         self._check_rewind(length)
-        twin = NativeCache(self.layouts, max(length, capacity), self._check, self._threads)
+        twin = NativeCache(self.supply, max(length, capacity))
         twin.source, twin.source_length = self.source, self.source_length
         twin._take(self, 0, length)
         return twin
@@ -89,6 +84,8 @@ class NativeCache(Cache):
         for index, (layout, old) in enumerate(zip(self.layouts, self.parts, strict=True)):
             is_spare = layout.first.window and old.room > _usual_room(layout, old.room)  # after a long step
             if old.room and (end - old.base > old.room or is_spare):
+                if self.length > old.base + old.room:
+                    raise CutawayError(f"This cache was never filled to {self.length:,} tokens.")
                 first = _first_needed(layout, self.length)
                 new = self.parts[index] = self._resized(layout, old, end - first)._replace(base=first)
                 self._copy(layout, old, new, first, self.length)
@@ -100,21 +97,21 @@ class NativeCache(Cache):
         room = max(cache_capacity(needed), _usual_room(layout, 2 * old.room))
         if room == old.room:
             return old
-        self._check(self.length + needed)  # the old tokens are held twice as they are moved
+        self.supply.check(self.length + needed)  # the old tokens are held twice as they are moved
         try:
-            self._check(room)
+            self.supply.check(room)
         except TooLargeError:  # there is no room to double, so grow by less
             room = cache_capacity(min(room, self.length + needed))
-        return Part(aligned(layout.width * room), room)
+        return self._new_part(layout, room)
+
+    def _new_part(self, layout: PartLayout, room: int) -> Part:
+        if layout.first.kind == "state":
+            return Part(self.supply.allocate(layout.width), 0)
+        return Part(self.supply.allocate(layout.width * room), room)
 
     def _copy(self, layout: PartLayout, source: Part, target: Part, first: int, end: int) -> None:
         if first < end:
-            _core.copy_tokens(layout.strip_array, source, target, first, end, self._threads)
-
-
-def _new_part(layout: PartLayout, tokens: int) -> Part:
-    room = 0 if layout.first.kind == "state" else _usual_room(layout, max(1, tokens))
-    return Part(aligned(layout.width * (room or 1)), room)
+            _core.copy_tokens(layout.strip_array, source, target, first, end, self.supply.threads)
 
 
 def _usual_room(layout: PartLayout, tokens: int) -> int:
