@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
+from cutaway.checkpoints.config import check_unquantised
 from cutaway.checkpoints.source import ModelName, resolve
 from cutaway.errors import CutawayError, needs_extra
 from cutaway.io.files import paths_of
@@ -49,6 +50,8 @@ def train(
     source = resolve(model)
     if (location := source.location) is None:
         given["from_scratch"] = True
+    if not (resume or given.get("from_scratch")):
+        check_unquantised(source.stated_config(), source.architecture.name)
     held_out, targets, held_out_targets = (
         paths_of([] if some is None else [some]) for some in (validation, target, validation_target)
     )

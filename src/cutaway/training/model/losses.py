@@ -12,9 +12,11 @@ _CPU_CHUNK, _GPU_CHUNK = 1 << 24, 1 << 28
 _CPU_STRIP = 1024
 
 
-def projected_cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
-    """The summed cross-entropy of the logits x Wᵀ + b."""
-    loss: Tensor = _Projected.apply(x, weight, bias, targets, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
+def projected_cross_entropy(
+    x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, cap: float | None = None
+) -> Tensor:
+    """The summed cross-entropy of the logits x Wᵀ + b, after any soft cap."""
+    loss: Tensor = _Projected.apply(x, weight, bias, targets, cap, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
     return loss
 
 
@@ -39,7 +41,13 @@ class _Projected(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, learn: bool
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        targets: Tensor,
+        cap: float | None,
+        learn: bool,
     ) -> Tensor:
         wanted = zip((x, weight, bias), ctx.needs_input_grad, strict=False)
         ctx.gradients = [
@@ -55,6 +63,9 @@ class _Projected(torch.autograd.Function):
         for start in range(0, len(x), size):
             rows, wanted_ids = x[start : start + size].to(kind), targets[start : start + size, None]
             logits = _logits(rows, matrix, bias, room[: len(rows)])
+            if cap:
+                slopes = 1 - logits.div_(cap).tanh_().square()
+                logits *= cap
             logits -= logits.amax(1, keepdim=True)
             loss -= logits.gather(1, wanted_ids).sum()
             totals = logits.exp_().sum(1, keepdim=True)
@@ -62,7 +73,8 @@ class _Projected(torch.autograd.Function):
             if not learn:
                 continue
             # softmax − one-hot
-            errors = logits.div_(totals).scatter_add_(1, wanted_ids, torch.full_like(totals, -1)).to(kind)
+            errors = logits.div_(totals).scatter_add_(1, wanted_ids, torch.full_like(totals, -1))
+            errors = (errors.mul_(slopes) if cap else errors).to(kind)
             if of_x is not None:
                 of_x[start : start + size] = errors @ matrix
             if of_weight is not None and of_weight.dtype == kind:
@@ -76,7 +88,7 @@ class _Projected(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
-        return (*(None if one is None else one.mul_(scale) for one in gradients), None, None)
+        return (*(None if one is None else one.mul_(scale) for one in gradients), None, None, None)
 
 
 def balance(logits: Tensor, route: Tensor) -> tuple[Tensor, Tensor]:

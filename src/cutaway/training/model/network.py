@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.containers import Chain, Named
-from cutaway.architecture.leaves import Leaf, Linear, Route, Scale, Softmax, Unembed
+from cutaway.architecture.leaves import Leaf, Linear, Route, Scale, SoftCap, Softmax, Unembed
 from cutaway.backends.torch import boxes
 from cutaway.backends.torch.context import Context
 from cutaway.backends.torch.network import Group, Network
@@ -49,7 +49,9 @@ class TrainingNetwork(Network):
             context.source = Context(
                 source.ids, source.positions, torch.zeros_like(source.ids), source.documents
             )
-        loss, smoothed, correct = (self._fused if self._parts else self._plain)(context, batch, smoothing)
+        # Smoothing needs the mean logit, which has no short cut once the logits are capped.
+        fuses = self._parts and not (smoothing and isinstance(self._parts[1], SoftCap))
+        loss, smoothed, correct = (self._fused if fuses else self._plain)(context, batch, smoothing)
         terms = []
         for on_source, logits, route in self._routed:
             real = source.real if source and on_source else batch.real
@@ -79,16 +81,16 @@ class TrainingNetwork(Network):
     def _fused(self, context: Context, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
         """Saves memory: the head runs only on the scored tokens, and its last projection inside the loss."""
         assert self._parts
-        projection, scale = self._parts
+        projection, after = self._parts
         head = self.get_submodule("head")
         assert isinstance(head, Group)
         hidden = self.flow(context, until="head")
         x = head.flow(context, hidden.flatten(0, 1)[None, batch.scored], until=projection.name)
-        x = x * scale.factor if scale else x  # s · (x Wᵀ) is (s · x) Wᵀ
+        x = x * after.factor if isinstance(after, Scale) else x  # s · (x Wᵀ) is (s · x) Wᵀ
         last = head.get_submodule(projection.name)
         assert isinstance(last, boxes.Linear | boxes.Unembed)
         terms = x[0], last.matrix(), last.bias, batch.targets
-        loss = losses.projected_cross_entropy(*terms)
+        loss = losses.projected_cross_entropy(*terms, after.limit if isinstance(after, SoftCap) else None)
         smoothed = loss + smoothing * losses.smoothing_term(*terms) if smoothing else loss
         return loss, smoothed, loss.new_zeros(())
 
@@ -105,8 +107,8 @@ def _pooled(logits: Tensor, batch: Batch, labels: Sequence[str]) -> Tensor:
     return (weights * logits[:, None]).sum(0) / weights.sum(0)
 
 
-def _language_model_parts(model: Architecture) -> tuple[Leaf, Scale | None] | None:
-    """Finds the last projection of a model's head, and any Scale after it.
+def _language_model_parts(model: Architecture) -> tuple[Leaf, Scale | SoftCap | None] | None:
+    """Finds the last projection of a model's head, and any Scale or SoftCap after it.
 
     It returns None if the model is not a language model of that form.
     """
@@ -123,4 +125,6 @@ def _language_model_parts(model: Architecture) -> tuple[Leaf, Scale | None] | No
             return last, None
         case [*_, Linear(bias=False) | Unembed(bias=False) as last, Scale() as scale]:
             return last, scale
+        case [*_, Linear() | Unembed() as last, SoftCap() as cap]:
+            return last, cap
     return None
