@@ -34,11 +34,15 @@ class Form(Generic[Result]):
     text: Callable[["Row", Result], str]  # for a person; what came from the user or the model must be escaped
     cells: Callable[[Result], Mapping[str, object]] = lambda result: {}  # the columns that a table gains
     vector: Callable[[Result], Any] = lambda result: None  # its row of an array
+    line_for_line: bool = (
+        False  # whether the text keeps the input's empty lines, so that the two stay aligned
+    )
 
     def as_text(self, outcome: Outcome[Result]) -> str:
+        lead = "\n" * (outcome.row.gap + outcome.row.empty_lines) if self.line_for_line else ""
         if outcome.result is None:
-            return f"error: {one_line(outcome.error)}" if outcome.error else ""
-        return self.text(outcome.row, outcome.result)
+            return lead + (f"error: {one_line(outcome.error)}" if outcome.error else "")
+        return lead + self.text(outcome.row, outcome.result)
 
     def as_json(self, outcome: Outcome[Result]) -> str:
         if outcome.result is not None:

@@ -76,6 +76,8 @@ def _line_rows(file: TextFile) -> Iterator[Row]:
         file.stop_copying()
     else:
         deque(file.lines(), maxlen=0)  # read it all once, to find a fault before any work is done
+    last = 0
     for number, line in enumerate(file.lines(), 1):
         if text := line.strip():
-            yield Row(text, line=number, awaited=number == file.last_arrived)
+            yield Row(text, line=number, awaited=number == file.last_arrived, empty_lines=number - last - 1)
+            last = number

@@ -27,6 +27,7 @@ class Row:
     columns: tuple[str, ...] = ()  # the names of the cells that `text` and `pair` were read from
     record: Mapping[str, object] | None = None  # a JSON object as it was read, with its values' types
     awaited: bool = False  # a pipe has delivered no row after it, so its writer may be waiting for the result
+    empty_lines: int = field(default=0, compare=False)  # how many stand before it, in a file of lines
 
     @property
     def blank(self) -> bool:

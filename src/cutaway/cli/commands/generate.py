@@ -66,6 +66,7 @@ def generate(
     loaded = running.load(model)
     if texts.has_rows:
         loaded.stream([0], **sampling)  # checks the options, so that a bad one is not blamed on every row
-    form = Form(Completion, _target if loaded.architecture.has_encoder else _continued, _cells)
+    translates = loaded.architecture.has_encoder
+    form = Form(Completion, _target if translates else _continued, _cells, line_for_line=translates)
     task = Task(loaded, lambda prompts, _: loaded.generate(prompts, **sampling), form, batch_size=32)
     return run_job(task, texts, rows, output)
