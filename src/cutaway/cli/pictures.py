@@ -9,7 +9,7 @@ import click
 from cutaway.cli import options
 from cutaway.cli.options import option, together
 from cutaway.cli.terminal import show
-from cutaway.errors import CutawayError
+from cutaway.errors import CutawayError, quoted
 from cutaway.io.saving import destination
 from cutaway.views.diagrams.options import Format, Options
 
@@ -24,12 +24,20 @@ def _single_path(context: click.Context, flag: click.Parameter, paths: tuple[str
     return paths[0] if paths else None
 
 
+def _new_names(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if lacking := [each for each in given if "=" not in each]:
+        raise CutawayError(f"--rename takes PATH=TEXT, as in head=Output, not {quoted(lacking[0])}.")
+    return {path.strip(): name for path, _, name in (each.partition("=") for each in given)}
+
+
 _ONE_PATH = {"multiple": True, "callback": _single_path}
+_RENAME = {"multiple": True, "callback": _new_names, "help": "Give a box another name. It may be repeated."}
+_HIGHLIGHT = {"multiple": True, "help": "Make a box stand out. It may be repeated."}
 
 picture_options = together(
     options.output(".txt, .mmd, .md, .svg, .png or .pdf"),
     option("--format", metavar="|".join(get_args(Format)), help="By default, that of -o, or else text."),
-    options.flags(Options, open=_ONE_PATH, only=_ONE_PATH),
+    options.flags(Options, open=_ONE_PATH, only=_ONE_PATH, rename=_RENAME, highlight=_HIGHLIGHT),
 )
 
 

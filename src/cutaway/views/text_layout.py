@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from rich.cells import cell_len
 
@@ -21,10 +22,28 @@ _EMS = {
     }.items()
     for character in characters
 }
+# The same for Helvetica, and for Arial and Liberation Sans, which share its widths.
+_SNUG_EMS = {
+    character: ems
+    for characters, ems in {
+        "ijl'|": 0.24,
+        f" {_GLUE}ftI.,:;/[]!": 0.29,
+        "r()-·": 0.35,
+        "cksvxyzJ": 0.51,
+        "abdeghnopqu0123456789L_–": 0.56,
+        "FTZᵀ×−+±<>=": 0.61,
+        "ABEKPSVXY√": 0.67,
+        "wCDHNRU": 0.73,
+        "GOQmM∞": 0.84,
+    }.items()
+    for character in characters
+}
 
 
 def printable(text: str) -> str:
     """Escapes each character that would move a terminal's cursor, or that XML forbids."""
+    if text.isprintable():
+        return text
     return "".join(
         character if character.isprintable() else " " if character == _GLUE else ascii(character)[1:-1]
         for character in text
@@ -46,8 +65,11 @@ def flush_right(text: str, columns: int) -> str:
     return " " * (columns - cell_len(text)) + text
 
 
-def ems(text: str) -> float:
-    return sum(_EMS.get(character, 1.3 if cell_len(character) == 2 else 1.0) for character in text)
+@lru_cache(maxsize=4096)  # wrapping measures the same words many times
+def ems(text: str, snug: bool = False) -> float:
+    """Estimates a text's width in any likely font or, if `snug`, in Helvetica."""
+    widths = _SNUG_EMS if snug else _EMS
+    return sum(widths.get(character, 1.3 if cell_len(character) == 2 else 1.0) for character in text)
 
 
 def wrap(text: str, room: float, limit: float, measure: Callable[[str], float]) -> list[str]:

@@ -102,7 +102,7 @@ def words_of(picture):
         (
             "gemma-3-27b",
             {},
-            ["Global block ×1 | like the local block, but with", "mask: causal", "×2 (60–61)"],
+            ["Global block ×1 | like the local block, but with", "no window", "×2 (60–61)"],
         ),
         ("gemma-2-2b", {"detail": "overview"}, ["soft cap of 50", "before and after", "Soft cap at 30"]),
         (
@@ -189,7 +189,7 @@ def test_wide_characters_keep_the_borders_aligned():
         ({"open": ""}, "Paths begin with embed"),
         ({"open": 3}, "one path"),
         ({"detail": "tensors"}, "Did you mean tensor"),
-        ({"direction": "up"}, "down, right"),
+        ({"direction": "left"}, "down, up, right"),
         ({"theme": "blue"}, "light, dark"),
         ({"batch": 0}, "at least 1"),
         ({"tokens": 2000}, "2,000 tokens are more than the 1,024"),

@@ -15,6 +15,7 @@ from cutaway.cli.pictures import choose_format, picture_options, write_picture
 @options.model_named("old")
 @options.model_named("new")
 @picture_options
+@switch("--structure", help="Compare the wiring and the kinds of box, and ignore sizes.")
 @switch("--weights", help="Also show how far each box's weights moved.")
 def diff(old: str, new: str, output: Path | None, format: str | None, **looks: Any) -> None:
     """Draw what differs between two models, and the change in cost.

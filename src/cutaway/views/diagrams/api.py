@@ -1,6 +1,7 @@
-"""The public functions `draw` and `diff`, which turn one model or two into a Picture."""
+"""The public functions `draw` and `diff`, which turn models into a Picture."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 from cutaway.analysis.cost import check_source_length, checked_length
@@ -8,99 +9,222 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.checkpoints.source import Describable, Loaded, Source, source_of
 from cutaway.errors import CutawayError
 from cutaway.io.settings import checked
-from cutaway.io.units import unbroken
+from cutaway.io.units import spell_count, unbroken
+from cutaway.views.diagrams.alignment import level_main_blocks
 from cutaway.views.diagrams.changes import cost_change, mark_changes
-from cutaway.views.diagrams.diagram import Diagram, Panel, parts
+from cutaway.views.diagrams.diagram import Diagram, Need, Panel, parts
+from cutaway.views.diagrams.fitting import Trim, fitted
 from cutaway.views.diagrams.headline import headline
+from cutaway.views.diagrams.one_head import first_attention, one_head
 from cutaway.views.diagrams.options import Options
 from cutaway.views.diagrams.picture import Picture
+from cutaway.views.diagrams.retouching import NotDrawnError, drop_labels, highlight, rename
+from cutaway.views.diagrams.sheets import PAPERS
 from cutaway.views.diagrams.view import View
 from cutaway.views.text_layout import short_names
 
+MAX_MODELS = 8
 
-def draw(model: Describable, **options: Unpack[Options]) -> Picture:
+
+def draw(
+    model: Describable | list[Describable] | tuple[Describable, ...],
+    *others: Describable,
+    **options: Unpack[Options],
+) -> Picture:
     """Draws a model's architecture, and returns the Picture. It reads no weights.
 
-    `model` is a model's name or folder, a loaded Model, or an Architecture.
+    `model` is a model's name or folder, a loaded Model, or an Architecture. Several models, or a list, are
+    drawn side by side, with the boxes that they have in common level.
     """
-    options = checked(Options, options)
-    tokens, only = options["tokens"], options["only"]
-    source = source_of(model)
-    architecture = source.architecture
-    checked_length(architecture, tokens)
-    check_source_length([architecture], options["source_tokens"])
-    focus = _focus(options["open"], [architecture])
-    view = _view(architecture, options, focus, _group(only, focus, [architecture]))
-    panels = (view.panel(), view.inset()) if view.focus else (view.panel(),)
-    title = options["title"] or ": ".join(filter(None, [*short_names([architecture.name]), only]))
-    subtitles = (
-        () if only else (f"{unbroken(' ·')} ".join(headline(source, tokens, options["source_tokens"])),)
-    )
-    return Picture(
-        Diagram(title, subtitles, (panels,), options["direction"], bare=options["bare"]), options["theme"]
-    )
+    names = [*(model if isinstance(model, list | tuple) else [model]), *others]
+    if not 0 < len(names) <= MAX_MODELS:
+        raise CutawayError(f"A picture holds from 1 to {MAX_MODELS} models, not {len(names)}.")
+    request = _request(names, options)
+    tokens, source_tokens = request.options["tokens"], request.options["source_tokens"]
+    figures = [[] if request.only else headline(source, tokens, source_tokens) for source in request.sources]
+    return request.picture(lambda trim: (_several if names[1:] else _single)(request, figures, trim))
 
 
-def diff(old: Describable, new: Describable, *, weights: bool = False, **options: Unpack[Options]) -> Picture:
+def diff(
+    old: Describable,
+    new: Describable,
+    *,
+    weights: bool = False,
+    structure: bool = False,
+    **options: Unpack[Options],
+) -> Picture:
     """Draws two models side by side, marks their differences, and returns the Picture.
 
-    Boxes with the same path are drawn level, and a table gives the change in cost. With `weights`, it reads
-    both checkpoints, and each box also says how much its weights changed.
+    Boxes with the same path are drawn level, and a table gives the change in cost. With `structure`, only
+    the wiring and the kinds of box are compared, and not their sizes. With `weights`, it reads both
+    checkpoints, and each box also says how much its weights changed.
     """
-    options = checked(Options, options)
-    tokens, only, bare = options["tokens"], options["only"], options["bare"]
     if weights and any(isinstance(model, Loaded) for model in (old, new)):
         raise CutawayError("weights compares checkpoints. Save the loaded model, and name its folder.")
-    sources = source_of(old), source_of(new)
+    request = _request([old, new], options)
+    moves = None
+    if weights:
+        from cutaway.views.diagrams.weight_diff import WeightChanges  # it needs NumPy, unlike drawing
+
+        moves = WeightChanges(*request.sources).mark
+    return request.picture(lambda trim: _compared(request, structure, moves, trim))
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The models that are to be drawn, and the checked options."""
+
+    sources: list[Source]
+    options: Options
+    focus: str  # the path that is opened, if any
+    only: str  # the group that is drawn alone, if any
+
+    @property
+    def models(self) -> list[Architecture]:
+        return [source.architecture for source in self.sources]
+
+    @property
+    def names(self) -> list[str]:
+        return short_names([model.name for model in self.models])
+
+    def title(self, separator: str) -> str:
+        return self.options["title"] or ": ".join(filter(None, [separator.join(self.names), self.only]))
+
+    def panels(
+        self, model: Architecture, trim: Trim, other: Architecture | None = None
+    ) -> tuple[Panel, Panel]:
+        """Returns a model's main panel and its side panel, which is empty if nothing in it is opened."""
+        options, focus = self.options, self.focus if self.focus in model.paths else ""
+        shown = options["detail"], options["batch"], options["tokens"], options["unfold"]
+        view = View(model, *shown, focus, other, self.only, options["source_tokens"], True, trim.closed)
+        if options["one_head"] and not self.focus:
+            return Panel(one_head(model, self.only)), Panel([])
+        if not focus:
+            return view.panel(), Panel([])
+        if options["one_head"] or (trim.one_head and model.graph.attention_in(focus)):
+            return view.panel(), Panel(one_head(model, focus), f"One head of {focus}", inset=True)
+        return view.panel(), view.inset("tensor" if trim.least == Need.MINOR else "block")
+
+    def picture(self, build: Callable[[Trim], Diagram]) -> Picture:
+        """Finishes the diagram that `build` makes, and fits it to its paper if there is one."""
+        options, whole = self.options, self._finished(build(Trim()), Trim())
+
+        def trimmed(trim: Trim) -> Diagram | None:
+            try:
+                return self._finished(build(trim), trim)
+            except NotDrawnError:  # it would close a box that is renamed or highlighted
+                return None
+
+        if not (fit := options["fit"]):
+            return Picture(whole, options["theme"])
+        if not (found := fitted(trimmed, PAPERS[fit], options["direction"])):
+            raise CutawayError(
+                f"This picture does not fit a {fit} with text of {PAPERS[fit].points[-1]} pt or more. "
+                f"Try {self._remedies()}."
+            )
+        return Picture(whole, options["theme"], found)
+
+    def _finished(self, diagram: Diagram, trim: Trim) -> Diagram:
+        options, panels = self.options, diagram.panels
+        drop_labels(panels, None if options["labels"] == "titles" else trim.least, trim.figures)
+        highlight(panels, self.models, options["highlight"] or [])
+        rename(panels, self.models, options["rename"] or {})
+        return replace(
+            diagram,
+            subtitles=diagram.subtitles if trim.subtitles else (),
+            direction=options["direction"] or "down",
+            table=diagram.table if trim.least == Need.MINOR else None,
+            bare=options["bare"],
+            keyed=trim.legend or any(part.change for panel in panels for part in parts(panel.body)),
+        )
+
+    def _remedies(self) -> str:
+        """Lists what could still be left out, with what saves the most first."""
+        options, blocks = self.options, self.models[0].graph.blocks
+        remedies = {
+            "leaving out `unfold`": options["unfold"],
+            "less `detail`": options["detail"] == "tensor",
+            "leaving out `batch` and `tokens`": options["batch"] or options["tokens"],
+            f'`only="{self.focus}"` in place of `open`': self.focus in self.models[0].graph.groups,
+            "fewer models": len(self.sources) > 2,
+            "leaving out `direction`": options["direction"] == "right",
+            f'`only="{blocks and blocks[0]}"`': blocks and not (self.only or self.focus),
+            '`labels="titles"`': options["labels"] == "full",
+            '`detail="overview"`': options["detail"] == "block" and not self.only,
+            '`fit="page"`': options["fit"] != "page",
+        }
+        useful = [remedy for remedy, applies in remedies.items() if applies]
+        return ", or ".join(useful[:3]) or "a smaller part, or leaving out `fit`"
+
+
+def _request(names: Sequence[Describable], given: Options) -> _Request:
+    options, sources = checked(Options, given), [source_of(name) for name in names]
     models = [source.architecture for source in sources]
-    length = min(checked_length(model, tokens) for model in models)
+    for model in models:
+        checked_length(model, options["tokens"])
     check_source_length(models, options["source_tokens"])
     focus = _focus(options["open"], models)
-    group = _group(only, focus, models)
-    views = [
-        _view(model, options, focus if focus in model.paths else "", group, other)
-        for model, other in zip(models, models[::-1], strict=True)
-    ]
-    names = short_names([model.name for model in models])
-    main = views[0].panel(f"Old: {names[0]}"), views[1].panel(f"New: {names[1]}")
-    insets = [view.inset() if view.focus else Panel([]) for view in views]
-    pairs = [main, (insets[0], insets[1])] if focus else [main]
+    only = _group(options["only"], focus, models)
+    if options["one_head"] and not (focus or only):
+        focus = first_attention(models[0])
+    return _Request(sources, options, focus, only)
+
+
+def _single(request: _Request, figures: list[list[str]], trim: Trim) -> Diagram:
+    (own,) = figures
+    line = f"{unbroken(' ·')} ".join(own if trim.least == Need.MINOR else own[:1] + own[2:])
+    return Diagram(
+        request.title(""), (line,) if line else (), _bands([request.panels(*request.models, trim)])
+    )
+
+
+def _several(request: _Request, figures: list[list[str]], trim: Trim) -> Diagram:
+    mains, insets = zip(*(request.panels(model, trim) for model in request.models), strict=True)
+    level_main_blocks(mains)
+    for main, inset, name, model, own in zip(
+        mains, insets, request.names, request.models, figures, strict=True
+    ):
+        main.title, inset.title = name, f"{name}: {request.focus}"
+        if request.options["bare"] or not own:
+            continue
+        if trim.least == Need.MINOR:
+            main.notes = tuple(own)
+        else:
+            main.title += f" ({spell_count(model.parameter_count)})"
+    headed = bool(request.options["title"] or request.only)  # otherwise the panels' own titles say it all
+    return Diagram(request.title(" · "), (), _bands([mains, insets]), aligned=True, headed=headed)
+
+
+def _compared(
+    request: _Request, structure: bool, moves: Callable[[list[Panel]], tuple[str, ...]] | None, trim: Trim
+) -> Diagram:
+    (old, new), options, focus = request.models, request.options, request.focus
+    sides = request.panels(old, trim, new), request.panels(new, trim, old)
+    pairs = list(zip(*sides, strict=True))
     for pair in pairs:
-        mark_changes(pair, (models[0], models[1]))
-    for inset, age in zip(insets, ("Old", "New"), strict=True):
-        inset.title = f"{age}: inside {focus}"
-    same = models[0].root == models[1].root
+        mark_changes(pair, (old, new), structure)
+    for (main, inset), age, name in zip(sides, ("Old", "New"), request.names, strict=True):
+        main.title, inset.title = f"{age}: {name}", f"{age}: inside {focus}"
+    title, same = request.title(" → "), old.root == new.root
     subtitles: tuple[str, ...] = ("The two compute the same thing from their weights.",) if same else ()
-    if weights:
-        subtitles = _with_weight_changes(sources, [pair[1] for pair in pairs])
-    bands = [tuple(panel for panel in pair if parts(panel.body)) for pair in pairs]
-    costs = (
-        None
-        if bare or only
-        else cost_change(sources, options["batch"] or 1, length, options["source_tokens"])
-    )
-    title = options["title"] or ": ".join(filter(None, [" → ".join(names), only]))
-    diagram = Diagram(title, subtitles, tuple(bands), options["direction"], True, costs, bare)
-    if weights and same:  # one drawing serves for both
-        for _, panel in pairs:
-            panel.title = f"Inside {focus}" if panel.inset else ""
-        diagram = replace(diagram, bands=(tuple(pair[1] for pair in pairs),), aligned=False, table=None)
-    return Picture(diagram, options["theme"])
+    if structure and not same:
+        subtitles = ("Only the wiring and the kinds of box are compared, and not their sizes.",)
+    if moves:
+        subtitles = moves(list(sides[1]))
+    if moves and same:  # one drawing serves for both
+        main, inset = sides[1]
+        main.title, inset.title = "", f"Inside {focus}"
+        return Diagram(title, subtitles, _bands([sides[1]]))
+    costs = None
+    if not (options["bare"] or request.only or structure):
+        length = min(checked_length(model, options["tokens"]) for model in request.models)
+        costs = cost_change(request.sources, options["batch"] or 1, length, options["source_tokens"])
+    return Diagram(title, subtitles, _bands(pairs), aligned=True, table=costs)
 
 
-def _with_weight_changes(sources: tuple[Source, Source], panels: list[Panel]) -> tuple[str, ...]:
-    from cutaway.views.diagrams.weight_diff import (
-        mark_weight_changes,  # it needs NumPy, which drawing alone does not
-    )
-
-    return mark_weight_changes(*sources, panels)
-
-
-def _view(
-    model: Architecture, options: Options, focus: str, group: str, other: Architecture | None = None
-) -> View:
-    shown = options["detail"], options["batch"], options["tokens"], options["unfold"]
-    return View(model, *shown, focus, other, group, options["source_tokens"], brief=True)
+def _bands(rows: Sequence[Sequence[Panel]]) -> tuple[tuple[Panel, ...], ...]:
+    """Leaves out the empty panels, and then the empty rows."""
+    return tuple(filter(None, (tuple(panel for panel in row if parts(panel.body)) for row in rows)))
 
 
 def _focus(path: str | None, models: list[Architecture]) -> str:

@@ -1,34 +1,48 @@
 """Marks what differs between the panels of two models, and tabulates the change in cost."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 
 from cutaway.analysis.cost import count
 from cutaway.architecture.architecture import Architecture
+from cutaway.architecture.leaves import Dropout
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
 from cutaway.views.descriptions import describe, holds_cross_attention, norm_placement, settings
+from cutaway.views.diagrams.alignment import common_order
 from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
-from cutaway.views.diagrams.layout import common_order
 from cutaway.views.tables.table import Table
 
 _MOST = 6  # the most differences that one tile lists
 _MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # dropped first if there are too many
+# Settings that say nothing of a box's kind, even where only one of the two has them.
+_SIZES = {
+    *("width", "inputs", "heads", "kv_heads", "head_size", "key_size", "value_size", "ffn_width", "vocab"),
+    *("labels", "scores", "epsilon", "dropout", "routing scale"),
+}
 
 Models = tuple[Architecture, Architecture]
 
 
-def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
-    """Sets the `change` of every part and link, and lists the differences on the new model's parts."""
+def mark_changes(panels: tuple[Panel, Panel], models: Models, structure: bool = False) -> None:
+    """Sets the `change` of every part and link, and lists the differences on the new model's parts.
+
+    With `structure`, sizes and counts are not compared.
+    """
     drawn = [{_name(part): part for part in parts(panel.body)} for panel in panels]
     steady = set(common_order(*panels))
     common = set(models[0].paths) & set(models[1].paths)
     for name in {*drawn[0], *drawn[1]}:
         old, new = (side.get(name) for side in drawn)
         if name in common or (old and new):
-            found = _differences(models, name) if name in common and Tile in (type(old), type(new)) else []
+            found = (
+                _differences(models, name, structure)
+                if name in common and Tile in (type(old), type(new))
+                else []
+            )
             if (
                 isinstance(old, Tile)
                 and isinstance(new, Tile)
@@ -36,7 +50,7 @@ def mark_changes(panels: tuple[Panel, Panel], models: Models) -> None:
                 and (name not in steady or old.trunk != new.trunk)
             ):
                 found.insert(0, f"moved: {_place(old, panels[0], new)} → {_place(new, panels[1], old)}")
-            _mark_pair(old, new, found)
+            _mark_pair(old, new, found, structure)
     for panel, side in zip(panels, drawn, strict=True):
         absent: Change = "removed" if panel is panels[0] else "added"
         for part in parts(panel.body):
@@ -56,17 +70,19 @@ def _name(part: Tile | Frame) -> str:
         if not part.path:  # a pattern goes by its first block, and a head or an expert by its last box
             return f"{(parts(part.body)[0 if part.hue == 'plain' else -1]).path}...{part.hue}"
         return part.path if tiles(part.body)[0].path != part.path else f"{part.path}..{part.hue}"
-    if is_origin(part):  # a decoder's "target ids" are the "token ids" of a model with no encoder
+    if (
+        is_origin(part) and not part.path
+    ):  # a decoder's "target ids" are the "token ids" of a model with no encoder
         return "." + part.title.removeprefix("target ").removeprefix("token ")
     return part.path or ".output"
 
 
-def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[str]) -> None:
+def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[str], structure: bool) -> None:
     differs = bool(found)
-    if old and new and old.count and new.count and old.count != new.count:
+    if old and new and old.count and new.count and old.count != new.count and not structure:
         new.title, differs = new.title.replace(f"×{new.count}", f"×{old.count} → ×{new.count}", 1), True
     if isinstance(old, Tile) and isinstance(new, Tile) and not new.path:
-        differs = (old.title, old.lines) != (new.title, new.lines)
+        differs = old.title != new.title or (old.lines != new.lines and not structure)
     if found and isinstance(new, Tile):
         shown = found if len(found) <= _MOST else [*found[: _MOST - 1], f"and {len(found) - _MOST + 1} more"]
         kept = [line for line in new.lines if line.style == "shape" or found[-1].startswith("was ")]
@@ -110,8 +126,26 @@ def _place(tile: Tile, panel: Panel, twin: Tile) -> str:
     return f"after {sources[-1]}" if sources and sources[-1] else "first"
 
 
-def _differences(models: Models, path: str) -> list[str]:
+def _kinds(named: dict[str, str], others: dict[str, str]) -> dict[str, str]:
+    """Returns one side's settings without those that differ from the other side's only in their numbers."""
+    kinds = {
+        name: value
+        for name, value in named.items()
+        if name not in _SIZES and _without_numbers(value) != _without_numbers(others.get(name, "none"))
+    }
+    if "kv_heads" in named and "kv_heads" in others:
+        kinds["shared KV heads"] = "no" if named["kv_heads"] == named["heads"] else "yes"
+    return kinds
+
+
+def _without_numbers(value: str) -> set[str]:
+    return set(re.sub(r"\d[\d.,]*(e[-+]\d+)?", "0", value).split("/"))
+
+
+def _differences(models: Models, path: str, structure: bool) -> list[str]:
     old, new = (settings(model, path) for model in models)
+    if structure:
+        old, new = _kinds(old, new), _kinds(new, old)
     found = [
         f"{name}: {unbroken(old.get(name, 'none'))} → {unbroken(new.get(name, 'none'))}"
         for name in sorted(dict.fromkeys([*old, *new]), key=lambda name: name in _MINOR)
@@ -128,7 +162,7 @@ def _differences(models: Models, path: str) -> list[str]:
         # Another kind of head has settings that are not worth comparing.
         if was != now and models[1].graph.groups[path].role == "head":
             return [f"was {was}"]
-    before, after = (_inside(model, path) for model in models)
+    before, after = (_inside(model, path, structure) for model in models)
     if found or before == after:
         return found
     differing = [inner for inner in dict.fromkeys([*before, *after]) if before.get(inner) != after.get(inner)]
@@ -137,14 +171,22 @@ def _differences(models: Models, path: str) -> list[str]:
     return [f"differs at {listing(inner.removeprefix(f'{path}.') for inner in differing)}"]
 
 
-def _inside(model: Architecture, path: str) -> dict[str, object]:
-    """Returns each box under a path as its leaf and those of its inputs that are also under the path."""
+def _inside(model: Architecture, path: str, structure: bool) -> dict[str, object]:
+    """Returns each box under a path as its leaf, or its kind, and its inputs that are also under the path."""
     boxes = model.graph.boxes_in(path)
-    paths = {box.path for box in boxes}
-    return {box.path: (box.leaf, [inner for inner in box.inputs if inner in paths]) for box in boxes}
+    if not structure:
+        paths = {box.path for box in boxes}
+        return {box.path: (box.leaf, [inner for inner in box.inputs if inner in paths]) for box in boxes}
+    inputs: dict[str, list[str]] = {}  # what stands for each path, since dropout is passed over
+    kinds: dict[str, object] = {}
+    for box in boxes:
+        fed = [source for inner in box.inputs for source in inputs.get(inner, [])]
+        inputs[box.path] = fed if isinstance(box.leaf, Dropout) else [box.path]
+        kinds |= {} if isinstance(box.leaf, Dropout) else {box.path: (type(box.leaf), fed)}
+    return kinds
 
 
-def cost_change(sources: tuple[Source, Source], batch: int, tokens: int, source_tokens: int | None) -> Table:
+def cost_change(sources: Sequence[Source], batch: int, tokens: int, source_tokens: int | None) -> Table:
     old, new = (count(source, batch, tokens, source_tokens) for source in sources)
     exact: Callable[[int], str] = "{:,}".format
     types = "" if old.stored_as == new.stored_as else f" ({old.stored_as}, {new.stored_as})"

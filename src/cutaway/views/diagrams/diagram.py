@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Literal, cast, get_args
 
 from cutaway.architecture.leaves.figures import Figure
 from cutaway.architecture.node import Role
 from cutaway.views.diagrams.options import Direction
+from cutaway.views.diagrams.sheets import Sheet
 from cutaway.views.tables.table import Table
 
 # The roles that have a colour of their own.
@@ -22,10 +24,20 @@ def hue_of(role: Role | None) -> Hue:
     return cast(Hue, role) if role in get_args(Hue) else "attention" if role == "latent" else "plain"
 
 
+class Need(IntEnum):
+    """How much a line of text matters. Where room is short, the least go first."""
+
+    MINOR = 0
+    USEFUL = 1  # a size
+    TELLING = 2  # what the model gives
+    ESSENTIAL = 3  # without it, the picture would say less than the truth needs
+
+
 @dataclass(frozen=True)
 class Line:
     text: str
     style: Literal["title", "heading", "note", "shape", "change"] = "note"
+    need: Need = Need.ESSENTIAL
 
 
 @dataclass(eq=False)
@@ -50,6 +62,10 @@ class Tile:
     change: Change | None = None
     cross: bool = False  # a closed group that also takes the encoder's output
     count: int | None = None  # how many blocks in a row it stands for, if it is a whole run of them
+    reads: bool = False  # a closed group that reads the model's inputs itself, so that no terminal feeds it
+    alias: str = ""  # what a terminal is called in place of a path, to rename or highlight it
+    level: str = ""  # what it is set level by, if not by its path
+    highlighted: bool = False
 
 
 @dataclass(eq=False)
@@ -78,6 +94,9 @@ class Frame:
     tag: str = ""
     opened: bool = False
     change: Change | None = None
+    copies: tuple[str, ...] = ()
+    level: str = ""
+    highlighted: bool = False
 
 
 Item = Tile | Fork | Frame
@@ -106,6 +125,7 @@ class Panel:
     def __init__(self, body: Series, title: str = "", inset: bool = False) -> None:
         self.body = body
         self.title = title
+        self.notes: tuple[str, ...] = ()  # lines under the title
         self.inset = inset  # it shows the inside of the part that is `opened`
         split = max((index for index, item in enumerate(body) if is_origin(tiles([item])[0])), default=0)
         self.encoder, self.decoder = body[:split], body[split:]
@@ -151,8 +171,8 @@ def is_repeated(part: Tile | Frame) -> bool:
 
 
 def is_origin(tile: Tile) -> bool:
-    """Whether a tile is one of the model's inputs."""
-    return tile.form == "terminal" and tile.hue == "plain"
+    """Whether a tile is one of the model's inputs, or stands for them."""
+    return tile.reads or (tile.form == "terminal" and tile.hue == "plain")
 
 
 @dataclass(frozen=True)
@@ -177,15 +197,23 @@ class Diagram:
     aligned: bool = False
     table: Table | None = None
     bare: bool = False  # with no header and no legend
+    headed: bool = True  # whether the title is shown
+    keyed: bool = True  # whether there is a legend
+    sheet: Sheet | None = None  # how it is fitted to a slide or to paper
 
     @property
     def panels(self) -> list[Panel]:
         return [panel for band in self.bands for panel in band]
 
     @property
+    def header(self) -> tuple[str, ...]:
+        """The title and then the subtitles, or nothing if they are not shown."""
+        return (self.title, *self.subtitles) if self.headed and not self.bare else ()
+
+    @property
     def legend(self) -> list[Key]:
         """The legend's entries, for just the notation that this diagram uses."""
-        if self.bare:
+        if self.bare or not self.keyed:
             return []
         every = [part for panel in self.panels for part in parts(panel.body)]
         links = [link for panel in self.panels for link in panel.links]

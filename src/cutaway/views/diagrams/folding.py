@@ -8,7 +8,8 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.node import Node
 from cutaway.architecture.pattern import cycles
 from cutaway.views.descriptions import describe, settings
-from cutaway.views.diagrams.diagram import Line
+from cutaway.views.diagrams.diagram import Line, Need
+from cutaway.views.diagrams.labels import note_lines
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,15 @@ def exceptions(model: Architecture, path: str, usual: str) -> list[Line]:
         if name not in others:
             found.append(Line(f"{label.title} {name}"))
         elif label.title != describe(model, others[name]).title:
-            found += [Line(label.title, "heading"), *map(Line, label.notes)]
+            found += [Line(label.title, "heading"), *note_lines(label)]
         else:
             new, old = settings(model, member), settings(model, others[name])
             changed = (key for key in dict.fromkeys([*old, *new]) if old.get(key) != new.get(key))
-            found += [Line(f"{key}: {new[key]}" if key in new else f"no {key}") for key in changed]
+            found += sorted((_setting(key, new.get(key)) for key in changed), key=lambda line: -line.need)
     return found
+
+
+def _setting(name: str, value: str | None) -> Line:
+    if name == "mask":
+        return Line("no window" if value is None or value == "causal" else value)
+    return Line(f"no {name}") if value is None else Line(f"{name}: {value}", need=Need.USEFUL)

@@ -55,7 +55,13 @@ class Spacing:
     between: int  # on either side of the line that carries an encoder's output
     hang: int | None = None  # from the main line to the near side of its tiles; None centres them
     slack: int = 0  # how much a frame may grow on each side to keep its title in its corner
-    turned: bool = False
+    turned: bool = False  # the flow runs to the right
+    flipped: bool = False  # the flow runs up
+    line: int = 0  # how much room a line takes beyond its coordinate: a cell, or no pixels
+    lead: int | None = None  # in place of `step`, where the line runs on with no arrowhead
+    abreast: bool = False  # a ⊕ on the stream stands beside the last box of its sublayer, and not after it
+    depth: int = 0  # if set, a longer series is wrapped into columns
+    snug: bool = False  # the tiles on the stream are only as wide as their neighbours need
     stacked: bool = False  # a decoder follows its encoder, for want of room beside it
     staggered: int = 0  # in a fork of this many columns, every other arm starts where its neighbours end
 
@@ -87,6 +93,17 @@ class Layout:
     wrapped: dict[Tile, WrappedText] = field(default_factory=dict)
     width: int = 0
     height: int = 0
+
+    def flip(self, line: int) -> None:
+        """Turns it upside down. `line` is how much room a line takes beyond its coordinate."""
+        for rect in (*self.rects.values(), *self.captions.values()):
+            rect.y = self.height - rect.bottom
+        for route in self.routes:
+            old = route.points
+            route.points = [(x, self.height - line - y) for x, y in old]
+            for end, inner in ((0, 1), (-1, -2)):
+                if old[end][0] == old[inner][0]:  # it ends on the top or bottom edge of a tile
+                    route.points[end] = (old[end][0], self.height - old[end][1])
 
     def move(self, x: int, y: int) -> None:
         for rect in (*self.rects.values(), *self.captions.values()):

@@ -1,18 +1,18 @@
 """Places a panel's tiles and frames, and routes its links, in pixels or in character cells.
 
 The layout is always computed as if the flow ran down, with the main line at x = 0. For a flow to the right,
-widths and heights are swapped beforehand, and x and y are swapped afterwards.
+widths and heights are swapped beforehand, and x and y are swapped afterwards. A flow upwards is flipped.
 
 An encoder stands to the left of its decoder. The decoder is mirrored, with its sublayers on the left of the
 residual stream, so that the encoder's output reaches them without crossing the stream.
 """
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
 
+from cutaway.views.diagrams.alignment import common_order, landmark
 from cutaway.views.diagrams.diagram import (
     Fork,
     Frame,
@@ -23,40 +23,26 @@ from cutaway.views.diagrams.diagram import (
     crosses,
     is_origin,
     items,
-    parts,
     tiles,
 )
 from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route, WrappedText
 from cutaway.views.diagrams.pieces import Piece, join_towers
+from cutaway.views.diagrams.wrapping import wrap_series
 
 
 def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> list[Layout]:
-    """Returns each panel's layout. If `aligned`, the parts that two panels share are placed level."""
+    """Returns each panel's layout. If `aligned`, the parts that the panels share are placed level."""
     placers = [_Placer(panel, medium) for panel in panels]
-    shared = common_order(*panels) if aligned and len(panels) == 2 else []
+    shared = common_order(*panels) if aligned and len(panels) > 1 else []
     floors: dict[str, int] = {}
     while True:
-        pieces = [placer.place(floors) for placer in placers]
+        pieces = [placer.place(floors, 0 if shared else medium.spacing.depth) for placer in placers]
         # A frame can share its path with the one tile in it, and then it is the frame that counts.
-        tops = [{part.path: rect.y for part, rect in reversed(piece.rects.items())} for piece in pieces]
+        tops = [{landmark(part): rect.y for part, rect in reversed(piece.rects.items())} for piece in pieces]
         levels = {path: max(top[path] for top in tops) for path in shared}
         if levels == floors:
             return [placer.finish(piece) for placer, piece in zip(placers, pieces, strict=True)]
         floors = levels
-
-
-def common_order(first: Panel, second: Panel) -> list[str]:
-    """Returns the longest sequence of paths that both panels draw in the same order.
-
-    Any other path that both panels draw counts as having moved.
-    """
-    a, b = (dict.fromkeys(part.path for part in parts(panel.body) if part.path) for panel in (first, second))
-    places = {path: index for index, path in enumerate(b)}
-    runs: list[list[str]] = [[]]  # for each length, the increasing subsequence that ends earliest
-    for path in filter(places.__contains__, a):
-        length = bisect_left(runs, places[path], lo=1, key=lambda run: places[run[-1]])
-        runs[length : length + 1] = [[*runs[length - 1], path]]
-    return runs[-1]
 
 
 def _columns(series: Series) -> int:
@@ -130,9 +116,10 @@ class _Placer:
     def _even_out(self) -> None:
         """Gives the tiles of a column (those with the same room) one width, and of a row one height."""
         columns = defaultdict(list)
-        for tile, room in self.rooms.items():
-            if tile.form != "junction" and not is_origin(tile) and not self.spacing.turned:
-                columns[room].append(tile)
+        for section, item in enumerate(self.panel.body):
+            for tile in tiles([item]):
+                if tile.form != "junction" and not is_origin(tile) and not self.spacing.turned:
+                    columns[self._column(tile, section if tile is not item else None)].append(tile)
         for column in columns.values():
             width = max(self.sizes[tile][0] for tile in column)
             self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
@@ -149,13 +136,19 @@ class _Placer:
             height = max((self.sizes[tile][1] for tile in row), default=0)
             self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
 
-    def place(self, floors: Mapping[str, int]) -> Piece:
+    def _column(self, tile: Tile, holder: int | None) -> object:
+        """Returns what the tiles of one width have in common. `holder` numbers the item that is around it."""
+        if not self.spacing.snug:
+            return self.rooms[tile]
+        return self.rooms[tile], holder, tile.trunk, tile.count is not None, tile.hue == "embedding"
+
+    def place(self, floors: Mapping[str, int], depth: int) -> Piece:
         self.floors = floors
         if not self.panel.encoder:
-            return self._series(self.panel.body, 0)
+            return self._wrapped(self.panel.body, 0, depth)
         encoder = self._series(self.panel.encoder, 0)
         top = encoder.end + self.spacing.step + self.spacing.turn if self.spacing.stacked else 0
-        return join_towers(encoder, self._series(self.panel.decoder, top), self.spacing)
+        return join_towers(encoder, self._wrapped(self.panel.decoder, top, depth), self.spacing)
 
     def finish(self, piece: Piece) -> Layout:
         piece.move(-piece.left, 0)
@@ -166,17 +159,38 @@ class _Placer:
         for route in routes:
             route.points = [self._turn(*point) for point in _corners(route.points)]
         size = self._turn(piece.right - piece.left, piece.end)
-        return Layout(piece.rects, piece.captions, routes, self.wrapped, *size)
+        layout = Layout(piece.rects, piece.captions, routes, self.wrapped, *size)
+        if self.spacing.flipped:
+            layout.flip(self.spacing.line)
+        return layout
 
-    def _series(self, series: Series, y: int) -> Piece:
+    def _wrapped(self, series: Series, y: int, bottom: int) -> Piece:
+        """Lays out a series in as many columns as keep it above `bottom`, or in one if that is 0."""
+        if not bottom:
+            return self._series(series, y)
+        return wrap_series(
+            series, y, bottom, lambda column, top: self._series(column, top, bottom), self.spacing
+        )
+
+    def _series(self, series: Series, y: int, bottom: int = 0) -> Piece:
+        """Lays out a series in one column. If it begins with blocks, those are wrapped above `bottom`."""
         whole = Piece(end=y)
         for before, item in pairwise([None, *series]):
             assert item is not None
             stretches = isinstance(before, Tile) and before.form == "box" and _spreads(item)
             stretches &= not (isinstance(before, Tile) and before.cross)  # a route already ends at its side
+            if (
+                before
+                and self.spacing.lead
+                and (isinstance(item, Frame) or (isinstance(item, Fork) and [] in item.arms))
+            ):
+                y += self.spacing.lead - self.spacing.step
             if whole.last in self.divides:
                 self.divides[whole.last], y, stretches = y, y + self.spacing.turn, False
-            piece = self._item(item, y, funnelled=before is not None and not stretches)
+            if bottom and not before and isinstance(item, Frame) and item.hue == "plain":
+                piece = self._frame(item, y, bottom)
+            else:
+                piece = self._item(item, y, funnelled=before is not None and not stretches)
             if whole.last:
                 rect = whole.rects[whole.last]
                 if stretches:
@@ -196,7 +210,7 @@ class _Placer:
             return piece
         if isinstance(item, Fork):
             return self._meet(item, y) if item.join.form == "junction" else self._span(item, y)
-        y = max(y, self.floors.get(item.path, 0))
+        y = max(y, self.floors.get(landmark(item), 0))
         return self._tile(item, y) if isinstance(item, Tile) else self._frame(item, y)
 
     def _tile(self, tile: Tile, y: int) -> Piece:
@@ -212,13 +226,15 @@ class _Placer:
         piece.cover(rect)
         return piece
 
-    def _frame(self, frame: Frame, y: int) -> Piece:
+    def _frame(self, frame: Frame, y: int, bottom: int = 0) -> Piece:
         (before, after), (near, far), margin = self.spacing.ends, self.spacing.sides, self.spacing.margin
         if frame.path and _spreads(frame.body[0]):
             piece = self._series(frame.body, y + before + self.spacing.turn)
             piece.funnel(y + before)
         else:
-            piece = self._series(frame.body, y + before)
+            piece = self._wrapped(
+                frame.body, y + before, bottom and max(1, bottom - after - self.spacing.turn)
+            )
         near = max(near, 2) if piece.taps else near  # an arrowhead takes a cell of its own
         rect = Rect(piece.left - near, y, piece.right - piece.left + near + far, piece.end - y + after)
         title = Rect(rect.x, y, *self._turn(*self.medium.title_size(frame)))
@@ -230,6 +246,8 @@ class _Placer:
             rect.height = max(rect.height, title.bottom + margin - y)
         else:  # the title takes the first stretch of the top edge that no line crosses
             crossings = sorted(route.points[0][0] for route in piece.inlets)
+            if self.spacing.flipped:  # that edge is where the flow leaves
+                title.y, crossings = rect.bottom - title.height, [0]
             lacking = title.right + 2 * margin - min(crossings, default=rect.right)
             if 0 < lacking <= self.spacing.slack:
                 rect.x, rect.width = rect.x - lacking, rect.width + 2 * lacking
@@ -328,6 +346,24 @@ class _Placer:
         whole.last = fork.join
         return whole
 
+    def _abreast(self, fork: Fork, arms: list[Piece], y: int, rect: Rect) -> Piece | None:
+        """Moves the join at `rect` up beside the last box of its sublayer, if that is wanted and possible."""
+        if not self.spacing.abreast or len(arms) != 2 or fork.arms[0] or self.wrapped[fork.join].lines:
+            return None
+        last = fork.arms[1][-1] if fork.arms[1] else None
+        if not isinstance(last, Tile) or last.form != "box" or (last.cross and not self._reversed(fork)):
+            return None
+        box, whole = arms[1].rects[last], Piece({fork.join: rect})
+        rect.y = box.y + (box.height - rect.height) // 2
+        line, middle = rect.x + rect.width // 2, rect.y + rect.height // 2
+        start, end = (box.x, rect.right) if box.x > line else (box.right, rect.x)
+        whole.absorb(arms[1])
+        whole.routes.append(Route(fork.join, [(line, y), (line, rect.y)]))
+        whole.routes.append(Route(fork.join, [(start, middle), (end, middle)], last))
+        whole.cover(rect)
+        whole.last = fork.join
+        return whole
+
     def _span(self, fork: Fork, y: int) -> Piece:
         """Lays out a fork whose arms end in a box that is as wide as all of them together."""
         arms, lines = self._side_by_side(fork, y)
@@ -335,7 +371,7 @@ class _Placer:
         left = min(arm.left for arm in arms)
         span = max(arm.right for arm in arms) - left
         width = max(natural, span)
-        top = max(max(arm.end for arm in arms) + self.spacing.step, self.floors.get(fork.join.path, 0))
+        top = max(max(arm.end for arm in arms) + self.spacing.step, self.floors.get(landmark(fork.join), 0))
         rect = Rect(left - (width - span) // 2, top, width, height)
         whole = self._gather(fork, arms, lines, y, rect)
         whole.shift(-(rect.x + width // 2))
@@ -359,9 +395,9 @@ class _Placer:
             arm.end + (spacing.step if x == main else spacing.drop)
             for arm, x in zip(arms, lines, strict=True)
         ]
-        top = max(*ends, self.floors.get(fork.join.path, 0))
+        top = max(*ends, self.floors.get(landmark(fork.join), 0))
         rect = Rect(main - width // 2, top, width, height)
-        whole = self._gather(fork, arms, lines, y, rect)
+        whole = self._abreast(fork, arms, y, rect) or self._gather(fork, arms, lines, y, rect)
         if self.wrapped[fork.join].lines:
             wide, high = self.sizes[fork.join]
             x = main + 1 - spacing.margin - wide if self._reversed(fork) else main + spacing.margin

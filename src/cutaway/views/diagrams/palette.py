@@ -26,6 +26,7 @@ class Palette:
     stream: str
     hues: dict[Hue | Change, str]
     tint: float  # how much of its hue a box is filled with
+    marker: str  # the glow around what is highlighted
 
     def swatch(self, name: Hue | Change) -> Paint:
         hue = self.hues[name]
@@ -87,6 +88,7 @@ PALETTES: dict[Theme, Palette] = {
         line="#6b7385",
         stream="#4338ca",
         tint=0.16,
+        marker="#ffe03d",
         hues={
             "embedding": "#cc4b8c",
             "norm": "#c9a400",
@@ -111,6 +113,7 @@ PALETTES: dict[Theme, Palette] = {
         line="#8c95a8",
         stream="#a5a8ff",
         tint=0.2,
+        marker="#a88a00",
         hues={
             "embedding": "#f083b8",
             "norm": "#e8cf4a",

@@ -38,6 +38,7 @@ class Picture:
 
     diagram: Diagram
     theme: Theme = "light"
+    _fitted: Diagram | None = None  # what the SVG shows instead, if it was laid out for a slide or for paper
 
     def text(self) -> str:
         """Returns the picture as text, drawn with Unicode box-drawing characters."""
@@ -53,10 +54,10 @@ class Picture:
 
     def svg(self) -> str:
         """Returns the picture as SVG."""
-        return to_svg(self.diagram, self.theme)
+        return to_svg(self._fitted or self.diagram, self.theme)
 
     def png(self) -> bytes:
-        """Returns the picture as PNG, at twice the size of the SVG. It needs the png extra."""
+        """Returns the picture as PNG: twice the SVG's size, or 300 dpi with `fit`. It needs the png extra."""
         return to_png(self.svg())
 
     def pdf(self) -> bytes:

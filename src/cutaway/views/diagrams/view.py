@@ -21,7 +21,7 @@ from cutaway.architecture.containers import (
 )
 from cutaway.architecture.graph import join
 from cutaway.architecture.leaves import Leaf
-from cutaway.architecture.node import Node
+from cutaway.architecture.node import Node, Role
 from cutaway.architecture.shapes import SOURCE, Shape
 from cutaway.errors import CutawayError
 from cutaway.io.units import unbroken
@@ -33,8 +33,9 @@ from cutaway.views.descriptions import (
     settings,
     weights_note,
 )
-from cutaway.views.diagrams.diagram import Fork, Frame, Line, Panel, Series, Tile, hue_of, parts, tiles
+from cutaway.views.diagrams.diagram import Fork, Frame, Line, Need, Panel, Series, Tile, hue_of, parts, tiles
 from cutaway.views.diagrams.folding import Run, Stretch, exceptions, fold, kind_names
+from cutaway.views.diagrams.labels import closed_embedding, tile_lines
 from cutaway.views.diagrams.options import Detail
 
 MAX_TILES = 600
@@ -96,6 +97,7 @@ class View:
     only: str = ""  # the group that is drawn, in place of the whole model
     source_tokens: int | None = None
     brief: bool = False  # whether a block that is like another is drawn only as how it differs
+    closed: tuple[Role, ...] = ()  # "routing" draws a mixture as one box, and "embedding" the embeddings
 
     def panel(self, title: str = "") -> Panel:
         """Returns the panel of the whole model, or of the group at `only`."""
@@ -111,8 +113,10 @@ class View:
         if self.only:
             return Panel(body, title)
         label = describe_output(self.model)
-        lines = [Line(note) for note in label.notes] + self._shape(graph.box([*order][-1]).shape)
-        return Panel([*body, Tile(label.title, "head", lines, "terminal", trunk=True)], title)
+        lines = [Line(note, need=Need.TELLING) for note in label.notes] + self._shape(
+            graph.box([*order][-1]).shape
+        )
+        return Panel([*body, Tile(label.title, "head", lines, "terminal", trunk=True, alias="output")], title)
 
     def _alone(self) -> Series:
         """Returns the contents of the group at `only`, with the residual stream marked if it runs there."""
@@ -140,6 +144,7 @@ class View:
                 "terminal",
                 trunk=trunk,
                 stream=trunk,
+                alias="input",
             )
             for path, lines in shapes.items()
         ]
@@ -147,11 +152,16 @@ class View:
             return [*encoder, Fork([[source] for source in sources], tiles(body)[0]), *body[1:]]
         return [*encoder, *sources, *body]
 
-    def inset(self) -> Panel:
-        """Returns the side panel, which shows the box or group at `focus` at tensor detail."""
-        graph, close = self.model.graph, replace(self, detail="tensor", unfold=False, only="", brief=False)
+    def inset(self, detail: Detail = "tensor") -> Panel:
+        """Returns the side panel, which shows the inside of the group at `focus`, or that box's settings."""
+        graph = self.model.graph
+        if self.detail == "tensor" or self.focus not in graph.groups:
+            detail = "tensor"
+        close = replace(self, detail=detail, unfold=False, only="", brief=False, closed=())
         if self.focus in graph.groups:
-            body = close._inside(self.focus, trunk=False)
+            body = close._inside(self.focus, trunk=False) or replace(close, detail="tensor")._inside(
+                self.focus, False
+            )
         else:
             drawn = (tile for tile in tiles(close.panel().body) if tile.path == self.focus)
             tile = replace(next(drawn), trunk=False, stream=False, opened=False, copies=(self.focus,))
@@ -168,7 +178,7 @@ class View:
                 box = self.model.graph.boxes[join(place.scope, node.name)]
                 reads, shape = describe(self.model, box.path).reads, self._shape(box.shape[:1])
                 return [
-                    Tile(reads, "plain", shape, "terminal", trunk=place.trunk),
+                    Tile(reads, "plain", shape, "terminal", trunk=place.trunk, alias=f"{box.path}.input"),
                     self._box(node.name, place),
                 ]
             case Leaf():
@@ -312,10 +322,11 @@ class View:
         title += f" {path.rpartition('.')[2]}" if self.unfold else f" ×{run.count}{span}"
         if like and (like.kind == run.kind or self.detail != "tensor"):
             usual = self._shown(like)
-            named = names[like.kind] and list(names.values()).count(names[like.kind]) == 1
-            note = f"like the {names[like.kind]} block" if named else f"like {usual}"
-            found = exceptions(self.model, path, usual) if like.kind != run.kind else []
-            lines = [Line(f"{note}, but with" if found else note), *found]
+            unique = names[like.kind] and list(names.values()).count(names[like.kind]) == 1
+            named = f"the {names[like.kind]} block" if unique else f"block {usual.rpartition('.')[2]}"
+            lines = [Line(f"like block {usual.rpartition('.')[2]}", need=Need.USEFUL)]
+            if like.kind != run.kind:
+                lines = [Line(f"like {named}, but with"), *exceptions(self.model, path, usual)]
             tile = self._tile(inner)
             shape = [line for line in tile.lines if line.style == "shape"]
             return [replace(tile, title=title, lines=lines + shape, count=run.count)]
@@ -325,7 +336,7 @@ class View:
             inner = replace(inner, like=self._shown(like) if like else "")
             body = self._series(self.model.graph.groups[path].body, inner)
         count, tag = None if self.unfold else run.count, path if self.detail == "tensor" else ""
-        return [Frame(title, "plain", body, path, count, tag)] if body else []
+        return [Frame(title, "plain", body, path, count, tag, copies=copies)] if body else []
 
     def _group(self, body: Node, place: _Place) -> Series:
         """Returns a group as one closed tile or as its contents, depending on the level of detail."""
@@ -337,6 +348,12 @@ class View:
             return [replace(tile, lines=[Line(f"like {place.like}"), tile.lines[-1]], figure=None)]
         label = describe(self.model, place.scope)
         routed, repeats = (any(isinstance(node, kind) for node in nodes) for kind in (Mixture, Repeat))
+        if label.role == "embedding" and label.role in self.closed and self.detail != "tensor":
+            tile = self._tile(place)
+            title, lines = closed_embedding(self.model, place.scope)
+            return [replace(tile, title=title, lines=lines + tile.lines, tag="", reads=True)]
+        if routed and label.role == "feed-forward" and "routing" in self.closed and self.detail != "tensor":
+            return [self._tile(place)]
         steps = sum(not isinstance(box.leaf, leaves.Dropout) for box in boxes)
         short = steps <= 1 or (label.role == "head" and steps <= 2)
         wired = routed or repeats or any(isinstance(node, Residual) or node == Chain() for node in nodes)
@@ -345,8 +362,17 @@ class View:
             return [self._tile(place)]
         inner, hue = self._series(body, place), hue_of(label.role)
         if self.detail == "tensor":
-            return [Frame(label.title, hue, inner, place.scope, tag=self._tag(label.title, place))]
-        return [Frame(label.title, hue, inner, place.scope)] if routed else inner
+            return [
+                Frame(
+                    label.title,
+                    hue,
+                    inner,
+                    place.scope,
+                    tag=self._tag(label.title, place),
+                    copies=place.copies,
+                )
+            ]
+        return [Frame(label.title, hue, inner, place.scope, copies=place.copies)] if routed else inner
 
     def _box(self, name: str, outer: _Place) -> Tile:
         return self._tile(outer.inside(name))
@@ -356,15 +382,10 @@ class View:
         label, box = describe(self.model, place.scope), self.model.graph.box(place.scope)
         in_full = self.detail == "tensor" and box.path == place.scope
         size = (in_full and weights_note(self.model, box)) or label.size
-        members = self.model.graph.members.get(place.scope, []) if label.role == "block" else []
-        sublayers = {describe(self.model, path).title for path in members if path in self.model.graph.groups}
-        lines = [
-            Line(note, "heading" if note in sublayers else "note") for note in (size, *label.notes) if note
-        ]
         return Tile(
             label.symbol or label.title,
             hue_of(label.role),
-            lines + self._shape(box.shape),
+            tile_lines(self.model, place.scope, label, size) + self._shape(box.shape),
             form="junction" if label.symbol else "box",
             figure=label.figure,
             tag="" if label.symbol else self._tag(label.title, place),

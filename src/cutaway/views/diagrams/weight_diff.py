@@ -12,15 +12,50 @@ from cutaway.checkpoints.checkpoint import open_checkpoint
 from cutaway.checkpoints.source import Source
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
-from cutaway.views.diagrams.diagram import Line, Panel, tiles
+from cutaway.views.diagrams.diagram import Line, Panel, Tile, tiles
 
 _CHUNK = 1 << 20  # numbers converted at a time
 
 Squares = tuple[float, float]  # the sums of (new − old)² and of old²
 
 
-def mark_weight_changes(old: Source, new: Source, panels: list[Panel]) -> tuple[str, ...]:
-    """Writes on each tile how much its weights changed, and returns summary lines for the header."""
+class WeightChanges:
+    """Reads two checkpoints once, and can then mark any panels of the new model."""
+
+    def __init__(self, old: Source, new: Source) -> None:
+        self.model = new.architecture
+        self.squares, self.under = _measure(old, new)
+
+    def mark(self, panels: list[Panel]) -> tuple[str, ...]:
+        """Writes on each tile how much its weights changed, and returns summary lines for the header."""
+        for tile in (tile for panel in panels for tile in tiles(panel.body)):
+            self._mark(tile)
+        total = len(self.model.parameters)
+        return (
+            f"The weights moved {_percent(_ratio(self.squares.values()))} in all: "
+            "the L2 norm of new − old, over that of old.",
+            f"{len(self.squares):,} of the new model's {total:,} tensors have a counterpart in the old one.",
+        )
+
+    def _mark(self, tile: Tile) -> None:
+        boxes, under = self.model.graph.boxes, self.under
+        shared = tile.path in boxes and boxes[tile.path].leaf.tied_to  # by all of its copies
+        copies = (tile.path,) if shared else tile.copies
+        each = [_ratio(under[path]) for path in copies if under[path]]
+        if not each:
+            return
+        moved = _ratio(pair for path in copies for pair in under[path])
+        tile.lines.append(
+            Line(f"weights moved {_percent(moved)}", "change") if moved else Line("same weights")
+        )
+        tile.change = "changed" if moved else tile.change
+        if len(each) > 1 and 0 < max(each) < math.inf and not math.isnan(moved):
+            tile.lines.append(Line(f"by block: {_percent(min(each))} to {_percent(max(each))}"))
+            tile.figure = Bars(tuple(ratio / max(each) for ratio in each))
+
+
+def _measure(old: Source, new: Source) -> tuple[dict[str, Squares], dict[str, list[Squares]]]:
+    """Returns the sums of squares of each tensor, and those of the tensors under each path."""
     names = old.architecture.name, new.architecture.name
     for source in (old, new):
         if source.location is None:
@@ -44,26 +79,7 @@ def mark_weight_changes(old: Source, new: Source, panels: list[Panel]) -> tuple[
             under[path] += [squares[now]] if now in squares else []
         elif was in before and now in after and (retied := _squares(before[was], after[now])):
             under[path].append(retied)
-    for tile in (tile for panel in panels for tile in tiles(panel.body)):
-        shared = tile.path in graph.boxes and graph.boxes[tile.path].leaf.tied_to  # by all of its copies
-        copies = (tile.path,) if shared else tile.copies
-        each = [_ratio(under[path]) for path in copies if under[path]]
-        if not each:
-            continue
-        moved = _ratio(pair for path in copies for pair in under[path])
-        tile.lines.append(
-            Line(f"weights moved {_percent(moved)}", "change") if moved else Line("same weights")
-        )
-        tile.change = "changed" if moved else tile.change
-        if len(each) > 1 and 0 < max(each) < math.inf and not math.isnan(moved):
-            tile.lines.append(Line(f"by block: {_percent(min(each))} to {_percent(max(each))}"))
-            tile.figure = Bars(tuple(ratio / max(each) for ratio in each))
-    total = len(new.architecture.parameters)
-    return (
-        f"The weights moved {_percent(_ratio(squares.values()))} in all: "
-        "the L2 norm of new − old, over that of old.",
-        f"{len(squares):,} of the new model's {total:,} tensors have a counterpart in the old one.",
-    )
+    return squares, under
 
 
 def _tied_weights(old: Graph, new: Graph) -> Iterator[tuple[str, str, str]]:

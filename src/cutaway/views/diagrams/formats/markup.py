@@ -3,11 +3,12 @@
 import math
 from html import escape
 
+from cutaway.views.diagrams.sheets import SMALL as SMALL
 from cutaway.views.text_layout import ems, printable, wrap
 
 SANS = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
 MONO = "Menlo, Consolas, 'Liberation Mono', 'DejaVu Sans Mono', monospace"
-SMALL, TITLE = 12, 14  # font sizes
+TITLE = 14  # a font size
 _BOLD = 1.14  # how much wider bold text is
 
 
@@ -46,19 +47,19 @@ def text(
     # Few fonts have a superscript T, so it is an ordinary one, raised.
     before, *rest = words(content).split("ᵀ")
     for after in rest:
-        before += element("tspan", "T", dy=-4, font_size=SMALL) + element("tspan", after, dy=4)
+        before += element("tspan", "T", dy=-3, font_size=SMALL) + element("tspan", after, dy=3)
     return element(
         "text", before, x=x, y=y, fill=fill, font_size=size, font_weight=weight, text_anchor=anchor
     )
 
 
-def width(content: str, size: int = SMALL, bold: bool = False) -> int:
-    """Returns an upper estimate of a text's width, in pixels."""
-    return math.ceil(ems(printable(content)) * size * (_BOLD if bold else 1))
+def width(content: str, size: int = SMALL, bold: bool = False, snug: bool = False) -> int:
+    """Returns an upper estimate of a text's width, in pixels. If `snug`, it is for Helvetica alone."""
+    return math.ceil(ems(printable(content), snug) * size * (1 if not bold else 1.09 if snug else _BOLD))
 
 
-def wrapped(content: str, room: int, size: int = SMALL, bold: bool = False) -> list[str]:
-    return wrap(content, room, room, lambda line: width(line, size, bold))
+def wrapped(content: str, room: int, size: int = SMALL, bold: bool = False, snug: bool = False) -> list[str]:
+    return wrap(content, room, room, lambda line: width(line, size, bold, snug))
 
 
 def mono_width(content: str) -> int:
@@ -69,24 +70,21 @@ def rectangle(x: float, y: float, wide: float, high: float, radius: float, fill:
     return element("rect", x=x, y=y, width=wide, height=high, rx=radius, fill=fill, **more)
 
 
-def document(title: str, content: str, wide: int, high: int, margin: int, paper: str, **more: object) -> str:
-    """Returns a whole SVG file, with a margin around content of `wide` × `high` pixels."""
+def document(
+    title: str, content: str, wide: int, high: float, margin: int, paper: str, **more: object
+) -> str:
+    """Returns a whole SVG file, with a margin around content of `wide` × `high` pixels.
+
+    `more` holds further attributes, and may replace its `width` and `height` with a physical size.
+    """
     wide, high = wide + 2 * margin, high + 2 * margin
     parts = [
         element("title", words(title)),
         rectangle(0, 0, wide, high, 0, paper),
         moved(content, margin, margin),
     ]
-    return element(
-        "svg",
-        "\n".join(["", *parts, ""]),
-        xmlns="http://www.w3.org/2000/svg",
-        width=wide,
-        height=high,
-        viewBox=f"0 0 {wide} {high}",
-        font_family=SANS,
-        **more,
-    )
+    own = {"width": wide, "height": high, "viewBox": f"0 0 {wide:g} {high:g}", "font_family": SANS}
+    return element("svg", "\n".join(["", *parts, ""]), xmlns="http://www.w3.org/2000/svg", **own | more)
 
 
 def moved(content: str, x: float, y: float, **more: object) -> str:

@@ -27,6 +27,7 @@ from cutaway.views.text_layout import ems, printable, wrap
 # Mermaid refuses more than this, and a diagram cannot raise the limits. Recent releases take 500 edges.
 MAX_EDGES, MAX_CHARACTERS = 280, 50_000
 
+_FLOWS = {"down": "TB", "up": "BT", "right": "LR"}
 _BRACKETS = {"box": ("(", ")"), "junction": ("((", "))"), "terminal": ("([", "])")}
 _SPACING = {
     "wrappingWidth": 900,
@@ -39,7 +40,7 @@ _WIDEST, _PAGE = 24, 52  # a line in a box and in the header, in ems
 
 
 def to_mermaid(diagram: Diagram, theme: Theme) -> str:
-    chart = _Chart(PALETTES[theme], "TB" if diagram.direction == "down" else "LR")
+    chart = _Chart(PALETTES[theme], _FLOWS[diagram.direction])
     text = chart.write(diagram, theme)
     if chart.edges > MAX_EDGES or len(text) > MAX_CHARACTERS:
         raise CutawayError(
@@ -82,18 +83,19 @@ class _Chart:
     def write(self, diagram: Diagram, theme: Theme) -> str:
         note = _style(Paint(self.palette.paper, self.palette.paper, self.palette.ink, ""), 0)
         title = _label(diagram.title, list(diagram.subtitles), _PAGE)
-        header = None if diagram.bare else self._node("header", f"[{title}]", note, 1)
+        header = self._node("header", f"[{title}]", note, 1) if diagram.header else None
         for panel in diagram.panels:
             self._panel(panel)
         notes = self._footer(diagram)
         footer = self._node("footer", f"[{_label('', notes, _PAGE)}]", note, 1) if notes else None
+        before, after = (footer, header) if diagram.direction == "up" else (header, footer)
         for panel in diagram.bands[0]:  # invisible edges keep the header above and the footer below
-            if header and not panel.inset:
+            if before and not panel.inset:
                 every = tiles(panel.body)
                 for first in filter(is_origin, every) if panel.encoder else every[:1]:
-                    self._edge(header, "~~~", self.ids[first])
-            if footer and not panel.inset:
-                self._edge(self.ids[tiles(panel.body)[-1]], "~~~", footer)
+                    self._edge(before, "~~~", self.ids[first])
+            if after and not panel.inset:
+                self._edge(self.ids[tiles(panel.body)[-1]], "~~~", after)
         settings = json.dumps({"theme": "dark" if theme == "dark" else "neutral", "flowchart": _SPACING})
         lines = [f"%%{{init: {settings}}}%%", f"flowchart {self.flow}", *self.lines]
         for index, (style, ids) in enumerate(self.classes.items()):
@@ -110,7 +112,8 @@ class _Chart:
         ]
         rows = diagram.table.rows if diagram.table else ()
         costs = [f"{name}: {old} → {new} ({change})" for name, old, new, change in rows[1:]]
-        return [line for line in (" · ".join(keys), *(row[0] for row in rows[:1]), *costs) if line]
+        figures = [f"{panel.title}: {' · '.join(panel.notes)}" for panel in diagram.panels if panel.notes]
+        return [line for line in (" · ".join(keys), *figures, *(row[0] for row in rows[:1]), *costs) if line]
 
     def _name(self, part: object, style: str) -> str:
         self.ids[part] = f"n{len(self.ids)}"
@@ -194,4 +197,4 @@ def _frame_title(frame: Frame) -> str:
 
 
 def _weight(part: Tile | Frame) -> float:
-    return 3 if part.opened or part.change in MARKS else 1.3
+    return 5 if part.highlighted else 3 if part.opened or part.change in MARKS else 1.3

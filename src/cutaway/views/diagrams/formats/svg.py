@@ -1,32 +1,81 @@
 """A Diagram as an SVG page: its header, its panels, its legend and its table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from math import ceil
+from typing import NamedTuple, get_args
 
-from cutaway.views.diagrams.diagram import MARKS, Diagram, Key, Panel
+from cutaway.views.diagrams.diagram import MARKS, Diagram, Hue, Key, Panel
 from cutaway.views.diagrams.formats import markup
 from cutaway.views.diagrams.formats.figures import Sketch
 from cutaway.views.diagrams.formats.markup import SMALL, TITLE, element, moved, rectangle, text
-from cutaway.views.diagrams.formats.svg_panel import DASHES, Pixels, badge, junction, paint_panel
+from cutaway.views.diagrams.formats.svg_panel import DASHES, Pixels, Style, badge, junction, paint_panel
 from cutaway.views.diagrams.geometry import Layout, Rect
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.options import Theme
 from cutaway.views.diagrams.palette import PALETTES, Palette
+from cutaway.views.diagrams.sheets import Sheet
 from cutaway.views.tables.table import Table
 
-_MARGIN, _BETWEEN, _INSET = 28, 48, 18
-_NARROWEST = 420
+_MARGIN, _NARROWEST = 28, 420
+
+
+class _Gaps(NamedTuple):
+    sections: int  # between the header, the rows of panels and the legend
+    panels: int
+    inset: int  # inside a side panel's border
+    title: int  # under a panel's title
+
+
+def _gaps(diagram: Diagram) -> _Gaps:
+    return _Gaps(8, 26, 9, 5) if diagram.sheet else _Gaps(24, 48, 18, 12)
 
 
 def to_svg(diagram: Diagram, theme: Theme) -> str:
     palette = PALETTES[theme]
+    if sheet := diagram.sheet:
+        page, margin = _on_sheet(diagram, sheet, palette), sheet.paper.margin
+        high = page.height if sheet.paper.cropped else sheet.height - 2 * margin
+        inches = (
+            sheet.paper.width,
+            min(sheet.paper.height, sheet.paper.width * (high + 2 * margin) / sheet.width),
+        )
+        size = {"width": f"{inches[0]:g}in", "height": f"{ceil(round(inches[1] * 100, 6)) / 100:g}in"}
+        return markup.document(diagram.title, page.markup, page.width, high, margin, palette.paper, **size)
     bands = [_band(diagram, band, palette) for band in diagram.bands]
     table = [_table(diagram.table, palette)] if diagram.table else []
     room = max(part.width for part in (*bands, *table))
     if not diagram.bare:
         room = max(_NARROWEST, room)
-        bands = [_header(diagram, room, palette), *bands, _legend(diagram.legend, room, palette)]
-    page = _stack([*bands, *table], 24)
+        bands = [*_header(diagram, room, palette), *bands, _legend(diagram.legend, room, palette)]
+    page = _stack([*bands, *table], _gaps(diagram).sections)
     return markup.document(diagram.title, page.markup, room, page.height, _MARGIN, palette.paper)
+
+
+def fits_sheet(diagram: Diagram) -> bool:
+    """Whether a diagram stays within the margins of its sheet."""
+    assert diagram.sheet
+    page, (wide, high) = _on_sheet(diagram, diagram.sheet, PALETTES["light"]), diagram.sheet.room
+    return page.width <= wide and page.height <= high
+
+
+def _on_sheet(diagram: Diagram, sheet: Sheet, palette: Palette) -> Sketch:
+    """Draws the panels in the middle of the room that the header and the legend leave them."""
+    (wide, high), gap = sheet.room, _gaps(diagram).sections
+    above = _header(diagram, wide, palette)
+    keys = [key for key in diagram.legend if key.symbol not in get_args(Hue)]  # the boxes' titles say those
+    below = [_legend(keys, wide, palette, snug=True)] if keys else []
+    below += [_table(diagram.table, palette)] if diagram.table else []
+    high -= sum(part.height + gap for part in (*above, *below))
+    depth = wide if diagram.direction == "right" else high // len(diagram.bands)
+    bands = [_band(diagram, band, palette, max(1, depth)) for band in diagram.bands]
+    body = _stack([_centred(band, wide, 0) for band in bands], gap)
+    return _stack([*above, _centred(body, wide, 0 if sheet.paper.cropped else high), *below], gap)
+
+
+def _centred(sketch: Sketch, wide: int, high: int) -> Sketch:
+    wide, high = max(wide, sketch.width), max(high, sketch.height)
+    return Sketch(moved(sketch.markup, (wide - sketch.width) // 2, (high - sketch.height) // 2), wide, high)
 
 
 def _stack(sketches: list[Sketch], gap: int) -> Sketch:
@@ -37,31 +86,57 @@ def _stack(sketches: list[Sketch], gap: int) -> Sketch:
     return Sketch("\n".join(placed), max(sketch.width for sketch in sketches), y - gap)
 
 
-def _paragraph(content: str, room: int, fill: str, size: int, bold: bool = False) -> Sketch:
-    lines = markup.wrapped(content, room, size, bold)
-    pitch = round(size * 1.4)
+def _paragraph(content: str, room: int, fill: str, size: int, bold: bool, snug: bool) -> Sketch:
+    lines = markup.wrapped(content, room, size, bold, snug)
+    pitch = round(size * (1.25 if snug else 1.4))
     written = [text(line, 0, size + index * pitch, fill, size, bold) for index, line in enumerate(lines)]
-    return Sketch(
-        "\n".join(written), max(markup.width(line, size, bold) for line in lines), pitch * len(lines)
-    )
+    wide = max(markup.width(line, size, bold, snug) for line in lines)
+    return Sketch("\n".join(written), wide, pitch * len(lines))
 
 
-def _header(diagram: Diagram, room: int, palette: Palette) -> Sketch:
-    subtitles = [_paragraph(line, room, palette.muted, 13) for line in diagram.subtitles]
-    return _stack([_paragraph(diagram.title, room, palette.ink, 20, bold=True), *subtitles], 1)
+def _heading(lines: Sequence[str], room: int, palette: Palette, size: int, snug: bool) -> Sketch:
+    """Draws a bold title of that size, with the other lines under it."""
+    title = _paragraph(lines[0], room, palette.ink, size, True, snug)
+    notes = [_paragraph(line, room, palette.muted, SMALL + (not snug), False, snug) for line in lines[1:]]
+    return _stack([title, *notes], 1)
 
 
-def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette) -> Sketch:
+def _header(diagram: Diagram, room: int, palette: Palette) -> list[Sketch]:
+    snug = bool(diagram.sheet)
+    return [_heading(diagram.header, room, palette, 17 if snug else 20, snug)] if diagram.header else []
+
+
+def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette, depth: int = 0) -> Sketch:
     """Draws one row of panels side by side. A side panel is placed level with the part that it shows."""
-    down = diagram.direction == "down"
-    layouts = lay_out(panels, Pixels(diagram.direction, palette), diagram.aligned)
+    down, gaps, snug = diagram.direction != "right", _gaps(diagram), bool(diagram.sheet)
+    medium = Pixels(diagram.direction, palette, diagram.sheet, depth)
+    if depth and panels[-1].inset and not diagram.aligned:
+        # Only the side panel wraps, since its wedge would pass behind the main panel's later columns.
+        depths = 0, max(1, depth - 2 * gaps.inset - 2 * TITLE * down)
+        media = (Pixels(diagram.direction, palette, diagram.sheet, each) for each in depths)
+        layouts = [lay_out([panel], own)[0] for panel, own in zip(panels, media, strict=True)]
+    else:
+        layouts = lay_out(panels, medium, diagram.aligned)
     titles = [
-        _paragraph(panel.title, max(layout.width, 240), palette.ink, TITLE + 1, bold=True)
+        _heading(
+            [panel.title, *panel.notes],
+            max(layout.width, 140 if snug else 240),
+            palette,
+            medium.style.title + 1,
+            snug,
+        )
         for panel, layout in zip(panels, layouts, strict=True)
     ]
+    if diagram.aligned and diagram.direction == "up":  # the layouts are level at their inputs
+        tallest = max(layout.height for layout in layouts)
+        for layout in layouts:
+            layout.move(0, tallest - layout.height)
+            layout.height = tallest
     if diagram.aligned:
         titles = [replace(title, height=max(other.height for other in titles)) for title in titles]
-    sketches = [_panel(*each, palette) for each in zip(panels, layouts, titles, strict=True)]
+    sketches = [
+        _panel(*each, palette, medium.style, gaps) for each in zip(panels, layouts, titles, strict=True)
+    ]
     opened = next((rect for part, rect in layouts[0].rects.items() if part.opened), None)
     placed: list[str] = []
     edge = wide = high = 0
@@ -75,7 +150,7 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette) -> Sket
             placed.insert(0, _wedge(opened, spot, down, palette))
         placed.append(moved(sketch.markup, spot.x, spot.y, class_="panel"))
         wide, high = max(wide, spot.right), max(high, spot.bottom)
-        edge = (wide if down else high) + _BETWEEN
+        edge = (wide if down else high) + gaps.panels
     return Sketch("\n".join(placed), wide, high)
 
 
@@ -91,23 +166,25 @@ def _wedge(source: Rect, target: Rect, down: bool, palette: Palette) -> str:
     return element("polygon", points=points, fill=palette.line, fill_opacity=0.13)
 
 
-def _panel(panel: Panel, layout: Layout, title: Sketch, palette: Palette) -> Sketch:
-    drawing = Sketch(paint_panel(panel, layout, palette), layout.width, layout.height)
+def _panel(
+    panel: Panel, layout: Layout, title: Sketch, palette: Palette, style: Style, gaps: _Gaps
+) -> Sketch:
+    drawing = Sketch(paint_panel(panel, layout, palette, style), layout.width, layout.height)
     if not panel.title:
         return drawing
-    whole = _stack([title, drawing], 12)
+    whole = _stack([title, _centred(drawing, title.width * style.snug, 0)], gaps.title)
     if not panel.inset:
         return whole
-    wide, high = whole.width + 2 * _INSET, whole.height + 2 * _INSET
+    wide, high = whole.width + 2 * gaps.inset, whole.height + 2 * gaps.inset
     card = rectangle(0, 0, wide, high, 12, palette.paper, stroke=palette.line)
-    return Sketch(card + moved(whole.markup, _INSET, _INSET - 3), wide, high)
+    return Sketch(card + moved(whole.markup, gaps.inset, gaps.inset - 3), wide, high)
 
 
-def _legend(keys: list[Key], room: int, palette: Palette) -> Sketch:
-    marks = [element("path", d=f"M0 0h{room}", stroke=palette.hues["same"])]
-    x, y = 0, 20
+def _legend(keys: list[Key], room: int, palette: Palette, snug: bool = False) -> Sketch:
+    marks = [] if snug else [element("path", d=f"M0 0h{room}", stroke=palette.hues["same"])]
+    x, y = 0, 9 if snug else 20
     for key in keys:
-        wide = 28 + markup.width(key.meaning)
+        wide = 28 + markup.width(key.meaning, snug=snug) + 6 * snug
         if x + wide > room:
             x, y = 0, y + 22
         marks += [_symbol(key, x, y, palette), text(key.meaning, x + 28, y + 4, palette.muted)]

@@ -1,5 +1,6 @@
 """Draws one panel in SVG: measures its tiles, then paints them with their frames and links."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -10,29 +11,48 @@ from cutaway.views.diagrams.formats.markup import MONO, SMALL, TITLE, element, m
 from cutaway.views.diagrams.geometry import Layout, Point, Rect, Spacing, WrappedText, bearing
 from cutaway.views.diagrams.options import Direction
 from cutaway.views.diagrams.palette import WASH, Paint, Palette
+from cutaway.views.diagrams.sheets import Sheet
 from cutaway.views.text_layout import wrap
 
 DASHES = "6 4"
 
-_PAD_X, _PAD_Y, _FIGURE_GAP, _TAG_GAP, _RADIUS = 8, 7, 6, 7, 13
-_WIDEST = 290  # the longest line of text, in pixels
+_FIGURE_GAP, _TAG_GAP, _HANG = 6, 7, 14
 _SPACINGS = {
-    "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 790, 26, slack=56),
+    "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (26, 26), 790, 26, slack=56),
+    "right": Spacing(24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (26, 26), 192, 22, turned=True),
+}
+_SNUG_SPACINGS = {
+    "down": Spacing(13, 11, 2, (23, 7), (8, 8), 12, 11, 8, (18, 18), 1000, 12, lead=7, snug=True),
     "right": Spacing(
-        24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (2 * _RADIUS, 2 * _RADIUS), 192, 22, turned=True
+        14, 12, 2, (8, 8), (23, 7), 11, 11, 8, (18, 18), 1000, 11, turned=True, lead=8, snug=True
     ),
 }
 
 
-def _font(style: str, tile: Tile) -> tuple[int, bool]:
-    """Returns the font size for a style of line, and whether it is bold."""
-    if style == "title":
-        return (TITLE - 1, False) if tile.form == "terminal" else (TITLE, True)
-    return SMALL, style in ("heading", "change")
+@dataclass(frozen=True)
+class Style:
+    """The sizes of a tile's text and padding, in pixels."""
+
+    title: int = TITLE
+    pitches: tuple[int, int] = (18, 16)  # of the lines of a title, and of the others
+    padding: tuple[int, int] = (8, 7)
+    frame_title: int = 28  # the height that it takes
+    widest: int = 290  # the longest line of text
+    arrows: float = 1.0  # how large arrowheads are
+    snug: bool = False  # whether text is measured in Helvetica, and not in the widest likely font
+
+    def font(self, line: Line, tile: Tile) -> tuple[int, bool]:
+        """Returns the font size of a line, and whether it is bold."""
+        if line.style == "title":
+            return (self.title - 1, False) if tile.form == "terminal" else (self.title, True)
+        return SMALL, line.style in ("heading", "change")
+
+    def pitch(self, line: Line) -> int:
+        return self.pitches[line.style != "title"]
 
 
-def _pitch(line: Line) -> int:
-    return 18 if line.style == "title" else 16
+ROOMY = Style()
+_SNUG = Style(13, (15, 14), (7, 3), 20, arrows=0.75, snug=True)
 
 
 def _tag_width(tag: str) -> int:
@@ -49,52 +69,76 @@ def _tagged(title: str, tag: str, paint: Paint) -> str:
 class Pixels:
     """The Medium for SVG, which measures tiles in pixels."""
 
-    def __init__(self, direction: Direction, palette: Palette) -> None:
-        self.spacing = _SPACINGS[direction]
+    def __init__(
+        self, direction: Direction, palette: Palette, sheet: Sheet | None = None, depth: int = 0
+    ) -> None:
+        """On a `sheet`, everything is closer together, and a panel that is longer than `depth` wraps."""
+        spacing = (_SNUG_SPACINGS if sheet else _SPACINGS)["right" if direction == "right" else "down"]
+        if direction == "up":
+            spacing = replace(spacing, ends=spacing.ends[::-1], flipped=True)
+        if sheet:
+            hang = _HANG if sheet.hanging and not spacing.turned else None
+            spacing = replace(spacing, abreast=sheet.abreast, depth=depth, hang=hang)
+        self.spacing = spacing
+        self.style = replace(_SNUG, widest=sheet.widest) if sheet else ROOMY
         self.palette = palette
 
     def wrap_tile(self, tile: Tile, room: int) -> WrappedText:
-        room = min(max(room - 2 * _PAD_X, 120), _WIDEST)
+        style, (pad_x, pad_y) = self.style, self.style.padding
+        wanted, room = room, min(max(room - 2 * pad_x, 120), style.widest)
+        if style.snug and wanted < self.spacing.room // 2:  # it is one of several side by side
+            room = room * 2 // 3
         source = tile.lines if tile.form == "junction" else [Line(tile.title, "title"), *tile.lines]
         lines, widths = [], [0]
         for line in source:
-            size, bold = _font(line.style, tile)
-            measure = partial(markup.width, size=size, bold=bold)
-            pieces = wrap(line.text, room, _WIDEST, measure)
+            size, bold = style.font(line, tile)
+            measure = partial(markup.width, size=size, bold=bold, snug=style.snug)
+            pieces = wrap(line.text, room, ROOMY.widest, measure)
             lines += [Line(piece, line.style) for piece in pieces]
             widths += map(measure, pieces)
             if line.style == "title" and tile.tag:
                 widths.append(widths[-1] + _tag_width(tile.tag))
-        height = sum(map(_pitch, lines))
+        height = sum(map(style.pitch, lines))
         if tile.form == "junction":
             return WrappedText(lines, max(widths), height)
         if tile.figure:
             figure = sketch(tile.figure, self.palette.tile(tile), self.palette, False)
             widths.append(figure.width)
             height += figure.height + _FIGURE_GAP + 2
-        wide, high = max(widths) + 2 * _PAD_X, height + 2 * _PAD_Y
+        wide, high = max(widths) + 2 * pad_x, height + 2 * pad_y
         if tile.form == "terminal":
-            wide, high = wide + 12, high - 4
+            wide, high = wide + 12, high - 4 * (not style.snug)
         return WrappedText(lines, wide + wide % 2, high + high % 2)
 
     def title_size(self, frame: Frame) -> tuple[int, int]:
-        return markup.width(frame.title, TITLE - 1, bold=True) + _tag_width(frame.tag), 28
+        wide = markup.width(frame.title, self.style.title - 1, True, self.style.snug)
+        return wide + _tag_width(frame.tag), self.style.frame_title
 
 
-def paint_panel(panel: Panel, layout: Layout, palette: Palette) -> str:
+def paint_panel(panel: Panel, layout: Layout, palette: Palette, style: Style = ROOMY) -> str:
     links = {(link.source, link.target): link for link in panel.links}
     routed = [(links[route.source, route.target], route.points) for route in layout.routes if route.source]
     # Where links share a stretch, the one that matters more is painted last.
     routed.sort(key=lambda pair: (pair[0].stream, pair[0].change in MARKS))
-    frames = [_frame(part, layout, palette) for part in layout.rects if isinstance(part, Frame)]
-    boxes = [_tile(part, layout, palette) for part in layout.rects if isinstance(part, Tile)]
-    return "\n".join([*frames, *(_link(link, points, palette) for link, points in routed), *boxes])
+    frames = [_frame(part, layout, palette, style) for part in layout.rects if isinstance(part, Frame)]
+    boxes = [_tile(part, layout, palette, style) for part in layout.rects if isinstance(part, Tile)]
+    glows = [_glow(part, rect, palette) for part, rect in layout.rects.items() if part.highlighted]
+    lines = [_link(link, points, palette, style.arrows) for link, points in routed]
+    return "\n".join([*glows, *frames, *lines, *boxes])
+
+
+def _glow(part: Tile | Frame, rect: Rect, palette: Palette) -> str:
+    """Draws a band around a highlighted part, as a marker pen would."""
+    radius = 12 if isinstance(part, Frame) else {"box": 6, "terminal": 14}.get(part.form, rect.width / 2)
+    place = rect.x, rect.y, rect.width, rect.height, min(radius, rect.height / 2)
+    return rectangle(*place, "none", stroke=palette.marker, stroke_width=11, class_="highlight")
 
 
 def _outline(part: Tile | Frame, rect: Rect, radius: int, paint: Paint) -> str:
-    weight = 2.6 if part.opened or part.change in MARKS else 1.3 if isinstance(part, Tile) else 1.1
+    stressed = part.opened or part.highlighted or part.change in MARKS
+    weight = 2.6 if stressed else 1.3 if isinstance(part, Tile) else 1.1
     return rectangle(
-        *(rect.x, rect.y, rect.width, rect.height, radius, paint.fill),
+        *(rect.x, rect.y, rect.width, rect.height, min(radius, rect.height / 2), paint.fill),
         stroke=paint.stroke,
         stroke_width=weight,
         stroke_dasharray=DASHES if is_repeated(part) else None,
@@ -112,45 +156,56 @@ def _group(kind: str, part: Tile | Frame, marks: list[str], corner: Point, palet
     )
 
 
-def _frame(frame: Frame, layout: Layout, palette: Palette) -> str:
+def _frame(frame: Frame, layout: Layout, palette: Palette, style: Style) -> str:
     rect, title, paint = layout.rects[frame], layout.captions[frame], palette.frame(frame)
     marks = [
         _outline(frame, rect, 12, paint),
-        _tagged(text(frame.title, title.x, title.y + 21, paint.title, TITLE - 1, True), frame.tag, paint),
+        _tagged(
+            text(
+                frame.title, title.x, title.y + style.frame_title * 3 // 4, paint.title, style.title - 1, True
+            ),
+            frame.tag,
+            paint,
+        ),
     ]
     return _group("frame", frame, marks, (rect.right - 2, rect.y + 2), palette)
 
 
-def _tile(tile: Tile, layout: Layout, palette: Palette) -> str:
+def _tile(tile: Tile, layout: Layout, palette: Palette, style: Style) -> str:
     rect, paint, wrapped = layout.rects[tile], palette.tile(tile), layout.wrapped[tile]
     middle = rect.x + rect.width / 2
     if tile.form == "junction":
         weight = 3.2 if tile.opened else 2.4 if tile.stream else 1.6
+        radius, crossed = rect.width // 2, tile.title == "⊗"
         marks = [
-            junction(middle, rect.y + _RADIUS, _RADIUS, tile.title == "⊗", paint.fill, paint.stroke, weight)
+            junction(
+                middle, rect.y + radius, radius, crossed, paint.fill, paint.stroke, weight * style.arrows
+            )
         ]
         if caption := layout.captions.get(tile):
-            marks += _lines(tile, wrapped.lines, caption.x, caption.y, paint, None)
+            marks += _lines(tile, wrapped.lines, caption.x, caption.y, paint, None, style)
         return _group(tile.form, tile, marks, (rect.x - 4, rect.y), palette)
     figure = tile.figure and sketch(tile.figure, paint, palette, tile.change == "same")
-    written = sum(map(_pitch, wrapped.lines))
+    written = sum(map(style.pitch, wrapped.lines))
     top = rect.y + (rect.height - written - (figure.height + _FIGURE_GAP + 2 if figure else 0)) // 2
     marks = [
         _outline(tile, rect, 14 if tile.form == "terminal" else 6, paint),
-        *_lines(tile, wrapped.lines, middle, top, paint, "middle"),
+        *_lines(tile, wrapped.lines, middle, top, paint, "middle", style),
     ]
     if figure:
         marks.append(moved(figure.markup, middle - figure.width // 2, top + written + _FIGURE_GAP))
     return _group(tile.form, tile, marks, (rect.right - 1, rect.y + 1), palette)
 
 
-def _lines(tile: Tile, lines: list[Line], x: float, y: int, paint: Paint, anchor: str | None) -> list[str]:
+def _lines(
+    tile: Tile, lines: list[Line], x: float, y: int, paint: Paint, anchor: str | None, style: Style
+) -> list[str]:
     written = []
     for line, following in pairwise([*lines, Line("")]):
-        y += _pitch(line)
-        size, bold = _font(line.style, tile)
+        y += style.pitch(line)
+        size, bold = style.font(line, tile)
         fill = paint.note if line.style == "note" else paint.title
-        mark = text(line.text, x, y - 4, fill, size, bold, anchor)
+        mark = text(line.text, x, y - 4 + style.snug, fill, size, bold, anchor)
         ends_title = line.style == "title" and following.style != "title"
         written.append(_tagged(mark, tile.tag, paint) if ends_title else mark)
     return written
@@ -174,9 +229,10 @@ def badge(mark: str, x: int, y: int, fill: str, palette: Palette) -> str:
     )
 
 
-def _link(link: Link, points: list[Point], palette: Palette) -> str:
+def _link(link: Link, points: list[Point], palette: Palette, size: float) -> str:
     colour, marked = palette.link(link), link.change in MARKS or link.cross
     weight, long, half = (4.5, 10, 6.5) if link.stream else (2.2, 8, 5.0) if marked else (1.5, 7, 4.0)
+    weight, long, half = weight * size if link.stream else weight, round(long * size), half * size
     (x, y), (dx, dy) = points[-1], bearing(*points[-2:])
     base = (x - dx * long, y - dy * long)
     line = element(

@@ -34,6 +34,7 @@ _SPACINGS = {
     "right": Spacing(3, 3, 1, (3, 2), (1, 1), 0, 1, 1, (3, 1), 20, 2, turned=True),
 }
 _ARROWS = {(0, 1): "▼", (0, -1): "▲", (1, 0): "▶", (-1, 0): "◀"}
+_SPACINGS["up"] = replace(_SPACINGS["down"], ends=(2, 2), flipped=True, line=1)
 _SYMBOLS = {"stream": "━━", "add": "⊕", "multiply": "⊗", "repeat": "╌╌", "old-link": "▼−", "new-link": "▼+"}
 _SYMBOLS |= {str(change): mark for change, mark in MARKS.items()}
 _SPELLED = {
@@ -98,8 +99,7 @@ class Cells:
 
 def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
     page = Cells(diagram.direction, ascii_only=ascii_only)
-    header = () if diagram.bare else (diagram.title, *diagram.subtitles)
-    sections = [[line for text in header for line in page.paragraph(text, COLUMNS, COLUMNS)]]
+    sections = [[line for text in diagram.header for line in page.paragraph(text, COLUMNS, COLUMNS)]]
     for band in diagram.bands:
         together = [band] if diagram.aligned else [(panel,) for panel in band]
         sections += [_band(diagram, panels, ascii_only) for panels in together]
@@ -117,12 +117,12 @@ def to_text(diagram: Diagram, ascii_only: bool = False) -> str:
 
 
 def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list[str]:
-    """Draws one row of panels. If they flow down, their text is wrapped until they fit side by side.
+    """Draws one row of panels. If they are upright, their text is wrapped until they fit side by side.
 
     If that fails, the panels go one under another. If one is still too wide, so do its two towers, and
     then the arms of its widest forks.
     """
-    down = diagram.direction == "down"
+    down = diagram.direction != "right"
     squeezes: list[tuple[bool, int]] = [(False, 0)]
     if down and len(panels) == 1:
         squeezes += [(True, 0)] * bool(panels[0].encoder) + [(True, 4), (True, 3), (True, 2)]
@@ -142,7 +142,13 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list
     layouts = lay_out(panels, medium, diagram.aligned)
     drawings = [_paint(panel, layout, medium) for panel, layout in zip(panels, layouts, strict=True)]
     titles = [
-        [*medium.paragraph(panel.title, layout.width, layout.width), ""] if panel.title else []
+        [
+            line
+            for text in (panel.title, *panel.notes, "")
+            for line in medium.paragraph(text, layout.width, layout.width)
+        ]
+        if panel.title
+        else []
         for panel, layout in zip(panels, layouts, strict=True)
     ]
     if not down:
@@ -164,10 +170,15 @@ def _paint(panel: Panel, layout: Layout, medium: Cells) -> list[str]:
     canvas = Canvas()
     for part, rect in layout.rects.items():
         if isinstance(part, Frame):
-            canvas.border(rect, "heavy" if part.opened else "dashed" if is_repeated(part) else "plain")
+            canvas.border(
+                rect,
+                "heavy" if part.opened or part.highlighted else "dashed" if is_repeated(part) else "plain",
+            )
             canvas.write(layout.captions[part].x, rect.y, medium.frame_title(part))
         elif part.form == "junction":
-            canvas.write(rect.x, rect.y, medium.spell(part.title).center(rect.width))
+            sign = medium.spell(part.title)
+            sign = f"[{sign.strip('()')}]" if part.highlighted else sign
+            canvas.write(rect.x, rect.y, sign.center(rect.width))
             if caption := layout.captions.get(part):
                 for y, line in enumerate(layout.wrapped[part].lines, caption.y):
                     canvas.write(caption.x, y, line.text)
@@ -190,7 +201,7 @@ def _paint(panel: Panel, layout: Layout, medium: Cells) -> list[str]:
 
 def _box(canvas: Canvas, tile: Tile, rect: Rect, lines: list[Line]) -> None:
     usual: Border = "round" if tile.form == "terminal" else "dashed" if is_repeated(tile) else "plain"
-    canvas.border(rect, "heavy" if tile.opened or tile.change in MARKS else usual)
+    canvas.border(rect, "heavy" if tile.opened or tile.highlighted or tile.change in MARKS else usual)
     for y, line in enumerate(lines, rect.y + (rect.height - len(lines)) // 2):
         canvas.write(rect.x + (rect.width - cell_len(line.text)) // 2, y, line.text)
 
