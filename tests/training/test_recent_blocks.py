@@ -8,6 +8,7 @@ from oracle import some_ids
 from recipes import lively_weights
 
 import cutaway
+from cutaway.training.model.losses import projected_cross_entropy
 
 LLAMA = f"tiny-llama:{SMALL},ffn_width=24"
 SWITCHES = [
@@ -54,3 +55,23 @@ def test_documents_that_share_a_row_do_not_meet(switches):
     torch.testing.assert_close(
         module(ids, positions=positions, documents=documents), alone, atol=2e-4, rtol=0
     )
+
+
+@pytest.mark.parametrize("switches", [SWITCHES[2], SWITCHES[4], SWITCHES[5], SWITCHES[7]])
+def test_bfloat16_follows_float32(tmp_path, switches):
+    options = {"tokenizer": "char", "steps": 8, "batch_size": 8}
+    wide, narrow = (
+        train(f"{LLAMA},{switches}", PROSE, tmp_path / name, precision=name, **options)
+        for name in ("exact", "bfloat16")
+    )
+    assert narrow.val_loss == pytest.approx(wide.val_loss, abs=0.02)
+
+
+def test_the_fused_loss_has_pytorchs_gradients_through_a_soft_cap():
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(9, 5), (13, 5), (13,)]]
+    targets, capped = torch.randint(13, (9,)), 2 * (torch.nn.functional.linear(*inputs) / 2).tanh()
+    ours = projected_cross_entropy(*inputs, targets, cap=2.0)
+    expected = torch.nn.functional.cross_entropy(capped, targets, reduction="sum")
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(torch.autograd.grad(ours, inputs), torch.autograd.grad(expected, inputs))

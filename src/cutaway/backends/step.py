@@ -192,6 +192,6 @@ def _check(span: Span, start: int, model: Architecture, is_source: bool) -> None
 
 
 def check_ids(ids: Sequence[int], limit: int, kind: str, name: str) -> None:
-    for extreme in (min(ids, default=0), max(ids, default=0)):
+    for extreme in (min(ids), max(ids)) if len(ids) > 1 else ids:
         if not 0 <= extreme < limit:
             raise CutawayError(f"The {kind} id {extreme:,} is out of range: {name} takes 0 to {limit - 1:,}.")

@@ -5,6 +5,7 @@ import pytest
 import tokenizers
 import transformers
 from oracle import real
+from recipes import lively_weights
 
 import cutaway
 from cutaway import CutawayError
@@ -107,3 +108,22 @@ def test_a_late_turn_of_a_long_chat_takes_no_more_work_than_an_early_one(monkeyp
         work.append(0)
         chat.send("Tell me more about it, please.")
     assert sum(work[-50:]) < 1.2 * sum(work[50:100])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "pattern=linear+global",
+        "attention.window=4",
+        "rope.scaling=longrope,rope.factor=4,rope.original_context=70",
+    ],
+)
+def test_turns_equal_fresh_runs_where_a_cache_cannot_always_go_back(changes):
+    architecture = cutaway.describe(
+        f"tiny-llama:layers=2,width=16,vocab=49152,context=400,tied=false,{changes}"
+    )
+    model = cutaway.create(architecture, lively_weights(architecture), tokenizer=NAME)
+    chat = model.chat(temperature=0, max_tokens=12)
+    for text in ("Hello", "And then?", "Go on.", "More."):
+        prompt = template().encode_prompt([*chat.messages, {"role": "user", "content": text}], 400)
+        assert chat.send(text).token_ids == model.generate(prompt, temperature=0, max_tokens=12).token_ids

@@ -16,6 +16,9 @@ from torch import distributed
 
 import cutaway
 
+HYBRID = (
+    "pattern=linear+global,latent.rank=8,attention.sinks=true,routing.shared=1,routing.selection_bias=true"
+)
 # It also notes whether any of a checkpoint's messages goes through the default group.
 _ON_EACH_RANK = """
 import json, pathlib, sys, torch, cutaway
@@ -53,6 +56,7 @@ def jobs(tmp_path_factory):
         "dense": common | {"model": GPT.replace("24", "64"), "file": str(talks)},
         "experts": common | {"model": MOE, "file": str(PROSE)},
         "idle experts": common | {"model": MOE, "file": str(few), "tokens": 4, "batch_size": 1},
+        "hybrid": common | {"model": f"{MOE},{HYBRID}", "file": str(PROSE), "optimizer": "adamw"},
         "masked": common | {"model": BERT, "file": str(PROSE), "optimizer": "adamw"},
         "classify": common | {"model": BERT, "file": str(corpora.reviews(folder / "reviews.csv", 50))},
         # All the blocks of a stack share one table of relative biases, and the logits' bias is a buffer.
@@ -116,7 +120,7 @@ def without_key_biases(run):
     return kept
 
 
-JOBS = ["dense", "experts", "idle experts", "masked", "classify", "seq2seq"]
+JOBS = ["dense", "hybrid", "experts", "idle experts", "masked", "classify", "seq2seq"]
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -81,7 +81,8 @@ class NativeCache(Cache):
 
     def make_room(self, end: int) -> None:
         """Makes room for the tokens up to `end`, by growing, or by dropping those that a window has left."""
-        for index, (layout, old) in enumerate(zip(self.layouts, self.parts, strict=True)):
+        for index, old in enumerate(self.parts):
+            layout = self.layouts[index]
             is_spare = layout.first.window and old.room > _usual_room(layout, old.room)  # after a long step
             if old.room and (end - old.base > old.room or is_spare):
                 if self.length > old.base + old.room:

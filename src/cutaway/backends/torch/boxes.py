@@ -143,7 +143,8 @@ class RMSNorm(BoxModule[leaves.RMSNorm]):
         if self.leaf.gain == "one-plus":  # in 16 bits, adding 1 would round most of the weight away
             normed = functional.rms_norm(x.float(), [self.leaf.width], None, self.leaf.epsilon)
             return (normed * (1 + self.weight.float())).to(x.dtype)
-        return functional.rms_norm(x, [self.leaf.width], gain, self.leaf.epsilon)
+        exact = x if gain is None else x.to(gain.dtype)  # under autocast, a projection's output is narrower
+        return functional.rms_norm(exact, [self.leaf.width], gain, self.leaf.epsilon)
 
 
 class LayerNorm(BoxModule[leaves.LayerNorm]):

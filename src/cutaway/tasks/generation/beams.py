@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from itertools import repeat
 from operator import attrgetter, itemgetter
 from typing import Literal
 
@@ -134,7 +135,7 @@ class BeamSearch:
 
         They are enough to go on with, even if every beam's best tokens are end tokens.
         """
-        wanted, found = max(2, 1 + len(self._end_tokens)) * self._width, []
+        wanted, found = max(2, 1 + len(self._end_tokens)) * self._width, list[tuple[float, int, int]]()
         rows = log_probabilities(logits, self._threads)
         for index, (beam, scores) in enumerate(zip(self.beams, rows, strict=True)):
             if math.isnan(scores[0]):
@@ -143,15 +144,12 @@ class BeamSearch:
             tokens = highest(scores, wanted)
             if self._renormalize and scores[tokens[0]] > -math.inf:
                 (scores,) = log_probabilities([scores])
-            totals = (scores[tokens] + np.float32(beam.score)).tolist()
-            found += [
-                (total, index, token)
-                for total, token in zip(totals, tokens, strict=True)
-                if total > -math.inf
-            ]
+            found += zip((scores.take(tokens) + beam.score).tolist(), repeat(index), tokens)
+        found.sort(key=itemgetter(0), reverse=True)
+        found = [candidate for candidate in found[:wanted] if candidate[0] > -math.inf]
         if not found and not self._finished:
             raise CutawayError(ALL_BANNED)
-        return sorted(found, key=itemgetter(0), reverse=True)[:wanted]
+        return found
 
     def _can_improve(self, best: Beam) -> bool:
         """Whether to go on. Unless early stopping is "never", the best beam is judged at its length now."""

@@ -125,7 +125,13 @@ class Generation:
         if self.beams > 1 and self.max_tokens:
             text = copy(self._text) if options["stop"] else None
             self._search = BeamSearch(
-                options, runner.decoding, self._rules, self._end_tokens, text, top_logprobs, runner.backend.threads
+                options,
+                runner.decoding,
+                self._rules,
+                self._end_tokens,
+                text,
+                top_logprobs,
+                runner.backend.threads,
             )
 
     @property

@@ -59,7 +59,8 @@ class Rules:
             scores[self._bias[0]] += self._bias[1]
 
     def _ban(self, scores: Floats, new: list[int]) -> None:
-        scores[self._banned] = -np.inf
+        if len(self._banned):
+            scores[self._banned] = -np.inf
         if len(new) < (self._options["min_tokens"] or 0):
             scores[self._ends] = -np.inf
         if self._decoding.banned_first and len(new) == (self._decoding.first_token is not None):

@@ -174,7 +174,7 @@ def _facts(run: Run, record: Record, progress: Progress) -> dict[str, Any]:
         "parameters": model.parameter_count,
         "active_parameters": counting.active_parameters(model),
         "flops_per_token": counting.flops(model, length) // length,
-        "kv_bytes_per_token": model.cache_bytes(1),
+        "kv_bytes_per_token": 4 * model.cached_per_token,
         "steps": steps,
         "finished": steps == record.plan["steps"],
         "tokens": progress.tokens,
