@@ -60,7 +60,7 @@ def looks(draw, model):
     """Options for `draw`."""
     return {
         "detail": draw(st.sampled_from(DETAILS)),
-        "direction": draw(st.sampled_from(["down", "right"])),
+        "direction": draw(st.sampled_from(["down", "up", "right"])),
         "open": draw(st.none() | st.sampled_from(model.paths)),
         "tokens": draw(st.sampled_from([None, None, 8])),
     }

@@ -71,6 +71,12 @@ def test_unlike_and_unfinished_runs_are_pointed_out(runs, tmp_path):
     assert "<svg" in comparison._repr_html_()
 
 
+def test_losses_of_different_tokenizers_get_an_axis_each(runs, tmp_path):
+    other = train(GPT, PROSE, tmp_path / "bpe", steps=4, batch_size=2)
+    for comparison, axes in ((cutaway.compare(runs), 1), (cutaway.compare(*runs, other.folder), 2)):
+        assert comparison.svg().count("loss, in nats") == comparison.text().count("└") == axes
+
+
 def test_a_folder_that_is_not_a_run_or_is_damaged_is_named(runs, tmp_path):
     assert "has no run.json" in command("compare", tmp_path, status=2).stderr
     folder = shutil.copytree(runs[0].folder, tmp_path / "run")

@@ -79,6 +79,37 @@ def test_two_patterns_are_folded_alike():
     assert "×2 → ×4" in cutaway.diff(new, new.replace("=12", "=24")).text()
 
 
+def test_a_diff_of_structure_ignores_sizes():
+    for detail in DETAILS:
+        for pair in (
+            ("gpt2", "gpt2-xl"),
+            ("llama-3-8b", "mistral-7b:attention.window=none,vocab=9,layers=2"),
+        ):
+            assert not any(map(marks, cutaway.diff(*pair, structure=True, detail=detail).diagram.panels))
+    _, new = cutaway.diff("llama-2-7b", "mistral-7b", structure=True).diagram.panels
+    assert marks(new) == {"blocks.0.attn": "changed"}
+    assert set(notes(new, "blocks.0.attn")) == {"mask: causal → window of 4096", "shared KV heads: no → yes"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "norm_placement=post",
+        "parallel=true",
+        "experts=4",
+        "latent.rank=8",
+        "attention.sinks=true",
+        "norm=layer",
+    ],
+)
+def test_a_diff_of_structure_marks_wiring_and_kinds(change):
+    for detail in DETAILS:
+        picture = cutaway.diff("tiny-llama", f"tiny-llama:width=64,{change}", structure=True, detail=detail)
+        assert any(map(marks, picture.diagram.panels)) and "embed.tokens" not in marks(
+            picture.diagram.panels[1]
+        )
+
+
 def test_a_path_that_only_one_model_has_can_be_opened():
     picture = cutaway.diff("gpt2", "gpt2:experts=4", open="blocks.0.ffn.experts")
     assert [panel.title for panel in picture.diagram.bands[1]] == ["New: inside blocks.0.ffn.experts"]

@@ -135,6 +135,13 @@ def test_a_picture_names_what_the_model_has(model, options, expected):
     assert [words for words in expected if words not in shown] == []
 
 
+def test_a_multimodal_config_is_said_to_be_its_text_model():
+    text = {"model_type": "gemma3_text", "num_hidden_layers": 2}
+    with pytest.warns(cutaway.CutawayWarning, match="multimodal"):
+        assert "in the text model" in words_of(cutaway.draw({"model_type": "gemma3", "text_config": text}))
+    assert "text model" not in words_of(cutaway.draw(text))
+
+
 def test_latent_attention_notes_the_cache_on_its_latents():
     _, inset = cutaway.draw("deepseek-v3", open="blocks.3.attn").diagram.panels
     noted = [tile.path for tile in tiles(inset.body) if any("KV cache" in line.text for line in tile.lines)]

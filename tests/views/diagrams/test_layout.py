@@ -1,7 +1,8 @@
 """No label leaves its box, no boxes overlap and no edge crosses a box, in pixels or in character cells."""
 
 from collections import Counter
-from itertools import combinations, pairwise
+from dataclasses import replace
+from itertools import combinations, pairwise, product
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from cutaway.views.diagrams.formats.text import Cells
 from cutaway.views.diagrams.geometry import Rect
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES
+from cutaway.views.diagrams.sheets import PAPERS, Sheet
 
 
 def overlap(a, b):
@@ -82,7 +84,7 @@ def check(picture):
     media = [
         Pixels(diagram.direction, PALETTES["light"]),
         Cells(diagram.direction),
-        Cells(diagram.direction, 30, staggered=2 * (diagram.direction == "down")),
+        Cells(diagram.direction, 30, staggered=2 * (diagram.direction != "right")),
         *([Cells(diagram.direction, stacked=True)] if diagram.panels[0].encoder else []),
     ]
     for band in diagram.bands:
@@ -91,6 +93,14 @@ def check(picture):
                 check_panel(panel, layout)
     assert picture.ascii().isascii()
     check_borders(picture.text())
+
+
+def check_fitted(diagram):
+    """Whatever depth its columns are wrapped at."""
+    for band, depth in product(diagram.bands, (0, 150, 330)):
+        medium = Pixels(diagram.direction, PALETTES["light"], diagram.sheet, depth)
+        for panel, layout in zip(band, lay_out(band, medium, diagram.aligned), strict=True):
+            check_panel(panel, layout)
 
 
 def check_borders(text):
@@ -118,6 +128,25 @@ def test_a_random_encoder_decoder_is_laid_out_cleanly(data):
     check(cutaway.draw(model, **data.draw(looks(model))))
 
 
+@seeded(40)
+@given(st.data())
+def test_a_random_recipe_is_laid_out_cleanly_on_any_sheet(data):
+    model = data.draw(models() | towers())
+    sheet = Sheet(
+        PAPERS["slide"],
+        14,
+        data.draw(st.sampled_from([100, 290])),
+        *data.draw(st.tuples(*[st.booleans()] * 2)),
+    )
+    check_fitted(replace(cutaway.draw(model, **data.draw(looks(model))).diagram, sheet=sheet))
+
+
+@seeded(6)
+@given(st.lists(models() | towers(), min_size=3, max_size=3), st.sampled_from(["down", "up", "right"]))
+def test_several_random_recipes_are_laid_out_cleanly(several, direction):
+    check(cutaway.draw(several, direction=direction))
+
+
 @seeded(35)
 @given(st.data())
 def test_any_group_is_laid_out_cleanly_alone(data):
@@ -137,7 +166,8 @@ def test_a_diff_of_random_recipes_is_laid_out_cleanly(data):
 def test_a_tree_composed_by_hand_is_laid_out_cleanly(name):
     for direction in ("down", "right"):
         for detail in DETAILS:
-            check(cutaway.draw(ODD[name], detail=detail, direction=direction))
+            check(picture := cutaway.draw(ODD[name], detail=detail, direction=direction))
+            check_fitted(replace(picture.diagram, sheet=Sheet(PAPERS["slide"], 14, 170, True, True)))
         for path in ODD[name].paths:
             check(cutaway.draw(ODD[name], open=path, direction=direction))
         check(cutaway.diff(PARALLEL, ODD[name], direction=direction))
@@ -149,7 +179,8 @@ def test_an_encoder_decoder_composed_by_hand_is_laid_out_cleanly(name):
     readers = [path for path, group in model.graph.groups.items() if model.graph.encoded in group.inputs]
     for direction in ("down", "right"):
         for detail in DETAILS:
-            check(cutaway.draw(model, detail=detail, direction=direction))
+            check(picture := cutaway.draw(model, detail=detail, direction=direction))
+            check_fitted(replace(picture.diagram, sheet=Sheet(PAPERS["slide"], 14, 170, True, True)))
         for path in readers[:3]:
             check(cutaway.draw(model, open=path, detail="overview", direction=direction))
             check(cutaway.draw(model, only=path, direction=direction))

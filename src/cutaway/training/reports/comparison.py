@@ -9,7 +9,7 @@ from typing import Any
 
 from cutaway.architecture import counting
 from cutaway.errors import CutawayError, listing
-from cutaway.io.files import paths_of
+from cutaway.io.files import paths_of, read_json
 from cutaway.io.saving import File, save_as, web_page
 from cutaway.io.units import spell_bytes, spell_count, spell_flops
 from cutaway.training.metrics import Progress
@@ -55,8 +55,23 @@ class Comparison:
         return [Progress.of(run.folder / METRICS) for run in self.runs]
 
     def _curves(self) -> list[Curve]:
-        named = zip(self._names, self._progress, strict=True)
-        return [Curve(name, progress.losses[0], progress.held_out) for name, progress in named]
+        named = zip(self._names, self._progress, self._scales(), strict=True)
+        return [Curve(name, progress.losses[0], progress.held_out, scale) for name, progress, scale in named]
+
+    def _scales(self) -> list[str]:
+        """What each run's loss measures: its objective, and the tokenizer if that makes the targets."""
+        files = [run.folder / "tokenizer.json" for run in self.runs]
+        saved = all(file.is_file() for file in files)  # until then, only the vocabulary's size is known
+        tokenizers: dict[object, int] = {}
+        scales = []
+        for record, file in zip(self._records, files, strict=True):
+            scale, vocab = str(record.plan["objective"]), record.model.vocab
+            if record.model.head in ("next-token", "masked"):
+                own = json.dumps(read_json(file).get("model", {}).get("vocab")) if saved else vocab
+                number = tokenizers.setdefault(own, len(tokenizers) + 1)
+                scale += f", with tokenizer {number}"
+            scales.append(scale)
+        return scales
 
     def text(self) -> str:
         """The plot and the table, for a terminal."""

@@ -17,6 +17,12 @@ class Curve:
     name: str
     training: list[Point]  # means over stretches of steps
     held_out: list[Point]
+    scale: str = ""  # what its loss measures; only curves that have the same can share an axis
+
+
+def by_scale(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
+    """Sorts curves into the groups that can share an axis."""
+    return {scale: [one for one in curves if one.scale == scale] for scale in (one.scale for one in curves)}
 
 
 def loss_range(curves: Sequence[Curve]) -> tuple[float, float]:
@@ -34,7 +40,13 @@ def loss_range(curves: Sequence[Curve]) -> tuple[float, float]:
 
 
 def as_text(curves: Sequence[Curve]) -> str:
-    """Plots the training losses in characters, for a terminal."""
+    """Plots the training losses in characters, for a terminal, with one plot for each scale."""
+    groups = by_scale(curves)
+    titles = [f"training loss: {scale}" if len(groups) > 1 else "training loss" for scale in groups]
+    return "\n\n".join(map(_text_plot, titles, groups.values()))
+
+
+def _text_plot(title: str, curves: Sequence[Curve]) -> str:
     low, high = loss_range(curves)
     last = max((step for curve in curves for step, _ in (*curve.training, *curve.held_out)), default=0) or 1
     grid = [[" "] * _COLUMNS for _ in range(_ROWS)]
@@ -48,7 +60,7 @@ def as_text(curves: Sequence[Curve]) -> str:
             row = grid[round((high - losses[column]) / (high - low) * (_ROWS - 1))]
             if row[column] == " " or column % len(curves) == index:  # curves that meet take turns
                 row[column] = marks[index]
-    lines = ["training loss"]
+    lines = [title]
     for index, row in enumerate(grid):
         tick = f"{high - (high - low) * index / (_ROWS - 1):7.3g} ┤" if index % 3 == 0 else f"{'│':>9}"
         lines.append((tick + "".join(row)).rstrip())

@@ -1,6 +1,7 @@
 """The public functions `draw` and `diff`, which turn models into a Picture."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Unpack
 
@@ -110,10 +111,10 @@ class _Request:
         options, whole = self.options, self._finished(build(Trim()), Trim())
 
         def trimmed(trim: Trim) -> Diagram | None:
-            try:
-                return self._finished(build(trim), trim)
-            except NotDrawnError:  # it would close a box that is renamed or highlighted
-                return None
+            for closed in (trim.closed, trim.closed[1:], trim.closed[:1], ()):
+                with suppress(NotDrawnError):  # a box that is renamed or highlighted has to stay in view
+                    return self._finished(build(replace(trim, closed=closed)), trim)
+            return None
 
         if not (fit := options["fit"]):
             return Picture(whole, options["theme"])
@@ -189,7 +190,7 @@ def _several(request: _Request, figures: list[list[str]], trim: Trim) -> Diagram
             continue
         if trim.least == Need.MINOR:
             main.notes = tuple(own)
-        else:
+        elif trim.least < Need.ESSENTIAL:
             main.title += f" ({spell_count(model.parameter_count)})"
     headed = bool(request.options["title"] or request.only)  # otherwise the panels' own titles say it all
     return Diagram(request.title(" · "), (), _bands([mains, insets]), aligned=True, headed=headed)
@@ -219,7 +220,8 @@ def _compared(
     if not (options["bare"] or request.only or structure):
         length = min(checked_length(model, options["tokens"]) for model in request.models)
         costs = cost_change(request.sources, options["batch"] or 1, length, options["source_tokens"])
-    return Diagram(title, subtitles, _bands(pairs), aligned=True, table=costs)
+    headed = trim.subtitles or bool(options["title"] or request.only)
+    return Diagram(title, subtitles, _bands(pairs), aligned=True, table=costs, headed=headed)
 
 
 def _bands(rows: Sequence[Sequence[Panel]]) -> tuple[tuple[Panel, ...], ...]:

@@ -13,7 +13,18 @@ from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
 from cutaway.views.descriptions import describe, holds_cross_attention, norm_placement, settings
 from cutaway.views.diagrams.alignment import common_order
-from cutaway.views.diagrams.diagram import Change, Frame, Line, Link, Panel, Tile, is_origin, parts, tiles
+from cutaway.views.diagrams.diagram import (
+    Change,
+    Frame,
+    Line,
+    Link,
+    Need,
+    Panel,
+    Tile,
+    is_origin,
+    parts,
+    tiles,
+)
 from cutaway.views.tables.table import Table
 
 _MOST = 6  # the most differences that one tile lists
@@ -86,7 +97,10 @@ def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[s
     if found and isinstance(new, Tile):
         shown = found if len(found) <= _MOST else [*found[: _MOST - 1], f"and {len(found) - _MOST + 1} more"]
         kept = [line for line in new.lines if line.style == "shape" or found[-1].startswith("was ")]
-        new.lines = [*(Line(text, "change") for text in shown), *kept]
+        # Where room is short, the mark still says that a box changed, and a sublayer keeps its first lines.
+        needs = [Need.ESSENTIAL, Need.TELLING] if new.hue in ("attention", "feed-forward", "plain") else []
+        needs += [Need.USEFUL] * _MOST
+        new.lines = [*(Line(text, "change", need) for text, need in zip(shown, needs, strict=False)), *kept]
     for part in filter(None, (old, new)):
         part.change = "changed" if differs else "same"
 

@@ -13,6 +13,7 @@ from cutaway.views.diagrams.sheets import Paper, Sheet
 
 # The lengths of line to try, each with how many steps of trimming are better than lines so short on a slide.
 _WIDEST = {290: 0, 215: 0, 170: 1, 135: 3, 100: 5}
+_FLOWS: dict[Direction, int] = {"down": 0, "right": 5}  # the same for each direction
 
 
 @dataclass(frozen=True)
@@ -44,25 +45,32 @@ def fitted(
 ) -> Diagram | None:
     """Returns the fullest diagram that fits, laid out for the largest text, or None if none does."""
     drawn = cache(diagrams)
-    for cost in range(len(TRIMS) + max(_WIDEST.values())):
+    flows = {direction: 0} if direction else _FLOWS
+
+    def at_cost(cost: int) -> Diagram | None:
         best: Diagram | None = None
-        for widest, penalty in _WIDEST.items():
-            step = cost if paper.cropped else cost - penalty
+        for flow, widest in product(flows, _WIDEST):
+            step = cost - flows[flow] - (0 if paper.cropped else _WIDEST[widest])
             if 0 <= step < len(TRIMS) and (diagram := drawn(TRIMS[step])):
-                best = _larger(best, _arrangements(diagram, paper, widest, direction))
-        if best:
-            return best
+                best = _larger(best, _arrangements(replace(diagram, direction=flow), paper, widest))
+        return best
+
+    for cost in range(len(TRIMS) + max(_WIDEST.values()) + max(flows.values())):
+        if found := at_cost(cost):
+            # On a slide, clearly larger text is worth more than the minor labels.
+            plainer = None if cost > 1 or paper.cropped else max(map(at_cost, (1, 2)), key=_points)
+            return plainer if plainer and _points(plainer) >= _points(found) + 2 else found
     return None
 
 
-def _arrangements(
-    diagram: Diagram, paper: Paper, widest: int, direction: Direction | None
-) -> Iterator[Diagram]:
+def _points(diagram: Diagram | None) -> int:
+    return diagram.sheet.points if diagram and diagram.sheet else 0
+
+
+def _arrangements(diagram: Diagram, paper: Paper, widest: int) -> Iterator[Diagram]:
     """Yields the ways to lay a diagram out at the smallest size of text, the most usual first."""
-    squeezes = [(False, False), (False, True)] * paper.cropped + [(True, False), (True, True)]
-    flows: list[Direction] = [direction] if direction else ["down"] if paper.cropped else ["down", "right"]
-    for flow, squeeze in product(flows, squeezes):
-        yield replace(diagram, direction=flow, sheet=Sheet(paper, paper.points[-1], widest, *squeeze))
+    for abreast, hanging in product((False, True) if paper.cropped else (True,), (False, True)):
+        yield replace(diagram, sheet=Sheet(paper, paper.points[-1], widest, abreast, hanging))
 
 
 def _larger(best: Diagram | None, arrangements: Iterator[Diagram]) -> Diagram | None:
@@ -71,7 +79,7 @@ def _larger(best: Diagram | None, arrangements: Iterator[Diagram]) -> Diagram | 
     if not (found and found.sheet):
         return best
     for points in found.sheet.paper.points:
-        if best and best.sheet and (points <= best.sheet.points or found.sheet.paper.cropped):
+        if points <= _points(best) or (best and found.sheet.paper.cropped):
             break
         if fits_sheet(larger := replace(found, sheet=replace(found.sheet, points=points))):
             return larger

@@ -87,11 +87,13 @@ def exceptions(model: Architecture, path: str, usual: str) -> list[Line]:
         else:
             new, old = settings(model, member), settings(model, others[name])
             changed = (key for key in dict.fromkeys([*old, *new]) if old.get(key) != new.get(key))
-            found += sorted((_setting(key, new.get(key)) for key in changed), key=lambda line: -line.need)
+            lines = (_setting(key, new.get(key)) for key in changed if key != "epsilon")
+            found += sorted(lines, key=lambda line: -line.need)
     return found
 
 
 def _setting(name: str, value: str | None) -> Line:
     if name == "mask":
         return Line("no window" if value is None or value == "causal" else value)
+    name = "QK norm" if name == "norm" else name  # the only norm inside a sublayer that a pattern can change
     return Line(f"no {name}") if value is None else Line(f"{name}: {value}", need=Need.USEFUL)

@@ -1,8 +1,13 @@
 """The figures under a picture's title: the model's size, its work and its KV cache."""
 
+from pathlib import Path
+
 from cutaway.analysis.cost import Cost, checked_length, count
 from cutaway.architecture.architecture import Architecture
+from cutaway.checkpoints.hub import Repository
+from cutaway.checkpoints.multimodal import is_multimodal
 from cutaway.checkpoints.source import Source
+from cutaway.io.files import read_json
 from cutaway.io.units import spell_bytes, spell_count, spell_flops, unbroken
 
 
@@ -11,6 +16,7 @@ def headline(source: Source, tokens: int | None, source_tokens: int | None) -> l
     model = source.architecture
     cost = count(source, 1, checked_length(model, tokens), source_tokens)
     size = unbroken(f"{spell_count(cost.parameters)} parameters")
+    size += unbroken(" in the text model") * _is_part_of_more(source)
     if cost.active_parameters != cost.parameters:
         size += unbroken(f", {spell_count(cost.active_parameters)} active")
     work = f"{spell_flops(cost.prefill_flops / cost.tokens)} a token at {cost.tokens:,} tokens"
@@ -18,6 +24,14 @@ def headline(source: Source, tokens: int | None, source_tokens: int | None) -> l
         lengths = f"{cost.source_tokens:,} source and {cost.tokens:,} target tokens"
         work = f"{spell_flops(cost.prefill_flops)} for {lengths}"
     return [size, unbroken(work), *([_cache(model, cost)] if model.cache else [])]
+
+
+def _is_part_of_more(source: Source) -> bool:
+    """Whether the model was read from a multimodal config, of which it is the text model alone."""
+    if source.preset:
+        return False
+    path = source.location.config() if isinstance(source.location, Repository) else source.location
+    return is_multimodal(read_json(path) if isinstance(path, Path) else source.config or {})
 
 
 def _cache(model: Architecture, cost: Cost) -> str:

@@ -1,8 +1,11 @@
 """The lines of text in a tile, each with how much it matters."""
 
+import re
+
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Description
+from cutaway.io.units import unbroken
 from cutaway.views.descriptions import describe
 from cutaway.views.diagrams.diagram import Line, Need
 
@@ -16,13 +19,20 @@ def tile_lines(model: Architecture, path: str, label: Description, size: str) ->
     if path in graph.boxes:
         windowed = isinstance(leaf := graph.boxes[path].leaf, leaves.Mask) and leaf.window
         notes = [Line(note, need=Need.ESSENTIAL if windowed else Need.MINOR) for note in label.notes]
-        return [Line(size, need=Need.USEFUL)] * bool(size) + notes
+        if any(path in site.latents for site in graph.attention) and model.cache:  # the point of a latent
+            notes[-1] = Line(notes[-1].text, need=Need.TELLING)
+        return [Line(_whole(size), need=Need.USEFUL)] * bool(size) + notes
     if label.role != "block":
         return note_lines(label, model.has_encoder)
     lines = []
     for inner in (describe(model, member) for member in graph.members[path] if member in graph.groups):
         lines += [Line(inner.title, "heading"), *note_lines(inner, model.has_encoder)]
     return lines + [Line(note) for note in label.notes[len(lines) :]]
+
+
+def _whole(text: str) -> str:
+    """Keeps a size such as "768 → 3072" on one line, if it can be."""
+    return unbroken(text) if re.fullmatch("[0-9 ×→]+", text) else text
 
 
 def note_lines(label: Description, two_towers: bool = False) -> list[Line]:
@@ -32,9 +42,11 @@ def note_lines(label: Description, two_towers: bool = False) -> list[Line]:
         if label.role == "attention":
             told = two_towers and note.replace("\N{NO-BREAK SPACE}", " ") in _TOLD_BY_TITLE
             return Need.MINOR if told else Need.ESSENTIAL if index else Need.USEFUL
+        if label.role == "head" and index > 1:
+            return Need.MINOR
         return Need.ESSENTIAL if label.figure else Need.USEFUL  # a mixture has a figure of its experts
 
-    return [Line(note, need=need(index, note)) for index, note in enumerate(label.notes)]
+    return [Line(_whole(note), need=need(index, note)) for index, note in enumerate(label.notes)]
 
 
 def closed_embedding(model: Architecture, path: str) -> tuple[str, list[Line]]:

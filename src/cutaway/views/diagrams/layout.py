@@ -10,7 +10,8 @@ residual stream, so that the encoder's output reaches them without crossing the 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from functools import partial
+from itertools import groupby, pairwise, zip_longest
 
 from cutaway.views.diagrams.alignment import common_order, landmark
 from cutaway.views.diagrams.diagram import (
@@ -116,10 +117,11 @@ class _Placer:
     def _even_out(self) -> None:
         """Gives the tiles of a column (those with the same room) one width, and of a row one height."""
         columns = defaultdict(list)
-        for section, item in enumerate(self.panel.body):
-            for tile in tiles([item]):
+        for section, (_, alike) in enumerate(groupby(self.panel.body, type)):
+            for tile in tiles(list(alike)):
                 if tile.form != "junction" and not is_origin(tile) and not self.spacing.turned:
-                    columns[self._column(tile, section if tile is not item else None)].append(tile)
+                    kind = section, tile.trunk, tile.count is None, tile.hue == "embedding"
+                    columns[self.rooms[tile], self.spacing.snug and kind].append(tile)
         for column in columns.values():
             width = max(self.sizes[tile][0] for tile in column)
             self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
@@ -135,12 +137,6 @@ class _Placer:
             row = [tile for tile in abreast if isinstance(tile, Tile)]
             height = max((self.sizes[tile][1] for tile in row), default=0)
             self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
-
-    def _column(self, tile: Tile, holder: int | None) -> object:
-        """Returns what the tiles of one width have in common. `holder` numbers the item that is around it."""
-        if not self.spacing.snug:
-            return self.rooms[tile]
-        return self.rooms[tile], holder, tile.trunk, tile.count is not None, tile.hue == "embedding"
 
     def place(self, floors: Mapping[str, int], depth: int) -> Piece:
         self.floors = floors
@@ -164,16 +160,17 @@ class _Placer:
             layout.flip(self.spacing.line)
         return layout
 
-    def _wrapped(self, series: Series, y: int, bottom: int) -> Piece:
-        """Lays out a series in as many columns as keep it above `bottom`, or in one if that is 0."""
+    def _wrapped(self, series: Series, y: int, bottom: int, inner: bool = True) -> Piece:
+        """Lays out a series in as many columns as keep it above `bottom`, or in one if that is 0.
+
+        With `inner`, a block that is too long for a column of its own is wrapped too.
+        """
         if not bottom:
             return self._series(series, y)
-        return wrap_series(
-            series, y, bottom, lambda column, top: self._series(column, top, bottom), self.spacing
-        )
+        return wrap_series(series, y, bottom, partial(self._series, bottom=bottom * inner), self.spacing)
 
     def _series(self, series: Series, y: int, bottom: int = 0) -> Piece:
-        """Lays out a series in one column. If it begins with blocks, those are wrapped above `bottom`."""
+        """Lays out a series in one column. A pattern, or a block at its start, is wrapped above `bottom`."""
         whole = Piece(end=y)
         for before, item in pairwise([None, *series]):
             assert item is not None
@@ -187,8 +184,9 @@ class _Placer:
                 y += self.spacing.lead - self.spacing.step
             if whole.last in self.divides:
                 self.divides[whole.last], y, stretches = y, y + self.spacing.turn, False
-            if bottom and not before and isinstance(item, Frame) and item.hue == "plain":
-                piece = self._frame(item, y, bottom)
+            if bottom and isinstance(item, Frame) and item.hue == "plain" and not (before and item.path):
+                piece = self._frame(item, y, bottom, inner=not before)
+                whole.shift(piece.inlets[0].points[0][0] if before and not _spreads(item) else 0)
             else:
                 piece = self._item(item, y, funnelled=before is not None and not stretches)
             if whole.last:
@@ -226,15 +224,15 @@ class _Placer:
         piece.cover(rect)
         return piece
 
-    def _frame(self, frame: Frame, y: int, bottom: int = 0) -> Piece:
+    def _frame(self, frame: Frame, y: int, bottom: int = 0, inner: bool = True) -> Piece:
+        """`bottom` and `inner` are as for `_wrapped`."""
         (before, after), (near, far), margin = self.spacing.ends, self.spacing.sides, self.spacing.margin
         if frame.path and _spreads(frame.body[0]):
             piece = self._series(frame.body, y + before + self.spacing.turn)
             piece.funnel(y + before)
         else:
-            piece = self._wrapped(
-                frame.body, y + before, bottom and max(1, bottom - after - self.spacing.turn)
-            )
+            inside = bottom and max(1, bottom - after - self.spacing.turn)
+            piece = self._wrapped(frame.body, y + before, inside, inner)
         near = max(near, 2) if piece.taps else near  # an arrowhead takes a cell of its own
         rect = Rect(piece.left - near, y, piece.right - piece.left + near + far, piece.end - y + after)
         title = Rect(rect.x, y, *self._turn(*self.medium.title_size(frame)))

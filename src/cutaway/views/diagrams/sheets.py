@@ -19,7 +19,7 @@ class Paper:
 
 
 PAPERS: dict[Fit, Paper] = {
-    "slide": Paper(13.33, 7.5, (20, 18, 17, 16, 15, 14), 14, cropped=False),
+    "slide": Paper(13.33, 7.5, (20, 18, 17, 16, 15, 14), 12, cropped=False),
     "column": Paper(3.3, 9, (8, 7), 3),
     "page": Paper(6.5, 9, (9, 8, 7), 3),
 }

@@ -57,7 +57,11 @@ def _lead_up(whole: Piece, column: Piece, y: int, spacing: Spacing) -> None:
     lane = column.left - spacing.between
     x = lane - spacing.between - whole.right
     whole.shift(x)
-    low = max(rect.bottom for rect in whole.rects.values() if rect.right > x) + spacing.turn
+    low = whole.captions.get(whole.last, whole.rects[whole.last]).bottom
+    for edge in sorted(rect.bottom for rect in whole.rects.values() if rect.right > x):
+        # It passes under the frames that end here, and leaves any that reach much further by their side.
+        low = edge if low < edge <= low + 3 * spacing.turn else low
+    low += spacing.turn
     for route in column.inlets:
         start = [(x, whole.rects[whole.last].bottom), (x, low), (lane, low), (lane, y)]
         route.points[:0] = [*start, (route.points[0][0], y)]

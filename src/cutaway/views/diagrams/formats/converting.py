@@ -12,11 +12,14 @@ _INCHES = re.compile(r'(?<=^<svg xmlns="http://www.w3.org/2000/svg" )width="([\d
 _PNG_HEADER = 33  # bytes: the signature, and the chunk that must come first
 
 
-def _in_dots(svg: str, dpi: int) -> str:
+def _in_dots(svg: str, dpi: int, places: int = 0) -> str:
     """Rewrites a size in inches as a number of dots, since each converter has its own idea of an inch."""
-    return _INCHES.sub(
-        lambda size: f'width="{float(size[1]) * dpi:g}" height="{float(size[2]) * dpi:g}"', svg
-    )
+
+    def in_dots(size: re.Match[str]) -> str:
+        wide, high = (round(float(inches) * dpi, places) for inches in size.groups())
+        return f'width="{wide}" height="{high}" preserveAspectRatio="none"'  # rounding must leave no sliver
+
+    return _INCHES.sub(in_dots, svg)
 
 
 def _with_resolution(png: bytes) -> bytes:
@@ -54,4 +57,4 @@ def to_pdf(svg: str) -> bytes:
     with needs_extra("pdf", "vl_convert", "A PDF"):
         from vl_convert import svg_to_pdf
 
-    return svg_to_pdf(_in_dots(svg, 72))
+    return svg_to_pdf(_in_dots(svg, 72, 2))

@@ -35,12 +35,10 @@ def to_svg(diagram: Diagram, theme: Theme) -> str:
     palette = PALETTES[theme]
     if sheet := diagram.sheet:
         page, margin = _on_sheet(diagram, sheet, palette), sheet.paper.margin
-        high = page.height if sheet.paper.cropped else sheet.height - 2 * margin
-        inches = (
-            sheet.paper.width,
-            min(sheet.paper.height, sheet.paper.width * (high + 2 * margin) / sheet.width),
-        )
-        size = {"width": f"{inches[0]:g}in", "height": f"{ceil(round(inches[1] * 100, 6)) / 100:g}in"}
+        paper, inch = sheet.paper, sheet.width / sheet.paper.width
+        needed = ceil(100 * (page.height + 2 * margin) / inch) / 100
+        inches = min(needed, paper.height) if paper.cropped else paper.height
+        high, size = inches * inch - 2 * margin, {"width": f"{paper.width:g}in", "height": f"{inches:g}in"}
         return markup.document(diagram.title, page.markup, page.width, high, margin, palette.paper, **size)
     bands = [_band(diagram, band, palette) for band in diagram.bands]
     table = [_table(diagram.table, palette)] if diagram.table else []
@@ -120,7 +118,7 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette, depth: 
     titles = [
         _heading(
             [panel.title, *panel.notes],
-            max(layout.width, 140 if snug else 240),
+            max(layout.width, 560 // len(panels) if snug else 240),
             palette,
             medium.style.title + 1,
             snug,
@@ -184,7 +182,7 @@ def _legend(keys: list[Key], room: int, palette: Palette, snug: bool = False) ->
     marks = [] if snug else [element("path", d=f"M0 0h{room}", stroke=palette.hues["same"])]
     x, y = 0, 9 if snug else 20
     for key in keys:
-        wide = 28 + markup.width(key.meaning, snug=snug) + 6 * snug
+        wide = 28 + markup.width(key.meaning, snug=snug)
         if x + wide > room:
             x, y = 0, y + 22
         marks += [_symbol(key, x, y, palette), text(key.meaning, x + 28, y + 4, palette.muted)]

@@ -16,15 +16,15 @@ from cutaway.views.text_layout import wrap
 
 DASHES = "6 4"
 
-_FIGURE_GAP, _TAG_GAP, _HANG = 6, 7, 14
+_FIGURE_GAP, _TAG_GAP, _HANG, _BADGE = 6, 7, 14, 10
 _SPACINGS = {
     "down": Spacing(20, 20, 6, (34, 14), (16, 16), 16, 14, 12, (26, 26), 790, 26, slack=56),
     "right": Spacing(24, 22, 8, (18, 14), (34, 14), 14, 14, 12, (26, 26), 192, 22, turned=True),
 }
 _SNUG_SPACINGS = {
-    "down": Spacing(13, 11, 2, (23, 7), (8, 8), 12, 11, 8, (18, 18), 1000, 12, lead=7, snug=True),
+    "down": Spacing(13, 11, 4, (23, 7), (8, 8), 12, 11, 8, (18, 18), 1000, 12, lead=7, snug=True),
     "right": Spacing(
-        14, 12, 2, (8, 8), (23, 7), 11, 11, 8, (18, 18), 1000, 11, turned=True, lead=8, snug=True
+        14, 12, 4, (8, 8), (23, 7), 11, 11, 8, (18, 18), 1000, 11, turned=True, lead=8, snug=True
     ),
 }
 
@@ -88,6 +88,7 @@ class Pixels:
         wanted, room = room, min(max(room - 2 * pad_x, 120), style.widest)
         if style.snug and wanted < self.spacing.room // 2:  # it is one of several side by side
             room = room * 2 // 3
+            room = min(room, 100) if tile.hue == "embedding" and wanted < self.spacing.room // 3 else room
         source = tile.lines if tile.form == "junction" else [Line(tile.title, "title"), *tile.lines]
         lines, widths = [], [0]
         for line in source:
@@ -106,6 +107,7 @@ class Pixels:
             widths.append(figure.width)
             height += figure.height + _FIGURE_GAP + 2
         wide, high = max(widths) + 2 * pad_x, height + 2 * pad_y
+        wide += _BADGE * (style.snug and tile.change in MARKS)  # so that the badge covers no text
         if tile.form == "terminal":
             wide, high = wide + 12, high - 4 * (not style.snug)
         return WrappedText(lines, wide + wide % 2, high + high % 2)

@@ -1,0 +1,128 @@
+"""Pictures for a slide, a column or a page: their physical size, and their text as Chromium measures it."""
+
+import io
+import re
+from itertools import combinations
+from xml.etree import ElementTree
+
+import pytest
+from command import cutaway as command
+from PIL import Image
+from pypdf import PdfReader
+
+import cutaway
+from cutaway import CutawayError
+
+SINGLE = [
+    *("gpt2", "bert-base-uncased", "transformer-base", "llama-3-8b"),
+    *("mixtral-8x7b", "gemma-3-27b", "deepseek-v3"),
+]
+FIGURES = [
+    *((fit, [model], {}) for model in SINGLE for fit in ("slide", "column")),
+    ("slide", ["gpt2", "bert-base-uncased"], {}),
+    ("slide", ["gpt2", "bert-base-uncased", "transformer-base"], {}),
+    ("slide", ["gpt2"], {"open": "blocks.0.attn"}),
+    ("slide", ["gpt2"], {"one_head": True}),
+    ("slide", ["gpt2"], {"only": "blocks.0.attn", "one_head": True}),
+    ("slide", ["llama-3-8b"], {"direction": "up", "highlight": ["blocks.0.attn"]}),
+    ("slide", ["qwen3-next-80b-a3b"], {"direction": "right"}),
+    ("column", ["transformer-base"], {"direction": "up", "labels": "titles"}),
+    ("page", ["deepseek-v3"], {"open": "blocks.3.attn"}),
+]
+INCHES = {"slide": (13.33, 7.5), "column": (3.3, 9), "page": (6.5, 9)}
+
+# In CSS pixels, of which an inch has 96: the page, each text with its size and its box, and each box.
+MEASURE = """svg => {
+    document.body.innerHTML = svg;
+    const root = document.querySelector("svg");
+    const edges = element => {
+        const { left, top, right, bottom } = element.getBoundingClientRect();
+        return [left, top, right, bottom];
+    };
+    const texts = [...root.querySelectorAll("text")].filter(text => !text.closest(".badge")).map(text => ({
+        words: text.textContent,
+        size: text.getScreenCTM().a
+            * Math.min(...[text, ...text.children].map(span => parseFloat(getComputedStyle(span).fontSize))),
+        edges: edges(text),
+        holder: edges(text.closest(".box, .terminal, .frame")?.querySelector("rect") ?? root),
+    }));
+    const boxes = [...root.querySelectorAll(".box > rect, .terminal > rect, .junction circle")].map(edges);
+    return { page: edges(root), texts, boxes };
+}"""
+
+
+def overlap(a, b):
+    """A line of text is measured from ascender to descender and rounded up, so two may share a pixel."""
+    return min(a[2], b[2]) - max(a[0], b[0]) > 1 and min(a[3], b[3]) - max(a[1], b[1]) > 1
+
+
+def within(inner, outer):
+    return all(outer[at] <= inner[at] + 0.5 and inner[at + 2] <= outer[at + 2] + 0.5 for at in (0, 1))
+
+
+def check(page, picture, fit):
+    found = page.evaluate(MEASURE, picture.svg())
+    (left, top, right, bottom), texts = found["page"], found["texts"]
+    assert (right - left) / 96 == pytest.approx(INCHES[fit][0], abs=0.01)
+    assert (bottom - top) / 96 == pytest.approx(7.5) if fit == "slide" else (bottom - top) / 96 <= 9
+    assert min(text["size"] for text in texts) * 72 / 96 >= (14 if fit == "slide" else 7)
+    assert [text["words"] for text in texts if not within(text["edges"], text["holder"])] == []
+    assert [
+        (a["words"], b["words"]) for a, b in combinations(texts, 2) if overlap(a["edges"], b["edges"])
+    ] == []
+    assert all(within(box, found["page"]) for box in found["boxes"])
+    assert not any(overlap(a, b) for a, b in combinations(found["boxes"], 2))
+
+
+@pytest.mark.parametrize(("fit", "models", "options"), FIGURES, ids=str)
+def test_the_text_is_legible_and_nothing_overlaps(page, fit, models, options):
+    check(page, cutaway.draw(models, fit=fit, **options), fit)
+
+
+def test_a_diff_fits_a_slide_and_keeps_its_legend(page):
+    picture = cutaway.diff("gpt2", "llama-3-8b", structure=True, fit="slide")
+    check(page, picture, "slide")
+    assert "unchanged" in picture.svg()
+
+
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [
+        (["gemma-3-27b"], ["5 local + 1 global", "window of 1024", "RoPE", "Grouped-query", "no window"]),
+        (["deepseek-v3"], ["Latent attention", "8 of 256 experts", "shared expert", "Dense block ×3"]),
+        (["gpt2", "bert-base-uncased"], ["causal mask", "no mask", "segment", "masked-token"]),
+    ],
+)
+def test_a_slide_still_says_what_sets_a_model_apart(models, expected):
+    root = ElementTree.fromstring(cutaway.draw(models, fit="slide").svg())
+    words = " ".join(" ".join(root.itertext()).split())
+    assert [each for each in expected if each not in words] == []
+
+
+@pytest.mark.parametrize("fit", INCHES)
+def test_a_pdf_and_a_png_keep_the_physical_size(fit):
+    picture = cutaway.draw("gpt2", fit=fit)
+    root = ElementTree.fromstring(picture.svg())
+    inches = pytest.approx(
+        [float(root.get(side).removesuffix("in")) for side in ("width", "height")], abs=0.005
+    )
+    (page,) = PdfReader(io.BytesIO(picture.pdf())).pages
+    assert [page.mediabox.width / 72, page.mediabox.height / 72] == inches
+    image = Image.open(io.BytesIO(picture.png()))
+    assert [dots / dpi for dots, dpi in zip(image.size, image.info["dpi"], strict=True)] == inches
+    assert image.convert("RGBA").getextrema()[3] == (255, 255)  # no see-through edge
+
+
+def test_what_cannot_be_legible_is_refused_with_a_remedy_that_works():
+    refused = command("draw", "gpt2", "--unfold", "--fit", "slide", status=2).stderr
+    assert "14 pt" in refused and "leaving out --unfold" in " ".join(refused.split())
+    with pytest.raises(CutawayError, match="does not fit a slide") as error:
+        cutaway.draw("gemma-3-27b", "deepseek-v3", fit="slide")
+    only = re.search(r'only="(.*?)"', str(error.value))[1]
+    assert cutaway.draw("gemma-3-27b", "deepseek-v3", fit="slide", only=only).svg()
+
+
+def test_a_highlighted_box_is_never_closed_to_save_room():
+    router = "blocks.0.ffn.router"
+    assert router not in cutaway.draw("mixtral-8x7b", fit="slide").svg()
+    assert router in cutaway.draw("mixtral-8x7b", fit="slide", highlight=[router]).svg()
