@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hooks import BACKENDS, lively, on_output, small, their_parts
+from hooks import BACKENDS, lively, on_output, outputs_of, small, their_parts
 from hypothesis import given, settings
 from oracle import DECODERS, ENCODERS, log_probs, real, some_ids, their_logits, tiny
 from recipes import recipes
@@ -22,15 +22,6 @@ from cutaway.architecture.transformer import build
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IDS = some_ids(9, vocab=19)
 NAMES = "When Mary and John went to the store, John gave a drink to"
-
-
-def outputs_of(theirs, ids, modules):
-    seen = []
-    hooks = [on_output(module, lambda x: seen.append(x) or x) for module in modules]
-    their_logits(theirs, ids)
-    for hook in hooks:
-        hook.remove()
-    return seen
 
 
 @pytest.mark.parametrize("family", DECODERS + ENCODERS)
@@ -84,14 +75,14 @@ def test_any_recipe_has_a_lens_and_contributions_that_add_up_or_a_refusal(recipe
     logits, lens = model.logits(IDS), model.lens(IDS, 1)
     assert lens.paths == ["embed", *(f"blocks.{layer}" for layer in range(recipe.layers))]
     np.testing.assert_array_equal(lens.logits[-1, :, 0], logits.max(1))
-    if recipe.norm_placement != "pre" and recipe.norm != "none":
+    if recipe.norm_placement in ("post", "residual-after-norm") and recipe.norm != "none":
         with pytest.raises(cutaway.CutawayError, match="needs pre-norm wiring"):
             model.contributions(IDS)
         return
     sublayers = [f"blocks.{layer}.{name}" for layer in range(recipe.layers) for name in ("attn", "ffn")]
     every = each_position(model._runner, model._runner.span(IDS), center=True)
     for split, row in zip(every, logits, strict=True):
-        assert list(split.parts) == ["embed", *sublayers, "bias"]
+        assert list(split.parts) == ["embed", *sublayers, "bias", *["cap"] * bool(recipe.logit_cap)]
         assert list(split.heads) == sublayers[::2]
         assert sum(split.parts.values()) == pytest.approx(row.max() - row.mean(), abs=1e-4)
 

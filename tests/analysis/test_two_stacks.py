@@ -1,5 +1,6 @@
 """Looking inside encoder-decoders, and the other heads that came with them, against transformers."""
 
+from contextlib import nullcontext
 from xml.etree import ElementTree
 
 import numpy as np
@@ -22,7 +23,8 @@ def pair(folder, family, head=None, backend="native"):
     untied = {"tie_word_embeddings": False} if head == "none" else {}  # or its table would give it a head
     theirs = tiny(folder, family, head, **untied)
     theirs = type(theirs).from_pretrained(folder, attn_implementation="eager")
-    return cutaway.load(folder, backend=backend), theirs
+    with pytest.warns(cutaway.CutawayWarning, match="neither stack reads") if untied else nullcontext():
+        return cutaway.load(folder, backend=backend), theirs
 
 
 @pytest.fixture(scope="module")

@@ -15,11 +15,25 @@ from cutaway.analysis import stream
 from cutaway.analysis.results import ShownAsHeatMap
 from cutaway.analysis.tokens import Token, checked_positions, one_position, token_id
 from cutaway.architecture.graph import Box, Graph
-from cutaway.architecture.leaves import Add, Dropout, LayerNorm, Linear, MergeHeads, Norm, Scale, Unembed
+from cutaway.architecture.leaves import (
+    Add,
+    Dropout,
+    L2Norm,
+    LayerNorm,
+    Linear,
+    MergeHeads,
+    Multiply,
+    Norm,
+    RMSNorm,
+    Scale,
+    SoftCap,
+    Unembed,
+)
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.backends.step import between
 from cutaway.checkpoints.tensors import Array, widen
 from cutaway.errors import CutawayError
+from cutaway.tasks.paths import head_count
 from cutaway.tasks.runner import Runner
 
 Doubles = NDArray[np.float64]
@@ -40,8 +54,9 @@ class Contributions(ShownAsHeatMap):
         against: The token whose logit is subtracted, if there is one.
         centered: Whether the mean logit is subtracted.
         total: The quantity that is split, from the model's real logits.
-        parts: What each part adds, by path and in running order. Then come "bias" and, in int8, "rounding".
-            An encoder is not among them, since it reaches the logits only through cross-attention.
+        parts: What each part adds, by path and in running order. Then come "bias", "cap" if a soft cap
+            bends the logits, and in int8 "rounding". A sublayer that has a norm after it adds that norm's
+            output. An encoder is not among them, since it reaches the logits only through cross-attention.
         heads: For each attention in `parts`, what each of its heads adds.
     """
 
@@ -96,9 +111,9 @@ def _split(
         wanted[:, rival] -= 1
     totals = _dot(wanted, logits)
     backward = _Backpropagator(runner.architecture.graph, runner.backend.weights(), values)
-    directions, bias = backward.propagate(decomposition.head, wanted, decomposition.terms)
+    directions, constants = backward.propagate(decomposition.head, wanted, decomposition.terms)
     parts = {name: _dot(directions[path], values[path]) for path, name in decomposition.terms.items()}
-    parts["bias"] = bias
+    parts |= constants
     if runner.backend.precision != "exact":  # the directions come from the unrounded weights
         parts["rounding"] = totals - sum(parts.values())
     heads = {}
@@ -140,17 +155,30 @@ class _Decomposition:
                     f"logits directly. That needs pre-norm wiring. {instead}"
                 )
         for box in readout:
-            if not (self._is_linear(box) or isinstance(box.leaf, Norm)):
+            if not (self._is_linear(box) or isinstance(box.leaf, Norm | SoftCap)):
                 raise CutawayError(f"{refusal}: its head is not linear, because of {box.path}. {instead}")
-        # For each term that is a projection of attention heads: the path of its MergeHeads, and the number of
-        # heads.
+        for sublayer, norm in stream.norms_after(graph).items():
+            if norm in self.terms:
+                self.terms[norm] = sublayer
+        # For each term that is a projection of attention heads: the box in which they lie side by side, and
+        # how many they are.
         self.merges: dict[str, tuple[str, int]] = {}
+        passed = list(readout)
         for path in self.terms:
-            box, *others = self._ends(path, self._is_linear)
-            if isinstance(box.leaf, MergeHeads) and not others:
-                self.merges[path] = box.path, graph.boxes[box.inputs[0]].shape[0].size or 0
-        normalised = [box.inputs[0] for box in readout if isinstance(box.leaf, Norm)]
-        self.needed = [self.head, *self.terms, *normalised, *(merge for merge, _ in self.merges.values())]
+            box, *others = self._ends(path, self._is_linear_or_norm)
+            if not others and (count := self._merged_heads(box)):
+                self.merges[path] = box.path, count
+                passed += between(graph, box.path, path)
+        held = [box.inputs[0] for box in passed if isinstance(box.leaf, Norm | SoftCap)]
+        held += [box.path for box in passed if isinstance(box.leaf, SoftCap)]
+        merged = (merge for merge, _ in self.merges.values())
+        self.needed = [*dict.fromkeys([self.head, *self.terms, *held, *merged])]
+
+    def _merged_heads(self, box: Box) -> int:
+        """Returns how many heads lie side by side in a box, or 0. A gate leaves each head in its columns."""
+        if isinstance(box.leaf, Multiply):
+            return self._merged_heads(self._graph.boxes[box.inputs[0]])
+        return head_count(self._graph.boxes[box.inputs[0]].shape) if isinstance(box.leaf, MergeHeads) else 0
 
     def _ends(self, path: str, passes: Callable[[Box], bool]) -> list[Box]:
         """Walks back from `path` through the boxes that `passes` accepts.
@@ -169,6 +197,9 @@ class _Decomposition:
     def _is_linear(self, box: Box) -> bool:
         fits = isinstance(box.leaf, _PASSING | Linear | Unembed) and not box.experts
         return fits and box.path not in self._edited
+
+    def _is_linear_or_norm(self, box: Box) -> bool:
+        return self._is_linear(box) or (isinstance(box.leaf, Norm) and box.path not in self._edited)
 
     def _is_stream(self, box: Box) -> bool:
         """Whether a box only passes the residual stream on, so that its inputs can be split further.
@@ -215,20 +246,23 @@ class _Backpropagator:
 
     def propagate(
         self, path: str, direction: Floats, stops: Collection[str]
-    ) -> tuple[dict[str, Floats], Doubles]:
+    ) -> tuple[dict[str, Floats], dict[str, Doubles]]:
         """Rewrites `direction` · (the value at `path`) as a sum over the earlier boxes in `stops`.
 
-        Returns the direction for each of those boxes, and the constant that the biases on the way add.
+        Returns the direction for each of those boxes, and what the biases and soft caps on the way add.
         """
-        directions, constant = {path: direction}, np.zeros(len(direction))
+        directions, constants = {path: direction}, {"bias": np.zeros(len(direction))}
         for box in reversed(self.graph.boxes.values()):
             if box.path in directions and box.path not in stops:
                 own = directions.pop(box.path)
                 if f"{box.path}.bias" in box.parameters():
-                    constant += _dot(own, widen(self.weights[f"{box.path}.bias"]))
+                    constants["bias"] += _dot(own, widen(self.weights[f"{box.path}.bias"]))
+                if isinstance(box.leaf, SoftCap):
+                    bend = self.values[box.path] - self.values[box.inputs[0]]
+                    constants["cap"] = constants.get("cap", 0) + _dot(own, bend)
                 for source in box.inputs:
                     directions[source] = directions.get(source, 0) + self._through(box, own)
-        return directions, constant
+        return directions, constants
 
     def _through(self, box: Box, direction: Floats) -> Floats:
         match box.leaf:
@@ -238,12 +272,19 @@ class _Backpropagator:
                 return _times(direction, self.weights[box.weight_name])
             case Norm(epsilon=epsilon):
                 x = self.values[box.inputs[0]]
-                direction = direction * widen(self.weights[f"{box.path}.weight"])
+                direction = direction * self._gain(box)
                 if isinstance(box.leaf, LayerNorm):
                     x, direction = (rows - rows.mean(1, keepdims=True) for rows in (x, direction))
-                scaled: Floats = direction / np.sqrt(np.square(x).mean(1, keepdims=True) + epsilon)
+                total = np.sum if isinstance(box.leaf, L2Norm) else np.mean
+                scaled: Floats = direction / np.sqrt(total(np.square(x), 1, keepdims=True) + epsilon)
                 return scaled
         return direction
+
+    def _gain(self, norm: Box) -> Floats | int:
+        if norm.weight_name not in norm.parameters():
+            return 1
+        weight = widen(self.weights[norm.weight_name])
+        return weight + 1 if isinstance(norm.leaf, RMSNorm) and norm.leaf.gain == "one-plus" else weight
 
 
 def _times(direction: Floats, matrix: Array) -> Floats:

@@ -14,7 +14,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.shapes import spell_shape, token_axis
 from cutaway.backends.protocol import Floats, Ids, Span
 from cutaway.errors import CutawayError, check_choice
-from cutaway.tasks.paths import Patterns, head_count, places
+from cutaway.tasks.paths import Patterns, head_count, head_outputs, places
 from cutaway.tasks.runner import Runner, log_softmax
 
 Over = Literal["layers", "positions", "heads"]
@@ -36,10 +36,10 @@ class Patching(ShownAsHeatMap):
         baseline: The text's own score, with no patch.
         source: The score of the prompt that the values come from.
         scores: The score after each patch: paths × positions, paths × heads, or one for each path.
+            Where its rows differ in length, the shorter ones end in NaN.
         recovered: The same scores, on a scale from the baseline at 0 to the source at 1.
         source_tokens: The tokens that an encoder-decoder's encoder reads in the run that is patched, or None.
-        source_paths: Those of `paths` whose positions are `source_tokens`, or None. Where rows of `scores`
-            differ in length, the shorter ones end in NaN.
+        source_paths: Those of `paths` whose positions are `source_tokens`, or None.
     """
 
     over: str
@@ -156,7 +156,7 @@ def _swept(architecture: Architecture, over: str, patterns: Patterns | None) -> 
         # Patching a block's whole output would always give the source's score, so a sweep over layers patches
         # each sublayer's output instead.
         sublayers = [path for path in graph.groups if path.rpartition(".")[0] in blocks]
-        heads = [site.output for site in graph.attention]
+        heads = head_outputs(architecture)
         paths = {"heads": heads, "positions": layers, "layers": sublayers or layers}[over]
     else:
         found = places(architecture, patterns)

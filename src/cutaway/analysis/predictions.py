@@ -119,6 +119,10 @@ def _logits(runner: Runner, span: Span) -> list[Floats]:
     return [np.atleast_2d(logits) for logits in runner.values(spans, "head")]
 
 
+def only_zeroes(edits: Edits) -> bool:
+    """Whether every edit is an ablation, which sets its value to zero."""
+    return all(isinstance(edit, int | float) and edit == 0 for edit in edits.values())
+
+
 def _in_words(edits: Edits) -> str:
-    zeroing = all(isinstance(edit, int | float) and edit == 0 for edit in edits.values())
-    return f"zeroing {listing(map(str, edits))}" if zeroing else "the edits"
+    return f"zeroing {listing(map(str, edits))}" if only_zeroes(edits) else "the edits"

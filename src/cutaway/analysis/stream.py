@@ -1,8 +1,10 @@
 """Finds the residual stream in a model's graph: the output of each layer, and where the stream ends."""
 
+from collections import Counter
+
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.graph import Graph
-from cutaway.architecture.leaves import Add
+from cutaway.architecture.leaves import Add, Norm
 from cutaway.backends.protocol import Span
 from cutaway.backends.step import between
 from cutaway.errors import CutawayError
@@ -60,6 +62,19 @@ def bottlenecks(graph: Graph, last: str) -> list[str]:
             inputs = {path for path in box.inputs if graph.boxes[path].on_source == side}
             awaited = awaited - {box.path} | (inputs or {""})
     return found[::-1]
+
+
+def norms_after(graph: Graph) -> dict[str, str]:
+    """Returns the path of the norm after each sublayer that has one. Its output is what the sublayer adds."""
+    readers = Counter(path for box in graph.boxes.values() for path in box.inputs)
+    # A group is listed after those inside it, so of several that end in one box the outermost stays.
+    sublayers = {
+        group.output: path
+        for path, group in graph.groups.items()
+        if group.role in ("attention", "feed-forward") and readers[group.output] == 1
+    }
+    norms = (box for box in graph.boxes.values() if isinstance(box.leaf, Norm))
+    return {sublayers[box.inputs[0]]: box.path for box in norms if box.inputs[0] in sublayers}
 
 
 def check_readout(architecture: Architecture, span: Span, task: str) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cutaway.analysis.results import ShownAsHeatMap
-from cutaway.architecture.leaves import Route, Softmax
+from cutaway.architecture.leaves import Route, SinkSoftmax, Softmax
 from cutaway.architecture.shapes import SOURCE, TOKENS, Shape
 from cutaway.backends.protocol import Floats, Span, Values
 from cutaway.errors import CutawayError
@@ -39,6 +39,7 @@ class HeatMap(ShownAsHeatMap):
     source_ids: list[int] | None = None
     source_tokens: list[str] | None = None
     _written: list[str] | None = None  # for cross-attention, the token that each row goes on to write
+    _sinks: bool = False  # whether a sink takes part of each row's weight
 
     def _arrays(self) -> dict[str, Any]:
         return {self.path: self.value} | token_arrays(self)
@@ -104,13 +105,14 @@ class Trace(Mapping[str, Floats]):
         """Returns the value at `path` as a heat map, to print, show in a notebook or save."""
         value, found = self[path], place(self._architecture, path)
         model = self._architecture
-        shares, shape = isinstance(model.graph.box(found.path).leaf, Softmax | Route), found.shape(model)
+        leaf, shape = model.graph.box(found.path).leaf, found.shape(model)
+        shares, sinks = isinstance(leaf, Softmax | Route), isinstance(leaf, SinkSoftmax)
         written = None
         if shape[-2:] == (TOKENS, SOURCE) and model.head == "next-token":
             written = [*self.tokens[1:], self._runner.token_name(int(self.logits[-1].argmax()))]
         source = self.source_ids, self.source_tokens
         return HeatMap(
-            path, value, self.token_ids, self.tokens, shape, shares, model.causal, *source, written
+            path, value, self.token_ids, self.tokens, shape, shares, model.causal, *source, written, sinks
         )
 
     def save(self, path: File) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cutaway.architecture.architecture import Architecture
+from cutaway.architecture.leaves import DeltaRule, Mix
 from cutaway.architecture.shapes import Shape, has_heads, spell_shape
 from cutaway.errors import CutawayError
 
@@ -29,6 +30,11 @@ class Place:
 
 def head_count(shape: Shape) -> int:
     return (shape[0].size or 0) if has_heads(shape) else 0
+
+
+def head_outputs(architecture: Architecture) -> list[str]:
+    """Returns the box that holds the heads' results, for each attention and each linear attention."""
+    return [path for path, box in architecture.graph.boxes.items() if isinstance(box.leaf, Mix | DeltaRule)]
 
 
 def place(architecture: Architecture, key: str) -> Place:
@@ -56,7 +62,7 @@ def _checked(architecture: Architecture, found: Place) -> Place:
     if found.head is None or 0 <= found.head < head_count(shape):
         return found
     scope = found.path if found.path in architecture.graph.groups else found.path.rpartition(".")[0]
-    outputs = [site.output for site in architecture.graph.attention if site.output.startswith(f"{scope}.")]
+    outputs = [path for path in head_outputs(architecture) if path.startswith(f"{scope}.")]
     hint = "Heads count from 0."
     if not head_count(shape):
         hint = (

@@ -66,8 +66,8 @@ def _contributions(result: Contributions) -> Grid:
         f"{result.total:.2f} in all"
     )
     columns = Side("head" * bool(count), ["all", *map(str, range(count))])
-    # The bias is far larger than the other parts, so it is left out of the colour scale.
-    scale = float(np.nanmax(np.abs(values[[path != "bias" for path in result.parts]])))
+    # The bias and the cap can be far larger than the other parts, so they are left out of the colour scale.
+    scale = float(np.nanmax(np.abs(values[[path not in ("bias", "cap") for path in result.parts]])))
     return Grid(title, values[None], Side("part", list(result.parts)), columns, tabular=True, scale=scale)
 
 
@@ -101,10 +101,13 @@ def _routing(result: Routing) -> Grid:
     columns, places = _positions(result, result.experts)
     values = np.full((len(places), len(columns.labels)), np.nan, np.float32)
     texts = [[""] * len(columns.labels) for _ in places]
+    # Sigmoid scores and scaled weights are not shares of a whole, so they are not written as percentages.
+    shares = not any((weights.sum(1) > 1.001).any() for weights in result.weights.values())
+    style = ".0%" if shares else ".2f"
     for row, (path, chosen) in enumerate(result.experts.items()):
         values[row, places[row]] = result.weights[path][:, 0]
         texts[row][places[row]] = [
-            " ".join(f"{expert}:{weight:.0%}" for expert, weight in zip(*token, strict=True))
+            " ".join(f"{expert}:{weight:{style}}" for expert, weight in zip(*token, strict=True))
             for token in zip(chosen, result.weights[path], strict=True)
         ]
     return Grid(
@@ -112,7 +115,7 @@ def _routing(result: Routing) -> Grid:
         values[None],
         Side("mixture", list(result.experts)),
         columns,
-        shares=True,
+        shares=shares,
         texts=texts,
         tabular=True,
         notes=["A cell reads expert:weight."],

@@ -27,6 +27,8 @@ def tensor_grid(result: HeatMap) -> Grid:
             f"From {finite.min():.4g} to {finite.max():.4g}; mean {finite.mean():.4g}, "
             f"standard deviation {finite.std():.4g}."
         )
+    if result._sinks:
+        notes.append("A row adds up to less than 1, since the head's sink takes the rest.")
     if missing := int(np.isnan(value).sum()):
         notes.append(f"{missing:,} values are NaN, and are left blank.")
     panels = [""]
