@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +10,35 @@ from playwright.sync_api import expect
 PATIENCE = 120_000  # milliseconds; only a fault should use them up
 _ISOLATES = "[\u2068\u2069]"
 expect.set_options(timeout=PATIENCE)
+
+# Lists the labels that are shortened, that leave their panel, or that print over another.
+SPOILT_LABELS = """() => {
+    const found = [];
+    for (const figure of document.querySelectorAll(":is(#stage, #predictions) svg")) {
+        const panel = figure.parentNode.getBoundingClientRect();
+        const labels = [...figure.querySelectorAll("text")]
+            .map(one => [one.textContent, one.getBoundingClientRect()]);
+        labels.forEach(([text, a], index) => {
+            if (text.endsWith("…") || a.left < panel.left - 1.5 || a.right > panel.right + 1.5)
+                found.push(text);
+            for (const [other, b] of labels.slice(0, index)) {
+                const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
+                const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
+                // A line is taller than its letters.
+                if (across > 4 && down > 4) found.push(`${text} over ${other}`);
+            }
+        });
+    }
+    for (const one of document.querySelectorAll("#stage :is(h2, nav, .readout), html"))
+        if (one.scrollWidth > one.clientWidth + 1) found.push(one.tagName);
+    return found;
+}"""
+# Whether the middle of an element is on the screen, with nothing over it and no scrolling needed.
+IN_SIGHT = """element => {
+    const {x, y, width, height} = element.getBoundingClientRect();
+    const [left, top, panel] = [x + width / 2, y + height / 2, element.closest(".scroll, section")];
+    return width > 0 && panel.contains(document.elementFromPoint(left, top));
+}"""
 
 
 def number(text):
@@ -81,6 +111,20 @@ class Viewer:
         rows = "#predictions svg > [data-position] "
         return dict(zip(self.texts(rows + ".name"), self.shares(rows + ".value"), strict=True))
 
+    def in_sight(self, selector):
+        return any(one.evaluate(IN_SIGHT) for one in self.page.locator(selector).all())
+
+    def saved(self, name="stage"):
+        """The SVG file that a panel's button saves."""
+        with self.page.expect_download() as download:
+            self.click(f"[data-save={name}]")
+        return Path(download.value.path()).read_text(encoding="utf-8")
+
+    def address_with(self, part):
+        """The page's address, once it has this part. The page limits how often it changes it."""
+        expect(self.page).to_have_url(re.compile(re.escape(part)))
+        return self.page.url
+
     def visit_every_view(self):
         for index in range(len(self.texts("[role=tab]"))):
             self.skim(str(index + 1), "ArrowRight", "ArrowUp", "ArrowDown")
@@ -97,8 +141,8 @@ class Viewer:
 
 
 @contextmanager
-def viewing(page, url, width=1280, color_scheme="light", refusals=()):
-    """Fails on a console error, but for the statuses in `refusals`, and on a request to anywhere else."""
+def viewing(page, url, width=1280, color_scheme="light", refusals=(), height=None, fragment=""):
+    """Fails on a console error, but for the statuses or errors in `refusals`, and on a request elsewhere."""
     faults, own = [], (url, "data:", "blob:")
     listeners = {
         "console": lambda message: faults.append(message.text),
@@ -106,17 +150,18 @@ def viewing(page, url, width=1280, color_scheme="light", refusals=()):
         "request": lambda request: request.url.startswith(own) or faults.append(request.url),
     }
     page.context.set_offline(url.startswith("file:"))
-    page.set_viewport_size({"width": width, "height": 800 if width < 1900 else 1080})
+    page.set_viewport_size({"width": width, "height": height or (800 if width < 1900 else 1080)})
     page.emulate_media(color_scheme=color_scheme)
     page.mouse.move(0, 0)
     for event, listener in listeners.items():
         page.on(event, listener)
     try:
-        page.goto(url)
+        page.goto(url + fragment)
         yield Viewer(page)
     finally:
+        page.evaluate("try { localStorage.clear() } catch {}")
         page.goto("about:blank")
         for event, listener in listeners.items():
             page.remove_listener(event, listener)
-    faults = [fault for fault in faults if not any(f"status of {code}" in fault for code in refusals)]
+    faults = [fault for fault in faults if not any(str(code) in fault for code in refusals)]
     assert not faults, faults

@@ -276,6 +276,6 @@ def test_an_edited_turn_of_a_chat_shares_no_cache_with_the_turns_around_it():
 def test_a_run_that_nobody_observes_stays_fused_and_never_pauses():
     model = small()
     model.trace(IDS, edits={"**": lambda x: x})
-    program = model._backend._program(Step([Span(IDS)], model.architecture), ["head"])
+    program = model._backend._program(Step([Span(IDS)], model.architecture), ["head"], cached=False)
     assert len(program.cores) == 1
     assert any({"blocks.0.attn.scores", "blocks.0.attn.mix"} <= set(op.paths) for op in program.ops)

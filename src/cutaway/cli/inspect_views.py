@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cutaway.analysis.trace import token_arrays
 from cutaway.cli.inspect_request import Request
 from cutaway.cli.terminal import progress
 from cutaway.errors import CutawayError, listing
@@ -133,7 +132,7 @@ class Inspection:
             "token_ids": ids,
         }
         if self._model.architecture.has_encoder:
-            record |= token_arrays(self._tokens)
+            record |= _token_lists(self._tokens)
         if self._edits:
             record["ablated"] = list(self._edits)
         for name, view in views.items():
@@ -151,7 +150,7 @@ class Inspection:
         elif suffix == ".npz" and not asked.views:
             self._trace.save(output)
         elif suffix == ".npz" and asked.show:
-            save_arrays(output, {path: self._trace[path] for path in self._shown} | token_arrays(self._trace))
+            save_arrays(output, {path: self._trace[path] for path in self._shown} | _token_lists(self._trace))
         elif len(self._shown) > 1:
             raise CutawayError(
                 f"A picture holds one value, but --show names {len(self._shown):,}: {listing(self._shown)}. "
@@ -159,3 +158,11 @@ class Inspection:
             )
         else:
             list(self.views().values())[-1].save(output)
+
+
+def _token_lists(trace: Trace) -> dict[str, Any]:
+    """The input's tokens and their ids, and those of any source, under the names that `Trace.save` uses."""
+    source = (
+        {"source_ids": trace.source_ids, "source_tokens": trace.source_tokens} if trace.source_ids else {}
+    )
+    return {"token_ids": trace.token_ids, "tokens": trace.tokens} | source

@@ -11,6 +11,7 @@ from recipes import lively_weights, recipes
 
 import cutaway
 from cutaway.architecture.transformer import build
+from cutaway.views.explorer.budget import plan
 from cutaway.views.explorer.bundle import document
 
 SIXTEEN = "When Mary and John went to the big grocery store, John gave a drink to"
@@ -108,7 +109,9 @@ def test_a_page_is_saved_only_as_html(model, tmp_path):
 @given(recipes())
 def test_any_recipe_has_a_box_to_click_and_words_for_each_of_its_boxes(recipe):
     architecture = build(recipe)
-    held = recording(cutaway.create(architecture, lively_weights(architecture)).inspect([3, 1, 4]).html())
+    html = cutaway.create(architecture, lively_weights(architecture)).inspect([3, 1, 4]).html()
+    assert len(html.encode()) <= plan(architecture, 3, 64e6).size
+    held = recording(html)
     drawn = {copy for one in held["diagrams"] for part in one["parts"] for copy in part.get("copies", ())}
     assert {path for path in architecture.graph.boxes.keys() - drawn if "dropout" not in path} == set()
     assert held["tensors"].keys() | held["ranked"].keys() == architecture.graph.boxes.keys()

@@ -1,9 +1,12 @@
 """An encoder-decoder's page in Chromium, checked against transformers."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from hooks import lively
 from oracle import some_ids, tiny
+from specimens import CROSSING
 from viewer import figures
 
 import cutaway
@@ -75,7 +78,7 @@ def test_the_cache_view_shows_the_growing_cache_and_the_sources(show, t5):
     viewer.tab("KV cache")
     caches = seen.past_key_values.self_attention_cache, seen.past_key_values.cross_attention_cache
     size = sum(layer.keys.nbytes + layer.values.nbytes for cache in caches for layer in cache.layers)
-    assert viewer.text("[data-statistic=size]") == f"{size / 1000:.3g} kB"
+    assert viewer.text("[data-statistic^=size]") == f"{size / 1000:.3g} kB"
     for name, cache, rows in zip(["key", "source-key"], caches, [5, 7], strict=True):
         viewer.hover_cell(name, rows - 1, 3, rows, 5)
         assert viewer.reading == figures(cache.layers[0].keys[0, 0, -1, 3])
@@ -141,7 +144,8 @@ def test_every_view_of_other_models_opens_in_each_layer(show, tmp_path, family, 
         model = lively("tiny-transformer:vocab=90,layers=1,encoder.layers=2,width=16,heads=2,experts=3")
     else:
         tiny(tmp_path / "model", family, head, tie_word_embeddings=head != "none")
-        model = cutaway.load(tmp_path / "model")
+        with pytest.warns(UserWarning, match="neither stack reads") if head == "none" else nullcontext():
+            model = cutaway.load(tmp_path / "model")
         assert head in (None, model.architecture.head)
     target = TARGET if model.architecture.has_encoder and not head else None
     viewer = show(model.inspect([*SOURCE, 2], target=target))
@@ -151,6 +155,17 @@ def test_every_view_of_other_models_opens_in_each_layer(show, tmp_path, family, 
         viewer.press("[")
     told = " ".join(viewer.take_tour().values())
     assert "softmax" in told.lower() and "undefined" not in told and "NaN" not in told
+
+
+@pytest.mark.parametrize("name", CROSSING)
+def test_towers_composed_by_hand_open_in_each_layer(show, name):
+    model = cutaway.create(CROSSING[name], threads=1)
+    viewer = show(model.inspect([3, 1, 4, 1], target=[5, 9]))
+    viewer.skim(*"[[[")
+    for _ in model.architecture.graph.blocks or [None]:
+        assert "Attention" in list(viewer.visit_every_view())
+        assert "NaN" not in viewer.text("main") and "undefined" not in viewer.text("main")
+        viewer.skim("]")
 
 
 def test_a_fixed_bias_is_not_counted_among_the_parameters(show, tmp_path):

@@ -176,9 +176,7 @@ def test_every_view_saves_as_an_svg_that_stands_alone(show, gpt2):
     viewer = show(gpt2[2])
 
     def saved(name):
-        with viewer.page.expect_download() as download:
-            viewer.click(f"[data-save={name}]")
-        svg = Path(download.value.path()).read_text(encoding="utf-8")
+        svg = viewer.saved(name)
         root = ElementTree.fromstring(svg)
         assert not re.search(r"foreignObject|var\(|NaN|undefined|href=\"(?!data:)", svg)
         assert min(float(text.get("font-size")) for text in root.iterfind(".//{*}text")) >= 12
@@ -211,8 +209,11 @@ def check_box(viewer, trace, path, token):
         f"tiny-bert:{SMALL},vocab=50",
         f"tiny-gpt:{SMALL},vocab=50,experts=5,active_experts=2,gated=true,kv_heads=2,positions=rope,"
         "attention.window=3,attention.window_from=1,attention.qk_norm=true,multipliers.logits=0.5",
+        f"tiny-llama:{SMALL},vocab=50,pattern=global+linear,experts=4,routing.shared=1,routing.weigh_inputs=true",
+        f"tiny-llama:{SMALL},vocab=50,latent.rank=5,latent.rope_size=4,attention.gated=true,parallel=true,"
+        "pattern=global+local,attention.window=4,attention.chunked=true",
     ],
-    ids=["decoder", "encoder", "mixture"],
+    ids=["decoder", "encoder", "mixture", "linear", "latent"],
 )
 def test_every_box_opens_onto_its_traced_values(show, name):
     model, ids = lively(name), [5, 9, 2, 44, 17, 30]
@@ -239,6 +240,7 @@ def test_every_box_opens_onto_its_traced_values(show, name):
             visit(outer)
             for inner in [path for path in drawn() if path.startswith(f"{outer}.")]:
                 visit(inner)
+            viewer.skim("o")  # a wide inside has taken the model's place
     own = {path for path in model.architecture.graph.boxes if not re.match(r"blocks\.[02]\.", path)}
     assert {path for path in own - seen if "dropout" not in path} == set()
 
@@ -338,7 +340,7 @@ def test_generation_is_stepped_through_and_the_cache_grows(show):
     for step in range(4):
         assert viewer.texts("#tokens .word") == [f"#{token}" for token in ids + made[: step + 1]]
         # Keys and values of 3 layers, each with 2 heads of 6 float32 numbers.
-        assert viewer.text("[data-statistic=size]") == ["864 B", "1.15 kB", "1.44 kB", "1.73 kB"][step]
+        assert viewer.text("[data-statistic^=size]") == ["864 B", "1.15 kB", "1.44 kB", "1.73 kB"][step]
         held = [figures(trace[f"blocks.0.attn.{name}"][1, 2 + step, 0]) for name in ("k_rope", "v")]
         assert viewer.numbers(".readout b") == held
         share = softmax(trace.logits[2 + step])[made[step]]

@@ -8,12 +8,15 @@ from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
 from cutaway.errors import CutawayError, check_count
 from cutaway.io.units import spell_bytes
+from cutaway.tasks.paths import head_outputs
+from cutaway.views.explorer.blocks import Stacks
 from cutaway.views.explorer.tensors import BYTES, stored_numbers
 
 Layers = Sequence[int] | str
 
 # Upper estimates, in bytes, of all that is not a tensor.
 _VIEWER, _PER_PATH, _PER_TOKEN, _PER_TOKEN_AND_LAYER, _PER_TOKEN_AND_HEAD = 250_000, 650, 2500, 220, 8
+_PER_KIND = 80_000  # the diagrams of one more kind of block
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,10 @@ def plan(
     names, numbers, total = model.graph.blocks, layer_numbers(model), depth(model)
     homes = {path: layer_of(names, path) for path in model.graph.boxes if not has_vocab_axis(model, path)}
     sizes = {path: BYTES * stored_numbers(model, path, tokens, source) for path in homes}
-    heads = sum(model.graph.box(site.output).shape[0].size or 0 for site in model.graph.attention)
+    heads = sum(model.graph.box(path).shape[0].size or 0 for path in head_outputs(model))
     per_token = _PER_TOKEN + _PER_TOKEN_AND_LAYER * len(names) + _PER_TOKEN_AND_HEAD * heads
-    rest = _VIEWER + _PER_PATH * len(model.paths) + (tokens + source) * per_token
+    kinds = len(Stacks(model).layers_by_view())
+    rest = _VIEWER + _PER_KIND * (kinds - 1) + _PER_PATH * len(model.paths) + (tokens + source) * per_token
 
     def keeping(whole: list[int], everywhere: tuple[type, ...]) -> Plan:
         paths = [

@@ -19,6 +19,8 @@ from cutaway.views.text_layout import printable
 _VIEWER = Path(__file__).parent / "viewer"
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async )?(?:function|const|class) (\w+))", re.MULTILINE)
+# Indentation and whole lines of comment, which are a fifth of the source.
+_UNREAD = re.compile(r"^ *(?://.*|/\*(?s:.*?)\*/)\n|^ +", re.MULTILINE)
 
 
 def document(recording: dict[str, Any] | None) -> str:
@@ -31,14 +33,14 @@ def document(recording: dict[str, Any] | None) -> str:
     return Template(_read("page.html")).substitute(
         title=escape(printable(f"{recording['name']} · Cutaway" if recording else "Cutaway")),
         policy=policy if recording else f"{policy}; connect-src 'self'",
-        style=_read("layout.css") + _read("controls.css") + _read("panels.css"),
+        style="".join(_read(f"{name}.css") for name in ("layout", "controls", "panels", "tour")),
         data=data.replace("<", "\\u003c"),  # so that no token can end the script element
         script=script,
     )
 
 
 def _read(name: str) -> str:
-    return (_VIEWER / name).read_text(encoding="utf-8")
+    return _UNREAD.sub("", (_VIEWER / name).read_text(encoding="utf-8"))
 
 
 @cache

@@ -1,11 +1,14 @@
 """Draws the explorer's diagrams: narrow ones, with room in each box for a strip of its values."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
 from cutaway.architecture.architecture import Architecture
+from cutaway.architecture.graph import with_wildcards
 from cutaway.architecture.leaves import Dropout
+from cutaway.architecture.node import Node
 from cutaway.views.descriptions import describe
 from cutaway.views.diagrams.diagram import Fork, Frame, Item, Line, Panel, Series, Tile, parts, tiles
 from cutaway.views.diagrams.formats.svg_panel import Pixels, paint_panel
@@ -13,6 +16,7 @@ from cutaway.views.diagrams.geometry import Rect, WrappedText
 from cutaway.views.diagrams.layout import lay_out
 from cutaway.views.diagrams.palette import PALETTES
 from cutaway.views.diagrams.view import View
+from cutaway.views.explorer.blocks import Stacks
 
 _ROOM = 330  # the total width of boxes that are side by side, in pixels
 _SINGLE = 190  # the least width of a box that stands alone
@@ -52,18 +56,23 @@ class _Narrow(Pixels):
 
 
 def diagrams(model: Architecture) -> list[dict[str, Any]]:
-    """Returns a diagram of the whole model, then one of the inside of each box that is closed in it."""
-    whole = list(_simplified(model, View(model).panel().body, closing=True))
-    drawn = [_drawn(model, whole, ())]
-    if model.has_encoder:  # for a window that has no room for two towers side by side
-        drawn[0]["stacked"] = _drawn(model, whole, (), stacked=True)
-    for closed in tiles(whole):
-        if closed.path in model.graph.groups:
-            inside = View(model, focus=closed.path).inset().body
-            for tile in tiles(inside):
-                own = tile.path.removeprefix(closed.path)
-                tile.copies = tuple(copy + own for copy in closed.copies if tile.path)
-            drawn.append(_drawn(model, list(_simplified(model, inside, closing=False)), closed.copies))
+    """Returns a diagram of the whole model for each kind of layer, then the inside of each closed box."""
+    stacks, drawn = Stacks(model), []
+    closed: dict[tuple[str, Node], dict[str, None]] = defaultdict(dict)  # the copies of each group
+    for kinds, layers in stacks.layers_by_view().items():
+        narrowed = list(stacks.narrowed(View(model).panel().body, kinds))
+        whole = list(_simplified(model, narrowed, closing=True))
+        drawn.append(_drawn(model, stacks, whole, ()) | {"layers": layers})
+        if model.has_encoder:  # for a window that has no room for two towers side by side
+            drawn[-1]["stacked"] = _drawn(model, stacks, whole, (), stacked=True)
+        for tile in tiles(whole):
+            if group := model.graph.groups.get(tile.path):
+                closed[with_wildcards(tile.path), group.body] |= dict.fromkeys(tile.copies)
+    for copies in map(tuple, closed.values()):
+        inside = View(model, focus=copies[0]).inset().body
+        for tile in tiles(inside):
+            tile.copies = tuple(copy + tile.path.removeprefix(copies[0]) for copy in copies if tile.path)
+        drawn.append(_drawn(model, stacks, list(_simplified(model, inside, closing=False)), copies))
     return drawn
 
 
@@ -90,7 +99,7 @@ def _closed(model: Architecture, frame: Frame) -> Tile:
 
 
 def _drawn(
-    model: Architecture, body: Series, opens: tuple[str, ...], stacked: bool = False
+    model: Architecture, stacks: Stacks, body: Series, opens: tuple[str, ...], stacked: bool = False
 ) -> dict[str, Any]:
     for part in parts(body):
         _shorten(part)
@@ -102,7 +111,7 @@ def _drawn(
         "width": layout.width,
         "height": layout.height,
         "markup": {theme: paint_panel(panel, layout, palette) for theme, palette in PALETTES.items()},
-        "parts": [_part(part, layout.rects[part]) for part in parts(body)],
+        "parts": [_part(part, layout.rects[part], stacks) for part in parts(body)],
     }
 
 
@@ -115,7 +124,12 @@ def _shorten(part: Tile | Frame) -> None:
             part.title = "input"
 
 
-def _part(part: Tile | Frame, rect: Rect) -> dict[str, Any]:
+def _part(part: Tile | Frame, rect: Rect, stacks: Stacks) -> dict[str, Any]:
     if isinstance(part, Frame):
-        return asdict(rect) | {"form": "frame", "role": part.hue, "path": part.path, "count": part.count}
+        return asdict(rect) | {
+            "form": "frame",
+            "role": part.hue,
+            "blocks": stacks.copies(part.path),
+            "count": part.count,
+        }
     return asdict(rect) | {"form": part.form, "role": part.hue, "title": part.title, "copies": part.copies}

@@ -56,7 +56,9 @@ def _source(model: Architecture, box: str, reader: str) -> str:
 
 
 def _settings(model: Architecture, box: Box) -> dict[str, str]:
-    if describe(model, box.path).size:  # a table or a matrix, whose shape already shows its settings
+    if (
+        box.leaf.parameters() and describe(model, box.path).size
+    ):  # a table or a matrix, whose shape already shows its settings
         return {"weights": printable(weights_note(model, box).replace("weight ", ""))}
     return {name: value for name, value in settings(model, box.path).items() if name not in _TOLD}
 

@@ -14,6 +14,7 @@ from cutaway.tasks.runner import Runner
 from cutaway.views.explorer.budget import check_layer, plan
 from cutaway.views.explorer.bundle import document
 from cutaway.views.explorer.recording import finished, record, writes_target
+from cutaway.views.explorer.texts import Typed
 
 
 class Loaded(Protocol):
@@ -58,4 +59,4 @@ def live_recording(
     except CutawayError:
         facts = f"For {count} tokens, one layer of {runner.name} is too large to send."
         raise TooLongError(facts, "Shorten it.") from None
-    return record(runner, span, kept, off, generated) | {"name": runner.name}
+    return record(runner, span, kept, Typed(prompt), edits, generated) | {"name": runner.name}

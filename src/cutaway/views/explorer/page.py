@@ -15,6 +15,7 @@ from cutaway.tasks.runner import Input, Runner, TokenIds
 from cutaway.views.explorer.budget import Layers, depth, plan
 from cutaway.views.explorer.bundle import document
 from cutaway.views.explorer.recording import finished, record, writes_target
+from cutaway.views.explorer.texts import Typed
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,6 +81,7 @@ def explore(
             )
         generation = Generation(runner, span.ids, {"temperature": 0, **options})
         prompt = list(generation.window)
+        text = text if len(prompt) == len(span.ids) else prompt  # `truncate` has dropped its start
         # The last generated token is never run through the model, so it needs no room in the context.
         if generation.max_tokens > (room := model.context - len(prompt) + 1):
             raise CutawayError(
@@ -97,5 +99,5 @@ def explore(
             f"{total} layers: {','.join(map(str, kept.layers))}. Choose them with `layers`, "
             "or raise `max_page_mb`."
         )
-    recording = record(runner, span, kept, list(map(str, edits or ())), generated)
+    recording = record(runner, span, kept, Typed(text, pair, target), edits or {}, generated)
     return Page(recording["name"], document(recording))

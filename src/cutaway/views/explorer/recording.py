@@ -8,22 +8,26 @@ import numpy as np
 
 from cutaway.analysis.contributions import each_position
 from cutaway.analysis.lens import lens
+from cutaway.analysis.predictions import only_zeroes
+from cutaway.analysis.stream import norms_after
 from cutaway.analysis.tokens import mask_positions
-from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.graph import AttentionSite
 from cutaway.architecture.shapes import SOURCE, TOKENS
 from cutaway.backends.protocol import Span
 from cutaway.errors import CutawayError
+from cutaway.tasks.edits import Edits
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.generation.scheduler import complete
-from cutaway.tasks.paths import Place, head_count, places
+from cutaway.tasks.paths import places
 from cutaway.tasks.runner import Runner
 from cutaway.views.explorer.budget import Plan, encoder_layers, has_vocab_axis, layer_numbers, layer_of
+from cutaway.views.explorer.cache import cache_figures
 from cutaway.views.explorer.diagrams import diagrams
 from cutaway.views.explorer.inspector import inspector_entries
 from cutaway.views.explorer.predictions import predictions, ranked, rounded
+from cutaway.views.explorer.sites import mixtures, sites
 from cutaway.views.explorer.tensors import packed
+from cutaway.views.explorer.texts import Typed, texts
 from cutaway.views.text_layout import short_names
 
 
@@ -40,11 +44,11 @@ def finished(runner: Runner, generation: Generation) -> tuple[Span, list[int]]:
 
 
 def record(
-    runner: Runner, span: Span, plan: Plan, edits: Sequence[str] = (), generated: Sequence[int] = ()
+    runner: Runner, span: Span, plan: Plan, typed: Typed, edits: Edits, generated: Sequence[int] = ()
 ) -> dict[str, Any]:
     """Runs a span, and returns the recording.
 
-    `edits` holds the names of the span's edits, as the user wrote them. If tokens were `generated`, the span
+    `edits` holds the span's edits, as the user wrote them. If tokens were `generated`, the span
     must end with all of them but the last.
     """
     model, layers = runner.architecture, runner.architecture.graph.blocks
@@ -53,25 +57,26 @@ def record(
     source = list(span.source or ())
     has_head = model.head != "none"
     (values,) = runner.backend.run(
-        [span], [*dict.fromkeys(plan.paths + wide + sublayers + ["head"] * has_head)]
+        [span], [*dict.fromkeys([*plan.paths, *wide, *sublayers.values(), *["head"] * has_head])]
     )
-    ids, edited = [*span.ids, *generated[-1:]], places(model, edits)
+    ids, edited = [*span.ids, *generated[-1:]], list(map(str, edits))
+    prompt = len(ids) - len(generated)
     with np.errstate(all="ignore"):  # a damaged model's values are shown as they are
         recording: dict[str, Any] = {
             "name": short_names([model.name])[0],
             "parameters": model.parameter_count,
             "head": model.head,
             "vocab": model.vocab,
-            "cachedPerToken": model.cached_per_token if model.head == "next-token" else 0,
+            "causal": model.causal,
+            "cache": cache_figures(runner.checkpoint, range(prompt, len(span.ids) + 1), len(source)),
             "hidden": model.hidden_path,
             "layers": layers,
             "encoderLayers": encoder_layers(model),
             "keptLayers": [
                 index for index, number in enumerate(layer_numbers(model)) if number in plan.layers
             ],
-            "sourceCacheBytes": model.cache_bytes(0, len(source)),
-            "sites": [_site(model, site, edited) for site in model.graph.attention],
-            "routes": [path for path, box in model.graph.boxes.items() if isinstance(box.leaf, leaves.Route)],
+            "sites": sites(model, places(model, edited)),
+            "mixtures": mixtures(model),
             "boxes": {
                 path: entry | {"layer": layer_of(layers, path)}
                 for path, entry in inspector_entries(model, len(source)).items()
@@ -79,62 +84,39 @@ def record(
             "diagrams": diagrams(model),
             "ids": ids,
             "sourceIds": source,
-            "prompt": len(ids) - len(generated),
+            "prompt": prompt,
             "masks": mask_positions(runner, span),
-            "edits": list(edits),
+            "edits": edited,
+            "zeroed": only_zeroes(edits),
             "editedBoxes": list(span.edits or ()),
             "ranked": {path: ranked(values[path]) for path in wide},
-            "lengths": {path: rounded(np.linalg.norm(values[path], axis=-1), 3) for path in sublayers},
+            "lengths": {
+                path: rounded(np.linalg.norm(values[added], axis=-1), 3) for path, added in sublayers.items()
+            },
+            "added": sublayers,
             "predictions": None,
         } | packed(model, values, plan.paths)
         if has_head:
             unedited = runner.backend.run([replace(span, edits={})], ["head"])[0]["head"] if edits else None
             following = ids[1:] if model.head == "next-token" else []
             recording["predictions"] = predictions(model, values["head"], unedited, following)
+        recording |= texts(runner, span, typed, prompt)
         recording |= {"lens": _lens(runner, span), "contributions": _contributions(runner, span)}
     return recording | {"names": {token: runner.token_name(token) for token in _mentioned(recording)}}
 
 
-def _sublayers(model: Architecture, layers: list[str]) -> list[str]:
-    """Returns the groups directly inside a layer that give a vector for each token."""
-    return [
-        path
+def _sublayers(model: Architecture, layers: list[str]) -> dict[str, str]:
+    """Returns the groups directly inside a layer that give a vector for each token.
+
+    Each comes with the path of what it adds to the stream, which is that of the norm after it if it has one.
+    """
+    norms = norms_after(model.graph)
+    return {
+        path: norms.get(path, path)
         for path in model.paths
         if path in model.graph.groups
         and path.rpartition(".")[0] in layers
         and model.graph.box(path).shape[:-1] in ((TOKENS,), (SOURCE,))
-    ]
-
-
-def _site(model: Architecture, site: AttentionSite, edited: list[Place]) -> dict[str, Any]:
-    (adjusted,) = model.graph.boxes[site.mask or site.weights].inputs
-    (heads, _, size), (kv_heads, *_) = (model.graph.boxes[path].shape for path in (site.query, site.key))
-    scope, count = site.output.rpartition(".")[0], heads.size or 0
-    # An edit of a KV head reaches every query head that reads it.
-    reached = {
-        head
-        for one in edited
-        if one.head is not None and one.path.startswith(f"{scope}.")
-        for head in range(count)
-        if head * head_count(model.graph.box(one.path).shape) // count == one.head
-    }
-    return {
-        "scope": scope,
-        "cross": site.cross,
-        "onSource": model.graph.boxes[site.output].on_source,
-        "edited": sorted(reached),
-        "query": site.query,
-        "key": site.key,
-        "value": site.value,
-        "scores": site.scores,
-        "adjusted": None if adjusted == site.scores else adjusted,  # after any stages before the mask
-        "masked": site.mask,
-        "weights": site.weights,
-        "mix": site.output,
-        "window": site.cache and site.cache.window,
-        "heads": heads.size,
-        "kvHeads": kv_heads.size,
-        "size": size.size,
     }
 
 

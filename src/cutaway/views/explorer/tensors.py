@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
@@ -25,16 +26,35 @@ _VIEWS = (leaves.Dropout, leaves.SplitHeads, leaves.MergeHeads, leaves.Mask, lea
 def stored_numbers(model: Architecture, path: str, tokens: int, source: int) -> int:
     """Counts the numbers that a box adds to a page that already holds the box's input."""
     box = model.graph.boxes[path]
-    if isinstance(box.leaf, _VIEWS):
+    if _is_view(box):
         return 0
     whole, rows = volume(box.shape, tokens, source=source), source if box.on_source else tokens
     return whole // rows * (rows + 1) // 2 if _is_triangle(model, box) else whole
 
 
+def _is_view(box: Box) -> bool:
+    return isinstance(box.leaf, _VIEWS) and not (isinstance(box.leaf, leaves.Dispatch) and box.leaf.weighted)
+
+
 def _is_triangle(model: Architecture, box: Box) -> bool:
-    return isinstance(box.leaf, leaves.Softmax) and isinstance(
-        model.graph.box(box.inputs[0]).leaf, leaves.Mask
-    )
+    """Whether a box holds attention weights in which no query sees a later key."""
+    mask = isinstance(box.leaf, leaves.Softmax) and model.graph.box(box.inputs[0]).leaf
+    return isinstance(mask, leaves.Mask) and mask.span != "two-sided"
+
+
+def mask_rule(box: Box) -> dict[str, Any]:
+    """Returns what `sees` in tensor.js needs to know of a mask."""
+    assert isinstance(box.leaf, leaves.Mask)
+    return {"span": box.leaf.span, "window": box.leaf.window}
+
+
+def _seen(mask: leaves.Mask, tokens: int) -> NDArray[np.bool_]:
+    """Returns which keys each query sees, as queries × keys."""
+    query, key = np.indices((tokens, tokens))
+    window = mask.window or tokens
+    near = query // window == key // window if mask.span == "chunks" else abs(query - key) < window
+    seen: NDArray[np.bool_] = near if mask.span == "two-sided" else near & (key <= query)
+    return seen
 
 
 def packed(model: Architecture, values: Mapping[str, Floats], paths: Iterable[str]) -> dict[str, Any]:
@@ -45,7 +65,7 @@ def packed(model: Architecture, values: Mapping[str, Floats], paths: Iterable[st
     for path in paths:
         box = model.graph.boxes[path]
         array = _by_token(box, values[path])
-        source = box.inputs[0] if isinstance(box.leaf, _VIEWS) else ""
+        source = box.inputs[0] if _is_view(box) else ""
         # A view's offsets refer to the columns of the underlying buffer. So only a box that changes nothing
         # (a dropout) can be a view of another view.
         whole = source in tensors and (isinstance(box.leaf, leaves.Dropout) or source not in cut)
@@ -84,9 +104,8 @@ def _view(box: Box, array: Floats, source: Floats) -> dict[str, Any] | None:
             view["shared"] = True
             source = np.broadcast_to(source, array.shape)
         case leaves.Mask() if has_keys(box.shape):
-            view["window"] = leaf.window or len(array)
-            behind = np.subtract.outer(np.arange(len(array)), np.arange(len(array)))[:, None]
-            source = np.where((behind >= 0) & (behind < view["window"]), source, -np.inf)
+            view["mask"] = mask_rule(box)
+            source = np.where(_seen(leaf, len(array))[:, None], source, -np.inf)
     return view if np.array_equal(array, source.reshape(array.shape), equal_nan=True) else None
 
 

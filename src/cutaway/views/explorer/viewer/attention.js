@@ -5,22 +5,25 @@ import { clamp, h, range } from "./dom.js";
 import { percent } from "./format.js";
 import {
   box,
-  colourBar,
   columnTokens,
   heading,
   heatmap,
   label,
+  nameRoom,
   outline,
   raster,
   rowTokens,
   shifted,
-  textWidth,
+  spaced,
   tokenRoom,
 } from "./marks.js";
+import { legend } from "./notes.js";
+import { pairChoice, ranking } from "./ranking.js";
 import { kindOf } from "./run.js";
 import { alignmentCaption, attentionReadout, firstTokenShare, headMatrix, hiddenKeys } from "./weights.js";
 
 const TOP = 20;
+const LINEAR = 20; // the height of a row that has no weights to show
 const BESIDE = 300; // the least room for the enlarged head
 const TITLES = {
   Encoder: "The encoder's attention",
@@ -30,20 +33,30 @@ const TITLES = {
 
 export function attentionView(c) {
   const { run, at, theme } = c;
-  const sites = run.sitesOf(kindOf(at.site)).filter((site) => run.tensors.has(site.weights));
+  const rows = run.sitesOf(kindOf(at.site)).filter((site) => site.linear || run.tensors.has(site.weights));
+  const sites = rows.filter((site) => !site.linear);
   const title = run.paired ? TITLES[kindOf(at.site)] : "Every attention head";
-  if (!sites.length) return { title, caption: notHeld(c, "any attention weights") };
+  if (!sites.length) {
+    const linear = run.sitesOf(kindOf(at.site)).every((site) => site.linear);
+    const told =
+      "Every layer has linear attention, which has no weights. The Head view shows what it has instead.";
+    return { title, caption: linear ? told : notHeld(c, "any attention weights") };
+  }
   const heads = Math.max(...sites.map((site) => site.heads));
-  const names = sites.map((site) => run.siteName(site).replace("-attention", ""));
-  const gutter = Math.min(120, 10 + Math.ceil(Math.max(...names.map((name) => textWidth(name, 12, true)))));
+  const names = rows.map((site) => run.siteName(site).replace("-attention", ""));
+  const gutter = nameRoom(c, names) + 2;
   const roomy = c.width - gutter - BESIDE >= 36 * heads;
   const across = (c.width - gutter - (roomy ? BESIDE : 0)) / heads;
-  const pitch = Math.floor(clamp(Math.min(across, Math.max(40, (c.height - 76) / sites.length)), 12, 104));
+  const down = (c.height - 110 - LINEAR * (rows.length - sites.length)) / sites.length;
+  const pitch = Math.floor(clamp(Math.min(across, Math.max(40, down)), 4, 104));
   const side = pitch - (pitch > 24 ? 4 : 2);
+  const tops = [TOP];
+  for (const site of rows) tops.push(tops.at(-1) + (site.linear ? LINEAR : Math.max(14, pitch)));
+  const mixed = new Set(sites.map((site) => site.mask?.window ?? null)).size > 1;
   const scale = theme.rising("attention", hiddenKeys(at) ? 0.25 : 1);
 
   const thumbnail = (site, row, head) => {
-    const [x, y] = [gutter + head * pitch, TOP + row * pitch];
+    const [x, y] = [gutter + head * pitch, tops[row]];
     const selection = { path: site.weights, head };
     const chosen = site === at.site && head === at.head;
     const handlers = { point: () => selection, pick: () => ({ ...selection, view: "head" }) };
@@ -62,33 +75,48 @@ export function attentionView(c) {
         }),
     );
   };
-  const bottom = TOP + sites.length * pitch;
+  const linearRow = (site, y) =>
+    h(
+      "g",
+      { class: "cell", "data-linear": site.scope, pick: () => ({ path: site.mix, view: "head" }) },
+      box(gutter, y, Math.max(heads * pitch - 4, 190), LINEAR - 4, theme.ground, { rx: 3 }),
+      label(c, "linear attention: no weights", gutter + 6, y + LINEAR / 2 - 2, { muted: true }),
+    );
+  const rowLabel = (site, row) => {
+    const own = { anchor: "end", room: gutter - 10 };
+    const kind = mixed && !site.linear && pitch >= 32 && (site.mask?.window ? "local" : "global");
+    const y = (tops[row] + tops[row + 1]) / 2 - 2;
+    return [
+      label(c, names[row], gutter - 10, kind ? y - 7 : y, {
+        ...own,
+        bold: site === at.site,
+        muted: site !== at.site,
+      }),
+      kind && label(c, kind, gutter - 10, y + 7, { ...own, muted: true, "font-style": "italic" }),
+    ];
+  };
+  const bottom = tops.at(-1);
   const right = gutter + heads * pitch;
+  const key = legend(c, scale, gutter, bottom + 8, "attention weight", {
+    write: (share) => `${100 * share}%`,
+    open: scale.high < 1,
+  });
   const held = sites.includes(at.site);
   // The selected head is also shown large, beside the grid or under it, where there is room.
-  const [left, top] = roomy ? [right + 20, 0] : [0, bottom + 52];
+  const [left, top] = roomy ? [right + 20, 0] : [0, bottom + 22 + key.height];
   const spare = Math.min(c.width - left, c.height - top - 20);
   const large = held && spare > 230 ? enlarged(c, scale, spare) : null;
   const marks = [
     label(c, "Head", gutter - 10, 8, { anchor: "end", muted: true }),
-    range(heads).map((head) => {
+    spaced(heads, pitch, at.site.linear ? null : at.head, 18).map((head) => {
       const style = { anchor: "middle", bold: head === at.head, muted: head !== at.head };
-      return (pitch >= 18 || head % 2 === 0) && label(c, head, gutter + head * pitch + side / 2, 8, style);
+      return label(c, head, gutter + head * pitch + side / 2, 8, style);
     }),
-    sites.map((site, row) => [
-      label(c, names[row], gutter - 10, TOP + row * pitch + side / 2, {
-        anchor: "end",
-        room: gutter - 10,
-        bold: site === at.site,
-        muted: site !== at.site,
-      }),
-      range(site.heads).map((head) => thumbnail(site, row, head)),
+    rows.map((site, row) => [
+      rowLabel(site, row),
+      site.linear ? linearRow(site, tops[row]) : range(site.heads).map((head) => thumbnail(site, row, head)),
     ]),
-    colourBar(c, scale, gutter, bottom + 8, 160, {
-      write: (share) => `${100 * share}%`,
-      open: scale.high < 1,
-    }),
-    label(c, "attention weight", gutter + 172, bottom + 12, { muted: true }),
+    key.marks,
     large && shifted(left, top, large.marks),
   ];
   const every = sites.flatMap((site) => range(site.heads).map((head) => [site, head]));
@@ -103,17 +131,19 @@ export function attentionView(c) {
   return {
     title,
     caption,
-    controls: [kindChoice(c), firstTokenSwitch(c)],
+    controls: [kindChoice(c), pairChoice(c), firstTokenSwitch(c), ranking(c)],
     marks,
-    height: Math.max(bottom + 38, large ? top + large.height : 0),
-    readout: held && attentionReadout(c),
+    height: Math.max(bottom + 8 + key.height, large ? top + large.height : 0),
+    readout: held
+      ? attentionReadout(c)
+      : at.site.linear && `${run.siteName(at.site)} has linear attention, and so no weights.`,
   };
 }
 
 function enlarged(c, scale, width) {
   const { site, head, queries, keys } = c.at;
   const matrix = headMatrix(c, site, "weights", head);
-  const [room, first] = [tokenRoom(c, 72), hiddenKeys(c.at)];
+  const [room, first] = [tokenRoom(c), hiddenKeys(c.at)];
   const pitch = Math.min(44, (width - room - 10) / Math.max(queries.count, keys.count));
   const [x, y] = [room + 8, room + 30];
   const area = { x, y, width: pitch * matrix.columns, height: pitch * queries.count, name: "weights" };

@@ -30,9 +30,9 @@ export function headChoice(c) {
 export function kindChoice({ run, pinned }) {
   const options = ["Encoder", "Decoder", "Cross"].flatMap((kind) => {
     const site = kind === kindOf(pinned.site) ? pinned.site : run.siteOf(kind, pinned.layer);
-    return site ? [[site.weights, kind]] : [];
+    return site ? [[site.subject, kind]] : [];
   });
-  return run.paired && choice("Attention", "path", options, pinned.site.weights);
+  return run.paired && choice("Attention", "path", options, pinned.site.subject);
 }
 
 export function firstTokenSwitch(c) {
@@ -49,12 +49,15 @@ export function firstTokenSwitch(c) {
 export function headSwitch(c) {
   const off = c.pinned.site.edited.includes(c.pinned.head);
   const text = `Switch head ${c.pinned.head} ${off ? "on" : "off"}`;
-  return c.live && button(text, () => c.live.toggleHead(c.pinned), { class: "strong" });
+  return (
+    c.live &&
+    button(text, () => c.live.switchOff(`${c.pinned.site.mix}[${c.pinned.head}]`, !off), { class: "strong" })
+  );
 }
 
 /** Returns the message that a view shows in place of values that the page does not hold. */
 export function notHeld(c, what) {
-  if (c.live) return `Fetching ${what}…`;
+  if (c.live) return c.live.failed() ? `The page could not fetch ${what}.` : `Fetching ${what}…`;
   const held = c.run.keptNumbers.join(", ") || "none";
   return `This page does not hold ${what}. Layers that it holds whole: ${held}. Choose others with --layers.`;
 }

@@ -11,15 +11,23 @@ import { matrixOf } from "./values.js";
 
 const PAD = 6;
 const BETWEEN = 40;
+const USUAL = 440; // the most width of a usual box's inside
+const LEAST_SCALE = 0.8; // a diagram that would have to shrink further scrolls sideways instead
 const STRIPE = 4; // pixels for each value of a strip
 const BOTH = 1640; // the least width of a window that shows a box's inside beside the model
 const TOWERS = 1340; // and of one that shows an encoder beside its decoder, and not above it
 
 function showsBoth(run) {
-  return innerWidth >= (run.paired ? 2200 : BOTH) && run.diagrams.length > 1;
+  return innerWidth >= (run.paired ? 2200 : BOTH) && insides(run).some((one) => one.width <= USUAL);
 }
 
-function wholeDiagram({ diagrams: [whole] }) {
+function insides(run) {
+  return run.diagrams.filter((diagram) => diagram.opens.length);
+}
+
+/** The whole model, with the kind of block that a layer has. */
+function wholeDiagram(run, layer) {
+  const whole = run.diagrams.find((diagram) => diagram.layers?.includes(layer));
   return (innerWidth < TOWERS && whole.stacked) || whole;
 }
 
@@ -43,10 +51,17 @@ function opened(run, path) {
 
 /** The diagrams on show: the whole model, the inside of one of its boxes, or both. */
 export function shownDiagrams(run, pinned) {
-  const whole = wholeDiagram(run);
+  const whole = wholeDiagram(run, pinned.layer);
   const inside = opened(run, pinned.path);
-  if (!showsBoth(run)) return [(pinned.inside && inside) || whole];
-  return [whole, inside || opened(run, pinned.site?.mix) || run.diagrams[1]];
+  // A wide inside leaves no room for the whole model, and takes its place as it does in a narrow window.
+  const fits = (one) => one && one.width <= USUAL && openedFrom(whole, one);
+  if (!showsBoth(run) || (inside && !fits(inside))) return [(pinned.inside && inside) || whole];
+  return [whole, [inside, opened(run, pinned.site?.mix), ...insides(run)].find(fits)].filter(Boolean);
+}
+
+/** The box of the whole model whose inside a diagram shows. */
+function openedFrom(whole, inside) {
+  return whole.parts.find((part) => inside.opens.includes(part.copies?.[0]));
 }
 
 /** The paths of the boxes on show, in the order that they run. */
@@ -55,16 +70,20 @@ export function shownBoxes(run, pinned) {
   return parts.filter((part) => part.copies?.length).map((part) => meant(run, part.copies, pinned));
 }
 
-/** Returns the width for the diagram. A wide one is shrunk, but not so that any text is under 12 pixels. */
-export function diagramRoom(run) {
-  const [width, usual] = [diagramWidth(run), showsBoth(run) ? 670 : 350];
+/** Returns the width for the diagram's panel. A wide diagram is shrunk, but its text stays at 12 pixels. */
+export function diagramRoom(run, pinned) {
+  const [width, usual] = [diagramWidth(run, pinned), showsBoth(run) ? 670 : 350];
   return Math.ceil(clamp(usual, (width * 12) / 13, width));
 }
 
-function diagramWidth(run) {
-  const [whole, ...insides] = [wholeDiagram(run), ...run.diagrams.slice(1)].map((diagram) => diagram.width);
-  const both = showsBoth(run);
-  return 2 * PAD + Math.max(280, both ? whole + BETWEEN + Math.max(...insides) : Math.max(whole, ...insides));
+/** The panel keeps one width for all the usual diagrams, and grows only while a wider inside is on show. */
+function diagramWidth(run, pinned) {
+  const widest = (diagrams) => Math.max(0, ...diagrams.map((diagram) => diagram.width));
+  const wholes = run.diagrams.filter((diagram) => diagram.layers);
+  const whole = widest(wholes.map(({ layers }) => wholeDiagram(run, layers[0])));
+  const inside = widest(insides(run).filter((one) => one.width <= USUAL));
+  const usual = showsBoth(run) ? whole + BETWEEN + inside : Math.max(whole, inside);
+  return 2 * PAD + Math.max(280, usual, widest(shownDiagrams(run, pinned)));
 }
 
 /** Returns the selection that clicking a box makes. Attention's inner boxes open the Head view. */
@@ -85,19 +104,22 @@ export function diagramPanel(c) {
   const { run, pinned } = c;
   const shown = shownDiagrams(run, pinned);
   const [first, second] = shown;
-  const width = second ? diagramWidth(run) : Math.max(diagramRoom(run), first.width + 2 * PAD);
+  const width = second
+    ? diagramWidth(run, pinned)
+    : Math.max(diagramRoom(run, pinned), first.width + 2 * PAD);
   const left = second ? PAD : (width - first.width) / 2;
   const placed = [shifted(left, PAD, painted(c, first))];
   let height = first.height;
   if (second) {
-    const source = first.parts.find((part) => part.copies?.[0] === second.opens[0]);
+    const source = openedFrom(first, second);
     const x = width - 2 * PAD - (width - 2 * PAD - first.width - BETWEEN + second.width) / 2;
     const y = Math.max(
       2 * PAD,
       Math.min(source.y + source.height / 2 - second.height / 2, first.height - second.height),
     );
     const card = [x - PAD - 2, y - PAD, second.width + 2 * PAD + 4, second.height + 4 * PAD];
-    placed.unshift(
+    // The beam lies over the model, since in a parallel block it passes another box on its way.
+    placed.push(
       beam(c, source, card[0], card[1] + 8, card[3] - 16),
       box(...card, c.theme.paper, { rx: 10, stroke: c.theme.faint }),
     );
@@ -129,7 +151,10 @@ export function diagramPanel(c) {
     h(
       "div",
       { class: "scroll" },
-      drawing(c, "diagram", width, height, placed, { key: String(first.opens[0]) }),
+      drawing(c, "diagram", width, height, placed, {
+        key: String(first.opens[0]),
+        style: `min-width:${Math.floor(LEAST_SCALE * width)}px`,
+      }),
     ),
   );
 }
@@ -152,7 +177,7 @@ export function layerSelector({ run, at, pinned }) {
 function beam(c, source, x, y, height) {
   const [edge, top] = [PAD + source.x + source.width, PAD + source.y];
   const points = `${edge},${top + 4} ${edge},${top + source.height - 4} ${x},${y + height} ${x},${y}`;
-  return h("polygon", { points, fill: c.theme.line, "fill-opacity": 0.12 });
+  return h("polygon", { points, fill: c.theme.line, "fill-opacity": 0.12, "pointer-events": "none" });
 }
 
 function painted(c, diagram) {
@@ -167,21 +192,13 @@ function painted(c, diagram) {
 
 /** Says which copy a repeated frame is showing. */
 function copyName(c, frame) {
-  const layer = frame.role === "attention" ? c.at.layer : shownLayer(c.run, c.at, frame.path);
+  const layer = frame.blocks.length ? c.run.layerOf(meant(c.run, frame.blocks, c.at)) : null;
   const name =
-    frame.role === "attention"
-      ? `no. ${c.at.head}`
-      : c.run.layers.includes(frame.path) && `layer ${c.run.number(layer)}`;
-  const own = frame.role === "attention" || layer - c.run.layerOf(frame.path) < frame.count;
+    frame.role === "attention" ? `no. ${c.at.head}` : layer !== null && `layer ${c.run.number(layer)}`;
   // A decoder's stream runs down the right of its frame.
-  const inset = c.run.paired && frame.role !== "attention" && layer >= c.run.encoderLayers ? 48 : 5;
+  const inset = c.run.paired && layer !== null && layer >= c.run.encoderLayers ? 48 : 5;
   const style = { size: 13, anchor: "end", bold: true, fill: c.theme.stream };
-  return (
-    name &&
-    own &&
-    layer >= c.run.layerOf(frame.path) &&
-    label(c, name, frame.x + frame.width - inset, frame.y + 16, style)
-  );
+  return name && label(c, name, frame.x + frame.width - inset, frame.y + 16, style);
 }
 
 function alive(c, diagram, part) {

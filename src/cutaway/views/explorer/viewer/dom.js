@@ -2,7 +2,7 @@
 // Text only ever becomes text nodes. Elements are reused, so focus and scrolling survive a redraw.
 
 const SVG = "http://www.w3.org/2000/svg";
-const PROPERTIES = /^(on[a-z]+|point|pick|value|checked)$/;
+const PROPERTIES = /^(on[a-z]+|point|pick|value|checked|selected)$/;
 
 export function h(tag, attributes, ...children) {
   const kept = children.flat(Infinity).filter((child) => child || child === 0);

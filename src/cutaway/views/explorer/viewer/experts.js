@@ -1,15 +1,16 @@
 // The view of a mixture's routing: one layer's weights, and each layer's choices.
 
 import { clamp, h, range } from "./dom.js";
-import { counted, percent, quoted } from "./format.js";
+import { counted, figure, percent, quoted } from "./format.js";
 import { tokenGrid } from "./grid.js";
-import { box, colourBar, heading, heatmap, label, rowTokens, rule, shifted, tokenRoom } from "./marks.js";
+import { box, heading, heatmap, label, rowTokens, rule, shifted, spaced, tokenRoom } from "./marks.js";
+import { legend } from "./notes.js";
 import { rowsOf } from "./sequence.js";
 import { statistics } from "./tensor.js";
 import { matrixOf } from "./values.js";
 
 /** Returns the experts that were chosen for a token, in order of falling weight. */
-function chosenExperts(matrix, token) {
+export function chosenExperts(matrix, token) {
   const chosen = range(matrix.columns).filter((expert) => matrix.at(token, expert) > 0);
   return chosen.sort((a, b) => matrix.at(token, b) - matrix.at(token, a));
 }
@@ -22,12 +23,15 @@ export function expertsView(c) {
   const matrices = routes.map((path) => matrixOf(run, path, at));
   const matrix = matrices[routes.indexOf(route)];
   const names = routes.map((path) => run.place(path, run.routes));
-  const scale = theme.rising(
-    "routing",
-    Math.ceil(10 * statistics(matrix.rows, matrix.columns, matrix.at).limit) / 10,
-  );
-  const whole = theme.rising("routing");
-  const write = (share) => `${Math.round(100 * share)}%`;
+  const { active, shares, shared } = run.mixtures.get(route);
+  const heaviest = (one) =>
+    run.remember(["heaviest", one.key, one.rows], () => statistics(one.rows, one.columns, one.at).limit);
+  const scaleTo = (limit) => theme.rising("routing", Math.ceil(10 * limit) / 10);
+  const [scale, whole] = [
+    scaleTo(heaviest(matrix)),
+    scaleTo(shares ? 1 : Math.max(...matrices.map(heaviest))),
+  ];
+  const write = shares ? (share) => `${Math.round(100 * share)}%` : figure;
   const gutter = Math.max(62, tokenRoom(c) + 8);
   const wide = Math.min(52, (c.width - gutter - 2) / matrix.columns);
   const pitch = clamp(clamp(c.height - 210 - 19 * names.length, 200, 400) / tokens.count, 1, 22);
@@ -40,9 +44,8 @@ export function expertsView(c) {
     ...{
       rows: names,
       chosen: routes.indexOf(route),
-      least: 54,
+      least: 46,
       pitch: 19,
-      gutter,
       onSource: tokens === at.source,
     },
     choose: (row) => ({ path: routes[row] }),
@@ -56,12 +59,13 @@ export function expertsView(c) {
   });
   const cells = { x: gutter, y: top, width, height, cursor: [tokens.chosen, at.column], name: "route" };
   const below = top + height;
+  const upper = legend(c, scale, gutter, below + 56, "routing weight", { write });
+  const second = below + 72 + upper.height;
+  const lower = legend(c, whole, grid.gutter, second + 24 + grid.height, "weight of the heaviest", { write });
   const marks = [
     label(c, "Expert", gutter - 8, 8, { anchor: "end", muted: true }),
-    range(matrix.columns).map(
-      (expert) =>
-        expert % Math.ceil(18 / wide) === 0 &&
-        label(c, expert, gutter + (expert + 0.5) * wide, 8, { anchor: "middle", muted: true }),
+    spaced(matrix.columns, wide, null, 22).map((expert) =>
+      label(c, expert, gutter + (expert + 0.5) * wide, 8, { anchor: "middle", muted: true }),
     ),
     h("g", null, rowTokens(c, gutter - 8, top, pitch, gutter - 8, tokens)),
     heatmap(c, matrix, scale, { ...cells, choose: (token, column) => ({ ...tokens.select(token), column }) }),
@@ -80,28 +84,30 @@ export function expertsView(c) {
       loads.map((load, expert) =>
         label(c, load, gutter + (expert + 0.5) * wide, below + 42, { anchor: "middle", "data-load": expert }),
       ),
-    colourBar(c, scale, gutter, below + 56, 160, { write }),
-    label(c, "routing weight", gutter + 172, below + 60, {
-      muted: true,
-      room: c.width - gutter - 172,
-    }),
-    heading(c, "The heaviest experts in every layer", 0, below + 102),
-    shifted(0, below + 114, grid.marks),
-    colourBar(c, whole, gutter, below + 126 + grid.height, 160, { write }),
-    label(c, "weight of the heaviest", gutter + 172, below + 130 + grid.height, { muted: true }),
+    upper.marks,
+    heading(c, "The heaviest experts in every layer", 0, second),
+    shifted(0, second + 12, grid.marks),
+    lower.marks,
   ];
   const pointed = at.column !== null && at.column < matrix.columns;
   const listed = (pointed ? [at.column] : chosenExperts(matrix, tokens.chosen)).map((expert, index) => [
     index ? ", " : "",
     h("b", null, expert),
-    `\u00a0(${percent(matrix.at(tokens.chosen, expert))})`,
+    `\u00a0(${(shares ? percent : figure)(matrix.at(tokens.chosen, expert))})`,
   ]);
+  const dense = ![null, at.layer].includes(run.layerOf(route));
+  const told = [
+    dense && `${run.layerName(at.layer)} has no experts, so this is the nearest layer that does.`,
+    `The router sends each token to ${active} of ${counted(matrix.columns, "expert")}, with a weight for each. The others do no work for it.`,
+    !shares && "The weights need not add up to 1.",
+    shared && "Every token also goes through the shared network.",
+  ];
   return {
     title: `Experts, ${run.place(route, run.routes).toLowerCase()}`,
-    caption: `The router sends each token to ${run.boxes.get(route).settings.active} of ${counted(matrix.columns, "expert")}, and weighs their outputs. The others do no work for it.`,
+    caption: told.filter(Boolean).join(" "),
     controls: grid.pager && [h("span", { class: "muted" }, "Lower table"), grid.pager],
     marks,
-    height: below + 156 + grid.height,
+    height: second + 24 + grid.height + lower.height,
     readout: [`${quoted(tokens.word())}, expert${listed.length === 1 ? "" : "s"} `, listed],
   };
 }

@@ -52,13 +52,19 @@ export function scaled(count, unit = "") {
   return `${Number((rounded / 1000 ** power).toPrecision(3))}${unit && " "}${prefix}${unit}`;
 }
 
+const escaped = (sign) => SIGNS[sign] ?? `\\u{${sign.codePointAt(0).toString(16)}}`;
+
 /**
- * Escapes each character that is invisible, that reorders its neighbours, or that looks like the sign for a
- * space.
+ * Escapes each character of a token that is invisible, that reorders its neighbours, or that looks like the
+ * sign for a space.
  */
 export function visible(text) {
-  const escaped = (sign) => SIGNS[sign] ?? `\\u{${sign.codePointAt(0).toString(16)}}`;
   return text.replace(/[\p{C}\p{Z}·]|\ufe0f/gu, escaped) || "∅";
+}
+
+/** Escapes only the control characters of a text, and so leaves its spaces as they were typed. */
+export function printable(text) {
+  return text.replace(/(?![\u200c\u200d])\p{C}/gu, escaped);
 }
 
 export function quoted(text) {

@@ -2,27 +2,54 @@
 
 import { css, inkOn } from "./colours.js";
 import { button, h, range } from "./dom.js";
-import { box, label, outline } from "./marks.js";
+import { box, label, nameRoom, outline, SMALL, textWidth } from "./marks.js";
 import { pin } from "./state.js";
 
 const TOP = 24;
+const WIDEST = 110; // of a column that has more room than it needs
+
+/**
+ * Returns the tokens of the page that has the `chosen` one. `need` gives a column's width. Pages are counted
+ * from the end, where the prediction is.
+ */
+function pageOf(count, chosen, need, room) {
+  let [first, end, used] = [count, count, 0];
+  for (; first > 0; first--) {
+    if (used && used + need(first - 1) > room) {
+      if (first <= chosen) break;
+      [end, used] = [first, 0];
+    }
+    used += need(first - 1);
+  }
+  while (first === 0 && end < count && used + need(end) <= room) used += need(end++);
+  return { tokens: range(end - first, first), used };
+}
 
 /** `cell(row, token)` gives its text and colour, and `choose(row)` what pointing at it selects. */
-export function tokenGrid(
-  c,
-  { rows, chosen, cell, choose, least, pitch, gutter, width = c.width, onSource },
-) {
+export function tokenGrid(c, { rows, chosen, cell, choose, least, pitch, onSource }) {
   const [shown, pinned] = [c.at, c.pinned].map((at) => (onSource ? at.source : at.tokens));
-  const fit = Math.max(1, Math.min(shown.count, Math.floor((width - gutter) / least)));
-  // Pages are counted from the end, where the prediction is.
-  const first = Math.max(0, shown.count - fit * (1 + Math.floor((shown.count - 1 - pinned.chosen) / fit)));
-  const wide = Math.min(110, Math.floor((width - gutter) / fit));
-  const left = (token) => gutter + (token - first) * wide;
-  const tokens = range(fit, first);
+  const gutter = nameRoom(c, rows);
+  const room = c.width - gutter - 1;
+  const need = (token) => {
+    const texts = [shown.word(token), ...rows.map((_, row) => cell(row, token).text)];
+    return Math.min(
+      room,
+      Math.ceil(Math.max(least, ...texts.map((text) => textWidth(text, SMALL, true) + 8))),
+    );
+  };
+  const { tokens, used } = pageOf(shown.count, pinned.chosen, need, room);
+  const columns = new Map();
+  let right = gutter;
+  for (const token of tokens) {
+    const own = need(token);
+    const wide = Math.max(own, Math.min(WIDEST, own + Math.floor((room - used) / tokens.length)));
+    columns.set(token, { x: right, wide });
+    right += wide;
+  }
   const cells = rows.flatMap((_, row) =>
     tokens.map((token) => {
       const { text, colour, bold } = cell(row, token);
-      const [x, y] = [left(token), TOP + row * pitch];
+      const [{ x, wide }, y] = [columns.get(token), TOP + row * pitch];
       const style = { anchor: "middle", room: wide - 5, fill: inkOn(colour, c.theme), bold };
       return h(
         "g",
@@ -38,27 +65,34 @@ export function tokenGrid(
     }),
   );
   const height = TOP + rows.length * pitch;
+  const current = columns.get(shown.chosen);
   const marks = [
     tokens.map((token) => {
+      const { x, wide } = columns.get(token);
       const style = {
         anchor: "middle",
         room: wide - 4,
         bold: token === shown.chosen,
         muted: token !== shown.chosen,
       };
-      return label(c, shown.word(token), left(token) + wide / 2, 10, style);
+      return label(c, shown.word(token), x + wide / 2, 10, style);
     }),
     rows.map((name, row) => {
       const style = { anchor: "end", room: gutter - 8, bold: row === chosen, muted: row !== chosen };
       return label(c, name, gutter - 8, TOP + (row + 0.5) * pitch, style);
     }),
     h("g", null, cells),
-    tokens.includes(shown.chosen) && [
-      outline(left(shown.chosen), TOP, wide, height - TOP, c.theme.line, 1),
-      chosen >= 0 && outline(left(shown.chosen), TOP + chosen * pitch, wide, pitch, c.theme.ink, 2),
+    current && [
+      outline(current.x, TOP, current.wide, height - TOP, c.theme.line, 1),
+      chosen >= 0 && outline(current.x, TOP + chosen * pitch, current.wide, pitch, c.theme.ink, 2),
     ],
   ];
-  return { marks, height, width: gutter + fit * wide, pager: fit < shown.count && pager(shown, first, fit) };
+  return {
+    marks,
+    height,
+    gutter,
+    pager: tokens.length < shown.count && pager(shown, tokens[0], tokens.length),
+  };
 }
 
 function pager(tokens, first, fit) {

@@ -1,6 +1,6 @@
 // Says what the selected box does, what it costs, and how to name it in code.
 
-import { cachedSite } from "./cache.js";
+import { cachedPath } from "./cache.js";
 import { boxSelection } from "./diagram.js";
 import { button, h } from "./dom.js";
 import { scaled, whole } from "./format.js";
@@ -22,9 +22,9 @@ async function copy(text) {
 export function inspectorPanel(c) {
   const { run, at, theme } = c;
   const subjects = {
-    attention: at.site?.weights,
-    head: at.site?.weights,
-    cache: at.site && cachedSite(run, at).key,
+    attention: at.site?.subject,
+    head: at.site?.subject,
+    cache: run.cache && cachedPath(run, at),
     experts: run.route(at),
   };
   const path = at.path ?? subjects[at.view] ?? shownPath(run, at);

@@ -1,10 +1,12 @@
 // The keyboard, and the card that lists its keys.
 
+import { cachedPath } from "./cache.js";
 import { boxSelection, shownBoxes, shownDiagrams } from "./diagram.js";
 import { button, clamp, h } from "./dom.js";
 import { rowsOf } from "./sequence.js";
 import { currentView, viewsOf } from "./stage.js";
 import { app, clear, pin, resolved } from "./state.js";
+import { toggleTheme } from "./theme.js";
 import { goToStep } from "./tokens.js";
 import { goToStop } from "./tour.js";
 import { matrixOf, shownPath } from "./values.js";
@@ -14,9 +16,10 @@ function sideways(at, by) {
   const view = currentView(app.run, at).id;
   if (at.tour !== null) return goToStop(Math.max(0, at.tour + by));
   if (view === "attention") return pin({ head: Math.max(0, at.head + by) });
+  if (view === "head" && at.site.linear) return nextToken(at, by);
   if (view === "head") return pin({ key: clamp((at.key ?? -1) + by, hiddenKeys(at), at.keys.count - 1) });
   if (view === "lens" || view === "sublayers") return nextToken(at, by);
-  const path = { experts: app.run.route(at), cache: at.site?.key }[view];
+  const path = { experts: app.run.route(at), cache: app.run.cache && cachedPath(app.run, at) }[view];
   const columns = matrixOf(app.run, path ?? shownPath(app.run, at), at)?.columns ?? 1;
   return pin({ column: clamp((at.column ?? -1) + by, 0, columns - 1) });
 }
@@ -61,16 +64,12 @@ const KEYS = [
   [["f"], "Hide or show the first token", (at) => pin({ hideFirst: !at.hideFirst })],
   [["w"], "Widen the view", (at) => pin({ wide: !at.wide })],
   [["s"], "Save the view as SVG", () => document.querySelector("[data-save=stage]")?.click()],
-  [["d"], "Dark or light", (at) => toggleTheme(at)],
+  [["d"], "Dark or light", toggleTheme],
   [["t"], "Take the tour", () => goToStop(0)],
   [["?"], "Show these keys", (at) => pin({ help: !at.help })],
   [["Escape"], "Clear the selection", clear],
 ];
 const SIGNS = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→", Escape: "Esc" };
-
-export function toggleTheme(at) {
-  pin({ theme: at.theme === "dark" ? "light" : "dark" });
-}
 
 export function listenToKeys() {
   document.addEventListener("keydown", (event) => {

@@ -3,7 +3,8 @@
 import { clamp, h } from "./dom.js";
 import { likelihood, quoted, whole } from "./format.js";
 import { rowName, tokenGrid } from "./grid.js";
-import { barRow, colourBar, heading, label, shifted } from "./marks.js";
+import { barRow, heading, shifted, textWidth } from "./marks.js";
+import { legend } from "./notes.js";
 
 export function lensView(c) {
   const { run, at, theme } = c;
@@ -20,8 +21,7 @@ export function lensView(c) {
     ...{
       rows: names,
       chosen,
-      least: 62,
-      gutter: 62,
+      least: 46,
       pitch: Math.floor(clamp((c.height - 220) / layers.length, 18, 36)),
     },
     choose: (row) => ({ path: layers[row], inside: false }),
@@ -31,6 +31,8 @@ export function lensView(c) {
       bold: ids[row][token][0] === targets[token],
     }),
   });
+  const longest = Math.max(...ids[chosen][at.token].map((id) => textWidth(run.word(id), 13, true)));
+  const room = clamp(longest + 1, 100, c.width / 2);
   const guesses = ids[chosen][at.token].map((id, rank) => {
     const share = probabilities[chosen][at.token][rank];
     const bar = {
@@ -40,18 +42,17 @@ export function lensView(c) {
       colour: theme.stream,
       bold: id === targets[at.token],
     };
-    return h("g", { "data-guess": rank }, barRow(c, bar, 24 + 20 * rank, Math.min(c.width, 520), 100));
+    return h("g", { "data-guess": rank }, barRow(c, bar, 24 + 20 * rank, Math.min(c.width, 520), room));
+  });
+  const key = legend(c, scale, grid.gutter, grid.height + 12, "probability; bold is the final answer", {
+    write: (share) => `${100 * share}%`,
   });
   const marks = [
     grid.marks,
-    colourBar(c, scale, 62, grid.height + 12, 160, { write: (share) => `${100 * share}%` }),
-    label(c, "probability; bold is the final answer", 234, grid.height + 16, {
-      muted: true,
-      room: c.width - 234,
-    }),
+    key.marks,
     shifted(
       0,
-      grid.height + 62,
+      grid.height + 32 + key.height,
       heading(c, `${names[chosen]} at ${quoted(run.token(at.token))}`, 0, 0, c.width),
       guesses,
     ),
@@ -62,7 +63,7 @@ export function lensView(c) {
     caption: `Each cell is the likeliest ${run.head === "masked" ? "token" : "next token"}, had the model stopped after that layer. The last row is its real output.${run.paired ? " The head reads only the decoder, so the encoder has no lens." : ""}`,
     controls: grid.pager,
     marks,
-    height: grid.height + 76 + 20 * guesses.length,
+    height: grid.height + 46 + key.height + 20 * guesses.length,
     readout: [
       `${names[chosen]}: the final answer, ${answer}, has `,
       h("b", null, likelihood(targetProbabilities[chosen][at.token])),

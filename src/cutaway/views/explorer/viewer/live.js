@@ -1,7 +1,9 @@
 // The live page: asks the server for a recording whenever the model, the prompt or the edits change.
 
+import { selectionIn } from "./address.js";
 import { button, h } from "./dom.js";
 import { Run } from "./run.js";
+import { ask, KeyError } from "./server.js";
 import { app, redraw, show } from "./state.js";
 
 const PAUSE = 350; // milliseconds without typing, before the prompt is sent
@@ -11,87 +13,103 @@ const EXAMPLES = {
 };
 
 const form = { models: [], model: "", prompt: "", off: [], key: "", locked: false, problem: "", busy: false };
-let [timer, request, askedLayer, shownModel] = [null, null, null, null];
+let [timer, request, askedLayer] = [null, null, null];
+let shown = null; // the model and the prompt of the run on show
+let retry = null; // repeats what last failed
+let linked = null; // an address whose selection waits for its run
 
-async function ask(path, body, signal) {
-  const headers = {
-    "Content-Type": "application/json",
-    ...(form.key && { Authorization: `Bearer ${form.key}` }),
-  };
-  const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    body: body && JSON.stringify(body),
-    headers,
-    signal,
-  });
-  form.locked = response.status === 401;
-  if (form.locked)
-    throw new Error(form.key ? "The server did not accept that key." : "This server needs its API key.");
-  if (response.ok) return response.json();
-  // A proxy in between may refuse in its own words.
-  const refusal = await response.json().catch(() => null);
-  throw new Error(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
-}
+const isShown = () => app.run !== null && shown.model === form.model && shown.prompt === form.prompt;
 
 /** Runs one request at a time: a newer one takes the place of the one under way. */
 async function attempt(work) {
+  clearTimeout(timer);
   request?.abort();
   const own = new AbortController();
   request = own;
-  form.busy = true;
+  Object.assign(form, { busy: true, problem: "" });
   redraw();
   try {
     await work(own.signal);
-    form.problem = "";
   } catch (error) {
     if (own.signal.aborted) return;
-    form.problem =
-      error instanceof TypeError
-        ? "The request did not reach the server. Check that it is running."
-        : error.message;
+    fail(error);
   }
   form.busy = own !== request;
   redraw();
 }
 
-function update() {
-  clearTimeout(timer);
-  askedLayer = app.pinned.layer;
+/** A run stays on show only while the form truly describes it. */
+function fail(error) {
+  const { off } = form;
+  Object.assign(form, { problem: error.message, locked: error instanceof KeyError });
+  retry = () => connect(off);
+  if (isShown()) form.off = app.run.edits;
+  else app.run = null;
+}
+
+async function run(signal) {
+  if (!form.prompt) throw new Error("The prompt is empty. Type some text.");
+  const { model, prompt, off } = form;
   // The selected layer is that of the model on show, and another model may not have it.
-  const layer = form.model === shownModel ? app.run.number(askedLayer) : 0;
-  const body = { model: form.model, prompt: form.prompt, off: form.off, layer };
+  askedLayer = app.run && app.pinned.layer;
+  const body = { model, prompt, off, layer: app.run?.number(askedLayer) ?? 0 };
+  const made = new Run(await ask("explore", body, form.key, signal));
+  show(made, linked && selectionIn(linked, made));
+  [shown, linked] = [{ model, prompt }, null];
+}
+
+const update = () => attempt(run);
+
+/** Lists the models afresh, since the server may have been started again with others, and then runs. */
+function connect(off = form.off) {
+  form.off = off;
   return attempt(async (signal) => {
-    show(new Run(await ask("explore", body, signal)));
-    shownModel = body.model;
-    if (layer !== app.run.number(askedLayer)) askedLayer = null;
+    form.models = (await ask("v1/models", undefined, form.key, signal)).data;
+    form.locked = false;
+    form.model ||= form.models[0].id;
+    if (linked && !linked.has("prompt")) form.prompt ||= example();
+    await run(signal);
   });
 }
 
-function chooseModel(id) {
-  const example =
-    form.models.find((model) => model.id === id).head === "masked" ? EXAMPLES.masked : EXAMPLES.other;
-  const untouched = !form.prompt || Object.values(EXAMPLES).includes(form.prompt);
-  Object.assign(form, { model: id, off: [], prompt: untouched ? example : form.prompt });
-  return update();
+function example() {
+  const masked = form.models.find((model) => model.id === form.model)?.head === "masked";
+  return masked ? EXAMPLES.masked : EXAMPLES.other;
 }
 
-function toggle(name) {
-  form.off = form.off.includes(name) ? form.off.filter((other) => other !== name) : [...form.off, name];
+function chooseModel(model) {
+  Object.assign(form, { model, off: [] });
+  if (!form.prompt || Object.values(EXAMPLES).includes(form.prompt)) form.prompt = example();
+  [app.run, linked] = [null, null];
   return update();
 }
 
 export const live = {
-  async connect() {
-    await attempt(async (signal) => {
-      form.models = (await ask("v1/models", undefined, signal)).data;
-    });
-    if (!form.problem && form.models.length) await chooseModel(form.models[0].id);
+  /** Shows what an address holds. An empty one gives the first model and an example. */
+  open(address) {
+    const [model, prompt] = ["model", "prompt"].map((name) => address.get(name) ?? "");
+    Object.assign(form, { model, prompt });
+    [app.run, linked] = [null, address];
+    return connect(address.getAll("off"));
   },
-  toggleHead: ({ site, head }) => toggle(`${site.mix}[${head}]`),
+  /** Returns the entries of the address: the form's, and then those of the `selection`. */
+  address(selection) {
+    const own = ["model", "prompt", "off"];
+    const entries = own.flatMap((name) => [form[name]].flat().map((value) => [name, value]));
+    const waiting = linked && [...linked].filter(([name]) => !own.includes(name));
+    return [...entries.filter(([, value]) => value), ...(waiting || selection)];
+  },
+  switchOff(name, off) {
+    form.off = [...form.off.filter((other) => other !== name), ...(off ? [name] : [])];
+    return update();
+  },
   append(text) {
-    form.prompt += text;
+    form.prompt = shown.prompt + text;
     update();
   },
+  /** Whether the run on show is about to be replaced by that of another prompt. */
+  outdated: () => !isShown(),
+  failed: () => Boolean(form.problem),
   /** A large run holds the values of only some layers, so selecting another layer sends a new request. */
   follow({ run, pinned }) {
     const missing = run.layers.length && !run.keptLayers.includes(pinned.layer);
@@ -100,10 +118,16 @@ export const live = {
   bar() {
     const onsubmit = (event) => {
       event.preventDefault();
-      return form.locked || !form.models.length ? live.connect() : update();
+      return retry();
     };
     const attributes = { id: "live", onsubmit, "aria-busy": String(form.busy) };
-    const problem = h("p", { role: "alert", hidden: !form.problem }, form.problem);
+    const again = !form.locked && (form.prompt || !form.models.length) && h("button", null, "Try again");
+    const problem = h(
+      "p",
+      { class: "problem", hidden: !form.problem },
+      h("span", { role: "alert" }, form.problem),
+      again,
+    );
     return h("form", attributes, form.locked ? keyFields() : promptFields(), problem);
   },
 };
@@ -129,19 +153,20 @@ function promptFields() {
   const oninput = (event) => {
     form.prompt = event.target.value;
     clearTimeout(timer);
-    if (form.prompt) timer = setTimeout(update, PAUSE);
+    timer = setTimeout(form.models.length ? update : connect, PAUSE);
     redraw();
   };
-  const options = form.models.map(({ id }) => h("option", null, id));
-  const off = form.off.map((name) =>
-    button(`${name} ✕`, () => toggle(name), { class: "off", "aria-label": `Switch on ${name}` }),
+  // A link may name a model that this server lacks. It is listed too, so that the list shows what was asked for.
+  const names = new Set([...form.models.map(({ id }) => id), form.model]);
+  const options = [...names].map((name) => h("option", { selected: name === form.model }, name));
+  const off = (app.run?.edits ?? form.off).map((name) =>
+    button(`${name} ✕`, () => live.switchOff(name, false), {
+      class: "off",
+      "aria-label": `Switch on ${name}`,
+    }),
   );
   return [
-    h(
-      "select",
-      { "aria-label": "Model", value: form.model, onchange: (event) => chooseModel(event.target.value) },
-      options,
-    ),
+    h("select", { "aria-label": "Model", onchange: (event) => chooseModel(event.target.value) }, options),
     h("textarea", {
       key: "prompt",
       rows: 1,

@@ -1,17 +1,19 @@
 // Lays out the panels, and starts the page.
 
+import { readAddress, selectionEntries, selectionIn, writeAddress } from "./address.js";
 import { THEMES } from "./colours.js";
 import { diagramPanel, diagramRoom, stripOwners } from "./diagram.js";
 import { button, h, patch } from "./dom.js";
 import { embedded } from "./embedded.js";
 import { counted, scaled } from "./format.js";
 import { inspectorPanel } from "./inspector.js";
-import { keysCard, listenToKeys, toggleTheme } from "./keys.js";
+import { keysCard, listenToKeys } from "./keys.js";
 import { live } from "./live.js";
 import { predictionsPanel } from "./predictions.js";
 import { Run } from "./run.js";
 import { stagePanel } from "./stage.js";
 import { app, listenToPointer, pin, redraw, resolved, show } from "./state.js";
+import { applyTheme, rememberedTheme, toggleTheme } from "./theme.js";
 import { tokensPanel } from "./tokens.js";
 import { goToStop, tourPanel, tourStops } from "./tour.js";
 
@@ -22,7 +24,8 @@ let followed = "";
 
 function header(c) {
   const { run, at } = c;
-  const heads = run?.sites[0] && counted(run.sites[0].heads, "head");
+  const counts = [...new Set(run?.sites.map((site) => site.heads))].sort((a, b) => a - b);
+  const heads = counts.length && [...counts.slice(0, -1), counted(counts.at(-1), "head")].join(" or ");
   const facts = run && [
     `${scaled(run.parameters)} parameters`,
     run.paired && counted(run.encoderLayers, "encoder layer"),
@@ -60,7 +63,8 @@ function panels(c) {
   const { run, at } = c;
   const attributes = {
     class: [at.wide && "wide", run.paired && "paired"].filter(Boolean).join(" "),
-    style: `--diagram:${diagramRoom(run)}px`,
+    style: `--diagram:${diagramRoom(run, c.pinned)}px`,
+    "aria-busy": String(Boolean(c.live) && live.outdated()),
     "data-spotlight": at.tour === null ? null : tourStops(run)[at.tour].panel,
   };
   const side = h("aside", null, predictionsPanel(c, room.side), inspectorPanel(c));
@@ -68,25 +72,6 @@ function panels(c) {
     h("main", attributes, tokensPanel(c), diagramPanel(c), stagePanel(c), side),
     at.tour === null ? footer(c) : tourPanel(c),
   ];
-}
-
-function applyTheme({ name, paper, ink, muted, stream, faint, ground, hues }) {
-  const { style, dataset } = document.documentElement;
-  if (dataset.theme === name) return;
-  dataset.theme = name;
-  const colours = {
-    paper,
-    ink,
-    muted,
-    stream,
-    faint,
-    ground,
-    attention: hues.attention,
-    removed: hues.removed,
-  };
-  for (const [variable, value] of Object.entries({ ...colours, ...embedded.style, palettes: "" })) {
-    style.setProperty(`--${variable}`, value);
-  }
 }
 
 function render() {
@@ -119,31 +104,43 @@ function measured() {
 
 app.draw = () => {
   const c = render();
+  const selection = c.run ? selectionEntries(app.pinned, c.run) : [];
+  writeAddress(c.live ? live.address(selection) : selection);
   if (!c.run) return;
   const now = measured();
   if (JSON.stringify(now) !== JSON.stringify(room)) {
     room = now;
     render();
   }
-  const pinned = `${c.pinned.token} ${c.pinned.sourceToken} ${c.pinned.path}`;
+  const pinned = `${c.pinned.token} ${c.pinned.sourceToken} ${c.pinned.path} ${c.pinned.tour} ${room.width} ${room.height}`;
   if (followed !== pinned) {
     followed = pinned;
     for (const pressed of root.querySelectorAll(":is(#tokens, #diagram) [aria-pressed=true]"))
       reveal(pressed);
+    for (const selector of (c.pinned.tour !== null && tourStops(c.run)[c.pinned.tour].quotes) || [])
+      reveal(root.querySelector(selector));
   }
   if (c.live) live.follow(c);
 };
 
 /** Scrolls an element into view within its panel. scrollIntoView would also scroll the notebook. */
 function reveal(element) {
-  const scroller = element.closest(".scroll");
+  const scroller = element?.closest(".scroll");
+  if (!scroller) return;
   const [inner, outer] = [element, scroller].map((each) => each.getBoundingClientRect());
-  const hidden = Math.min(0, inner.top - outer.top) + Math.max(0, inner.bottom - outer.bottom);
-  scroller.scrollTop += hidden / (scroller.currentCSSZoom ?? 1);
+  const hidden = (start, end) =>
+    Math.min(inner[start] - outer[start] - 2, Math.max(0, inner[end] + 2 - outer[end])) /
+    (scroller.currentCSSZoom ?? 1);
+  scroller.scrollTop += hidden("top", "bottom");
+  if (scroller.matches("#diagram *")) scroller.scrollLeft += hidden("left", "right");
 }
 
 listenToPointer();
 listenToKeys();
 addEventListener("resize", redraw);
-if (embedded.recording) show(new Run(embedded.recording));
-else live.connect();
+app.pinned.theme = rememberedTheme();
+const saved = embedded.recording && new Run(embedded.recording);
+const followAddress = () =>
+  saved ? show(saved, selectionIn(readAddress(), saved)) : live.open(readAddress());
+addEventListener("hashchange", followAddress);
+followAddress();

@@ -8,12 +8,19 @@ import { embedded } from "./embedded.js";
 import { figure } from "./format.js";
 
 export const SMALL = 12; // the least size of any text
+const MOST_WIDTHS = 50000;
 
 const ruler = document.createElement("canvas").getContext("2d");
+const widths = new Map();
 
 export function textWidth(text, size = SMALL, bold = false) {
-  ruler.font = `${bold ? "bold " : ""}${size}px ${embedded.style.sans}`;
-  return ruler.measureText(text).width;
+  const font = `${bold ? "bold " : ""}${size}px `;
+  if (!widths.has(font + text)) {
+    if (widths.size > MOST_WIDTHS) widths.clear();
+    ruler.font = font + embedded.style.sans;
+    widths.set(font + text, ruler.measureText(text).width);
+  }
+  return widths.get(font + text);
 }
 
 function shortened(text, room, size, bold) {
@@ -133,14 +140,21 @@ export function heatmap(c, matrix, scale, { x, y, width, height, cursor: [row, c
 }
 
 /** Returns the width that the tokens' labels need, in pixels. */
-export function tokenRoom(c, most = 84) {
+export function tokenRoom(c) {
   const widest = () =>
     Math.max(
       ...[...c.run.ids, ...c.run.sourceIds, ...(c.run.writtenIds ?? [])].map((id) =>
         textWidth(c.run.word(id), SMALL, true),
       ),
     );
-  return Math.min(most, Math.ceil(c.run.remember(["widest"], widest)));
+  return Math.ceil(Math.min(clamp(c.width / 4, 90, 130), c.run.remember(["widest"], widest)));
+}
+
+/** Returns the width of a gutter that holds these names of rows. */
+export function nameRoom(c, names) {
+  return Math.ceil(
+    Math.min(0.45 * c.width, 10 + Math.max(32, ...names.map((name) => textWidth(name, SMALL, true)))),
+  );
 }
 
 /**
@@ -163,8 +177,9 @@ export function columnTokens(c, x, y, pitch, room, first = 0) {
   });
 }
 
-function spaced(count, pitch, chosen) {
-  const every = Math.ceil(10 / pitch);
+/** Returns the indices to label, so that labels of this `size` do not overlap and the `chosen` one is there. */
+export function spaced(count, pitch, chosen, size = 11) {
+  const every = Math.ceil(size / pitch);
   const clear = (index) => chosen === null || Math.abs(index - chosen) >= every;
   return range(count).filter(
     (index) => index === chosen || (index % (every > 2 ? 2 * every : every) === 0 && clear(index)),
@@ -186,7 +201,7 @@ export function colourBar(c, scale, x, y, width, { clipped = false, write = figu
     raster(c, ramp, scale, x, y, width, 8),
     clipped && [tip(x - 1, -9, 2 * scale.low), tip(x + width + 1, 9, 2 * scale.high)],
     label(c, write(scale.low), x, y + 19, { muted: true }),
-    scale.low < 0 && label(c, "0", x + width / 2, y + 19, { muted: true, anchor: "middle" }),
+    scale.low < 0 && width >= 100 && label(c, "0", x + width / 2, y + 19, { muted: true, anchor: "middle" }),
     label(c, `${open ? "≥ " : ""}${write(scale.high)}`, x + width, y + 19, { muted: true, anchor: "end" }),
   ];
 }

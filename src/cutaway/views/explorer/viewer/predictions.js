@@ -3,6 +3,7 @@
 import { h, range } from "./dom.js";
 import { figure, percent, quoted, whole } from "./format.js";
 import { box, drawing, heading, label, shifted } from "./marks.js";
+import { paragraph } from "./notes.js";
 import { saveButton } from "./saving.js";
 import { pin } from "./state.js";
 
@@ -97,13 +98,13 @@ function bars(c, token, most, width) {
     notes.push(`Unedited, ${quoted(outcomeName(run, best))} leads${best === row.ids[0] ? " too" : ""}.`);
   }
   if (appends) notes.push("Click a token to add it to the prompt.");
-  const said = most < BARS ? [] : notes;
-  marks.push(
-    said.map((note, index) =>
-      label(c, note, 0, lines.length * PITCH + 13 + 17 * index, { muted: true, room: width }),
-    ),
-  );
-  return { marks, height: lines.length * PITCH + (said.length ? 6 + 17 * said.length : 0) };
+  let height = lines.length * PITCH;
+  for (const note of most < BARS ? [] : notes) {
+    const said = paragraph(c, note, 0, height + 12, width);
+    marks.push(said.marks);
+    height += said.height + 3;
+  }
+  return { marks, height };
 }
 
 /** For a model with no head: the cosine of the selected token's last hidden state with the others'. */
@@ -209,7 +210,8 @@ export function predictionsPanel(c, width) {
     h("p", { class: "caption" }, caption),
     h(
       "div",
-      { class: "scroll" },
+      // A new element for each selected token starts at the top, where its likeliest outcome is.
+      { class: "scroll", key: c.pinned.token },
       drawing(c, "predictions", width, height, marks, { role: "img", "aria-label": title }),
     ),
     warm &&

@@ -1,5 +1,6 @@
 // Wraps a recording with the look-ups that the panels need. recording.py makes the recording.
 
+import { best } from "./dom.js";
 import { visible } from "./format.js";
 import { openTensor } from "./tensor.js";
 
@@ -8,8 +9,9 @@ const MOST_REMEMBERED = 12000;
 export class Run {
   constructor(recording) {
     Object.assign(this, recording);
-    for (const table of ["boxes", "tensors", "ranked"])
+    for (const table of ["boxes", "tensors", "ranked", "mixtures"])
       this[table] = new Map(Object.entries(recording[table]));
+    this.routes = [...this.mixtures.keys()];
     this.steps = this.ids.length - this.prompt;
     this.paired = this.sourceIds.length > 0; // an encoder-decoder, whose `ids` are its target's
     this.remembered = new Map();
@@ -73,12 +75,13 @@ export class Run {
     return this.keptLayers.find((layer) => layer >= this.encoderLayers) ?? this.keptLayers[0] ?? 0;
   }
 
-  /** Returns the path of the same box in another layer, if that layer has one. */
+  /** Returns the path of the same box in another layer, or else that of the nearest group around it. */
   moved(path, layer) {
     const home = this.layerOf(path);
     if (home === null) return path;
-    const there = this.layers[layer] + path.slice(this.layers[home].length);
-    return this.boxes.has(there) ? there : this.layers[layer];
+    let there = this.layers[layer] + path.slice(this.layers[home].length);
+    while (!this.boxes.has(there)) there = there.slice(0, there.lastIndexOf("."));
+    return there;
   }
 
   /** Returns the item whose path is nearest to the selection. */
@@ -86,8 +89,7 @@ export class Run {
     const scope = (item) => pathOf(item).replace(/\.?[^.]*$/, "");
     return (
       items.findLast((item) => path && within(path, scope(item))) ??
-      items.find((item) => this.layerOf(pathOf(item)) === layer) ??
-      items[0]
+      best(items, (item) => -Math.abs((this.layerOf(pathOf(item)) ?? Infinity) - layer))
     );
   }
 

@@ -1,46 +1,46 @@
 // Saves a figure as an SVG file that stands alone.
 
-import { button, h, patch, range } from "./dom.js";
-import { quoted } from "./format.js";
-import { box, drawing, label, shifted, textWidth } from "./marks.js";
+import { button, h, patch } from "./dom.js";
+import { printable, quoted } from "./format.js";
+import { box, drawing, shifted } from "./marks.js";
+import { paragraph } from "./notes.js";
 
 const MARGIN = 24;
+const LONGEST = 160; // characters of a text in a caption
 
-function wrapped(text, room) {
-  const lines = [];
-  for (const word of text.split(" ")) {
-    if (lines.length && textWidth(`${lines.at(-1)} ${word}`, 13) <= room)
-      lines.push(`${lines.pop()} ${word}`);
-    else lines.push(word);
-  }
-  return lines;
+function excerpt(text) {
+  const letters = [...text];
+  const end = letters.length > LONGEST ? `…${letters.slice(-LONGEST).join("")}` : text;
+  return quoted(printable(end));
 }
 
-/** Returns the end of a text, with ordinary spaces in place of the signs for them. */
-function excerpt(tokens) {
-  const words = range(tokens.count).map((token) => tokens.word(token));
-  const text = words.some((word) => word.includes("·"))
-    ? words.join("").replaceAll("·", " ")
-    : words.join(" ");
-  return text.length > 160 ? `…${[...text].slice(-160).join("")}` : text;
+/** Says which model ran on which text, and what was edited. */
+function provenance({ run, pinned }) {
+  const following = run.following[pinned.step];
+  const texts = run.paired ? run.texts : [...run.texts.slice(0, -1), run.texts.at(-1) + following];
+  const target = run.paired && following ? ` → ${excerpt(following)}` : "";
+  const edits = run.edits.length
+    ? `, with ${run.edits.join(", ")} ${run.zeroed ? "ablated (set to zero)" : "edited"}`
+    : "";
+  return `${printable(run.name)} on ${texts.map(excerpt).join(" and ")}${target}${edits}.`;
 }
 
 /** `figure` has the `name` of its element, a `title`, a `caption`, `marks`, and their size. */
 export function saveFigure(c, { name, title, caption, marks, width, height }) {
   const room = Math.max(width, 320);
-  const texts = c.run.paired ? [c.at.source, c.at.tokens] : [c.at.tokens];
-  const input = texts.map((tokens) => quoted(excerpt(tokens))).join(" → ");
-  const lines = wrapped(`${c.run.name} on ${input}. ${caption}`, room);
-  const top = MARGIN + 38 + 18 * lines.length;
+  const heading = paragraph(c, title, MARGIN, MARGIN + 8, room, { size: 18, bold: true });
+  const told = paragraph(c, `${provenance(c)} ${caption}`, MARGIN, MARGIN + 9 + heading.height, room, {
+    size: 13,
+    muted: true,
+  });
+  const top = MARGIN + 15 + heading.height + told.height;
   const [wide, high] = [room + 2 * MARGIN, top + height + MARGIN];
   const holder = document.createElement("div");
   const content = [
     h("title", null, title),
     box(0, 0, wide, high, c.theme.paper),
-    label(c, title, MARGIN, MARGIN + 8, { size: 18, bold: true, room }),
-    lines.map((line, index) =>
-      label(c, line, MARGIN, MARGIN + 32 + 18 * index, { size: 13, muted: true, room }),
-    ),
+    heading.marks,
+    told.marks,
     shifted(MARGIN, top, marks),
   ];
   patch(holder, [drawing(c, name, wide, high, content)]);

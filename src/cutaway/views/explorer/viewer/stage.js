@@ -26,7 +26,7 @@ const VIEWS = [
     suits: (run) => run.contributions || Object.keys(run.lengths).length,
   },
   { id: "experts", name: "Experts", draw: expertsView, suits: (run) => run.routes.length },
-  { id: "cache", name: "KV cache", draw: cacheView, suits: (run) => run.cachedPerToken },
+  { id: "cache", name: "KV cache", draw: cacheView, suits: (run) => run.cache },
 ];
 
 export function viewsOf(run) {

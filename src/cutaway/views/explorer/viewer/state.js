@@ -6,26 +6,25 @@ import { keysOf, queriesOf, Sequence } from "./sequence.js";
 const UNPINNED = { path: null, token: null, sourceToken: null, column: null, key: null };
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
+export const DEFAULTS = {
+  ...UNPINNED,
+  view: "attention",
+  layer: 0,
+  head: 0,
+  slot: 0, // which of a token's chosen experts
+  step: 0, // of generation
+  temperature: 1,
+  hideFirst: false,
+  measure: "push",
+  inside: true, // whether a narrow window shows the inside of the pinned box
+  wide: false,
+  tour: null,
+};
+
 export const app = {
   run: null,
   hover: null,
-  pinned: {
-    ...UNPINNED,
-    view: "attention",
-    layer: 0,
-    head: 0,
-    slot: 0, // which of a token's chosen experts
-    step: 0, // of generation
-    temperature: 1,
-    hideFirst: false,
-    measure: "push",
-    inside: true, // whether a narrow window shows the inside of the pinned box
-    wide: false,
-    theme: null,
-    tour: null,
-    help: false,
-    notice: "",
-  },
+  pinned: { ...DEFAULTS, theme: null, help: false, notice: "" },
   draw: () => {},
 };
 
@@ -78,17 +77,24 @@ export function middle(count) {
   return count >> 1;
 }
 
-export function show(run) {
-  const same = run.name === app.run?.name;
-  const kept = same && ["ids", "sourceIds"].every((ids) => String(run[ids]) === String(app.run[ids]));
-  app.run = run;
-  const fresh = same ? { token: null, key: null } : { ...UNPINNED, layer: run.firstLayer, head: 0 };
-  // An encoder-decoder opens on its whole target, since the first step has one row to show.
-  const opening = run.paired
-    ? { step: Math.max(0, run.steps - 1), token: middle(run.ids.length - 1) }
-    : { step: 0 };
-  if (kept) redraw();
-  else pin({ ...fresh, ...opening, tour: null });
+/** Where a run opens. An encoder-decoder does so on its whole target, since the first step has one row. */
+export function opening(run) {
+  const paired = run.paired && { step: Math.max(0, run.steps - 1), token: middle(run.ids.length - 1) };
+  return { layer: run.firstLayer, step: 0, token: null, ...paired };
+}
+
+let previous = null; // the last run that was on show, of which the live page may since have cleared itself
+
+/** Shows a run with a `selection`, or else with as much of the present one as still applies. */
+export function show(run, selection = null) {
+  const same = run.name === previous?.name;
+  const kept = same && ["ids", "sourceIds"].every((ids) => String(run[ids]) === String(previous[ids]));
+  [app.run, previous] = [run, run];
+  if (selection) pin(selection);
+  else if (kept) redraw();
+  else if (same)
+    pin({ ...opening(run), layer: app.pinned.layer, path: app.pinned.path, key: null, tour: null });
+  else pin({ ...UNPINNED, ...opening(run), head: 0, tour: null });
 }
 
 /** Returns the selection with defaults filled in. `count` is how many tokens have been read by this step. */
@@ -98,7 +104,8 @@ export function resolved(change = null) {
   at.theme ??= dark.matches ? "dark" : "light";
   if (!run) return at;
   at.count = run.prompt + at.step;
-  const reads = run.head === "next-token" || run.sites.at(-1)?.masked || run.paired ? at.count - 1 : 0;
+  const reads =
+    run.head === "next-token" || (run.causal && run.sites.length) || run.paired ? at.count - 1 : 0;
   at.token = clamp(at.token ?? run.masks[0] ?? reads, 0, at.count - 1);
   const { sourceIds, writtenIds } = run;
   at.sourceToken = clamp(at.sourceToken ?? 0, 0, sourceIds.length - 1);

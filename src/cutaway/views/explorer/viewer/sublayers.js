@@ -6,12 +6,10 @@ import { css, inkOn } from "./colours.js";
 import { clamp, h, range } from "./dom.js";
 import { figure, quoted, signed } from "./format.js";
 import { rowName, tokenGrid } from "./grid.js";
-import { box, colourBar, label, outline } from "./marks.js";
+import { box, colourBar, label, nameRoom, outline, spaced } from "./marks.js";
 import { within } from "./run.js";
 import { rowsOf } from "./sequence.js";
 import { statistics } from "./tensor.js";
-
-const GUTTER = 62;
 
 export function sublayersView(c) {
   const { contributions, lengths } = c.run;
@@ -43,9 +41,8 @@ function byToken(c, table, scale, write, lead) {
   const grid = tokenGrid(c, {
     rows: rows.map((path) => rowName(run, path)),
     chosen: rows.indexOf(chosen),
-    least: 54,
+    least: 46,
     onSource: tokens === at.source,
-    gutter: GUTTER,
     pitch: Math.floor(clamp((c.height - 70) / rows.length, 17, 26)),
     choose: (row) => (run.boxes.has(rows[row]) ? { path: rows[row], inside: false } : {}),
     cell: (row, token) => {
@@ -72,7 +69,7 @@ function pushes(c) {
   return {
     caption: `How far each part directly pushes the logit of the token that is predicted there, above the mean logit.${c.run.paired ? " The encoder pushes only through cross-attention." : ""}`,
     pager: grid.pager,
-    marks: [grid.marks, colourBar(c, scale, GUTTER, grid.height + 12, 160)],
+    marks: [grid.marks, colourBar(c, scale, grid.gutter, grid.height + 12, 160)],
     height: grid.height + 42,
     readout: [
       `${chosen} adds `,
@@ -95,7 +92,7 @@ function sizes(c) {
   return {
     caption: `The length of the vector that each sublayer writes to the ${stream}residual stream.${unsummed}`,
     pager: grid.pager,
-    marks: [grid.marks, colourBar(c, scale, GUTTER, grid.height + 12, 160, { open: beyond > 0 })],
+    marks: [grid.marks, colourBar(c, scale, grid.gutter, grid.height + 12, 160, { open: beyond > 0 })],
     height: grid.height + 42,
     readout: [`${chosen} writes a vector of length `, amount, ` at ${quoted(tokens.word())}`],
   };
@@ -108,12 +105,16 @@ function headPushes(c) {
   const value = (row, head) => heads[paths[row]][at.token][head];
   const count = Math.max(...paths.map((path) => heads[path][0].length));
   const scale = theme.diverging(statistics(paths.length, count, value).limit);
-  const wide = Math.min(72, Math.floor((c.width - GUTTER) / count));
+  const gutter = nameRoom(
+    c,
+    paths.map((path) => rowName(run, path)),
+  );
+  const wide = Math.min(72, Math.floor((c.width - gutter) / count));
   const [top, pitch] = [22, Math.floor(clamp((c.height - 70) / paths.length, 17, 36))];
   const cell = (row, head) => {
-    const [x, y, colour] = [GUTTER + head * wide, top + row * pitch, scale.colour(value(row, head))];
+    const [x, y, colour] = [gutter + head * wide, top + row * pitch, scale.colour(value(row, head))];
     const selection = {
-      path: run.sites.find((site) => within(site.mix, paths[row]))?.weights ?? paths[row],
+      path: run.sites.find((site) => within(site.mix, paths[row]))?.subject ?? paths[row],
       head,
     };
     const handlers = { point: () => selection, pick: () => ({ ...selection, view: "head" }) };
@@ -122,7 +123,7 @@ function headPushes(c) {
       "g",
       { class: "cell", "data-push": `${paths[row]}[${head}]`, ...handlers },
       box(x, y, wide, pitch, css(colour), { stroke: theme.paper }),
-      wide >= 28 &&
+      wide >= 30 &&
         label(c, signed(value(row, head), wide >= 38 ? 2 : 1), x + wide / 2, y + pitch / 2, style),
     );
   };
@@ -130,20 +131,20 @@ function headPushes(c) {
   const emphasis = (own) => ({ bold: own, muted: !own });
   const bottom = top + paths.length * pitch;
   const marks = [
-    label(c, "Head", GUTTER - 8, 10, { anchor: "end", muted: true }),
-    range(count).map((head) =>
-      label(c, head, GUTTER + (head + 0.5) * wide, 10, { anchor: "middle", ...emphasis(head === at.head) }),
+    label(c, "Head", gutter - 8, 10, { anchor: "end", muted: true }),
+    spaced(count, wide, at.head, 20).map((head) =>
+      label(c, head, gutter + (head + 0.5) * wide, 10, { anchor: "middle", ...emphasis(head === at.head) }),
     ),
     paths.map((path, row) => [
-      label(c, rowName(run, path), GUTTER - 8, top + (row + 0.5) * pitch, {
+      label(c, rowName(run, path), gutter - 8, top + (row + 0.5) * pitch, {
         anchor: "end",
-        room: GUTTER - 8,
+        room: gutter - 8,
         ...emphasis(row === chosen),
       }),
       range(heads[path][0].length).map((head) => cell(row, head)),
     ]),
-    colourBar(c, scale, GUTTER, bottom + 12, 160),
-    chosen >= 0 && outline(GUTTER + at.head * wide, top + chosen * pitch, wide, pitch, theme.ink, 2),
+    colourBar(c, scale, gutter, bottom + 12, 160),
+    chosen >= 0 && outline(gutter + at.head * wide, top + chosen * pitch, wide, pitch, theme.ink, 2),
   ];
   const target = quoted(run.word(targets[at.token]));
   return {

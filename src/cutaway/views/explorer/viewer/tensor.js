@@ -17,13 +17,27 @@ function decoded(buffer) {
   return buffer.bits;
 }
 
+/** Whether a mask lets a query see a key. */
+export function sees({ span, window }, query, key) {
+  if (key > query && span !== "two-sided") return false;
+  if (span === "chunks") return Math.floor(query / window) === Math.floor(key / window);
+  return Math.abs(query - key) < (window ?? Infinity);
+}
+
+/** Returns the length of one token's vector. */
+export function vectorLength(tensor, plane, row) {
+  let squares = 0;
+  for (let column = 0; column < tensor.columns; column++) squares += tensor.at(plane, row, column) ** 2;
+  return Math.sqrt(squares);
+}
+
 /** Returns a tensor whose `at` takes a plane (a head or an expert), a row (a token) and a column. */
 export function openTensor(layout, buffer) {
-  const { rows, planes, columns, rowStride, offset = 0, shared, triangle, window } = layout;
+  const { rows, planes, columns, rowStride, offset = 0, shared, triangle, mask } = layout;
   const bits = decoded(buffer);
   const scale = 2 ** buffer.exponent;
   const at = (plane, row, column) => {
-    if (window && (column > row || column <= row - window)) return -Infinity;
+    if (mask && !sees(mask, row, column)) return -Infinity;
     if (!triangle)
       return scale * HALVES[bits[offset + row * rowStride + (shared ? 0 : plane * columns) + column]];
     return column > row ? 0 : scale * HALVES[bits[(row + 1) * ((planes * row) / 2 + plane) + column]];

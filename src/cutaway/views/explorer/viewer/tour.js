@@ -1,12 +1,18 @@
 // A short tour for a learner, told with this run's own numbers.
 
 import { best, button, h, range } from "./dom.js";
+import { chosenExperts } from "./experts.js";
 import { counted, figure, percent, quoted, whole } from "./format.js";
 import { outcomeName, predictionRow, probabilities } from "./predictions.js";
+import { rankedHeads } from "./ranking.js";
 import { within } from "./run.js";
 import { keysOf, queriesOf } from "./sequence.js";
 import { app, middle, pin, resolved } from "./state.js";
+import { vectorLength } from "./tensor.js";
+import { matrixOf } from "./values.js";
 import { isSeen } from "./weights.js";
+
+const NUMBERS = ["[data-part=numbers]"];
 
 /**
  * Finds the head in which the token attends most to a distant token. The first token is not counted, since
@@ -17,20 +23,17 @@ function tellingHead(run, { token, count, source }) {
   const apart = (gap) => range(count).filter((key) => key > 0 && Math.abs(key - token) >= gap);
   const distant = apart(2).length ? apart(2) : apart(1);
   const others = run.paired ? range(source.count - 1) : distant;
-  const looks = run
-    .sitesOf(run.paired ? "Cross" : "Decoder")
-    .filter((site) => run.tensor(site.scores))
-    .flatMap((site) => {
-      const weights = run.tensor(site.weights);
-      return range(site.heads).map((head) => {
-        const key = best(others, (other) => weights.at(head, token, other)) ?? 0;
-        return { site, head, key, weight: weights.at(head, token, key) };
-      });
-    });
-  return best(looks, (look) => look.weight);
+  const sites = run.sitesOf(run.paired ? "Cross" : "Decoder").filter((site) => run.tensor(site.scores));
+  return (
+    rankedHeads(run, sites, token, others)[0] ??
+    rankedHeads(run, sites, token, range(run.paired ? source.count : count))[0]
+  );
 }
 
-/** Returns the tour's stops. Each has a title, a text, the panel to look at, and the selection to make. */
+/**
+ * Returns the tour's stops. Each has a title, a text, the panel to look at, and the selection to make. `quotes`
+ * lists the elements that show its numbers, which are scrolled into view, the last of them for certain.
+ */
 function stops(run, at) {
   const { token, count, source } = at;
   const word = quoted(run.token(token));
@@ -61,16 +64,18 @@ function stops(run, at) {
       text: `That number picks a row from a learned table: ${whole(run.tensor(table).columns)} numbers, which for ${word} begin ${opening(table)} Red is above zero and blue is below.`,
       panel: "stage",
       select: { view: "values", path: table, column: 0 },
+      quotes: NUMBERS,
     },
     run.paired && encoderStop(run, source),
     block && {
       title: "A stream runs through the blocks",
       text: `The thick line is the residual stream, one vector for each token. It passes ${counted(run.layers.length - run.encoderLayers, run.paired ? "decoder block" : "block")}, or layers, and each adds to it. After layer ${run.number(layer)}, the vector of ${word} begins ${opening(block)}`,
       panel: "diagram",
-      select: { view: "values", path: block, column: 0 },
+      select: { view: "values", path: run.boxes.get(block).box, column: 0, inside: false },
+      quotes: NUMBERS,
     },
     ...(look ? headStops(run, look, at, opening) : []),
-    block && feedForwardStop(run, block, token),
+    block && feedForwardStop(run, block, at),
     run.lens && lensStop(run, token),
     run.predictions && run.predictions.kind !== "scores" && lastStop(run, token),
   ].filter(Boolean);
@@ -83,7 +88,7 @@ function encoderStop(run, source) {
     text: `First the ${counted(source.count, "token")} of the source pass ${counted(run.encoderLayers, "block")} of their own. This happens once, however long the target grows, and gives the decoder a vector for each of them.`,
     panel: "stage",
     select: site
-      ? { view: "attention", path: site.weights, inside: false }
+      ? { view: "attention", path: site.subject, inside: false }
       : { view: "values", path: "encoder" },
   };
 }
@@ -100,6 +105,8 @@ function headStops(run, { site, head, key, weight }, at, opening) {
     range(keys.count).filter((each) => each !== key && isSeen(site, token, each)),
     score,
   );
+  const hidden =
+    site.mask?.span === "two-sided" ? "distant" : site.mask?.window ? "later and distant" : "later";
   const against = rival === undefined ? "" : `, against ${figure(score(rival))} for the best of the others`;
   return [
     {
@@ -107,30 +114,46 @@ function headStops(run, { site, head, key, weight }, at, opening) {
       text: `${purpose} This layer has ${counted(site.heads, "head")}. In head ${head}, ${word} makes a query of ${site.size} numbers, ${opening(site.query, head)}, and every ${site.cross ? "source " : ""}token makes a key to match it against.`,
       panel: "diagram",
       select: { view: "values", path: site.query, head, column: 0 },
+      quotes: NUMBERS,
     },
     {
       title: "Scores become weights",
-      text: `The query of ${word} and the key of ${other} score ${figure(score(key))}${against}. ${site.masked ? "The mask hides later tokens, and softmax" : "Softmax"} turns the row into weights, so ${percent(weight)} of what this head fetches is the value of ${other}.`,
+      text: `The query of ${word} and the key of ${other} score ${figure(score(key))}${against}. ${site.mask ? `The mask hides ${hidden} tokens, and softmax` : "Softmax"} turns the row into weights, so ${percent(weight)} of what this head fetches is the value of ${other}.`,
       panel: "stage",
       select: { view: "head", path: site.weights, head, key },
+      quotes: [`[data-key="${rival}"]`, `[data-key="${key}"]`],
     },
   ];
 }
 
-function feedForwardStop(run, block, token) {
+function feedForwardStop(run, block, at) {
   const path = Object.keys(run.lengths).find(
     (each) => within(each, block) && run.boxes.get(each).role === "feed-forward",
   );
   if (!path) return null;
-  const routed = run.routes.some((route) => within(route, path));
-  const how = routed
-    ? "A router picks a few experts for it, and together they write"
-    : "The feed-forward network widens its vector, bends it and narrows it again. It writes";
+  const title = "Each token is worked on alone";
+  const apart = `Now ${quoted(run.token(at.token))} is handled apart from the others.`;
+  const route = run.routes.find((each) => within(each, path));
+  if (route) {
+    const experts = chosenExperts(matrixOf(run, route, at), at.token);
+    const picked = `${experts.length === 1 ? "expert" : "experts"} ${experts.join(", ")}`;
+    const text = `${apart} A router picks ${picked} for it, and the result is added to the stream.`;
+    return {
+      title,
+      text,
+      panel: "diagram",
+      select: { view: "experts", path },
+      quotes: ["[data-cells=route]"],
+    };
+  }
+  const added = run.added[path];
+  const writes = added === path ? "It writes" : "After a norm, that is";
   return {
-    title: "Each token is worked on alone",
-    text: `Now ${quoted(run.token(token))} is handled apart from the others. ${how} a vector of length ${figure(run.lengths[path][token])}, which is added to the stream.`,
+    title,
+    text: `${apart} The feed-forward network widens its vector, bends it and narrows it again. ${writes} a vector of length ${figure(vectorLength(run.tensor(added), 0, at.token))}, which is added to the stream.`,
     panel: "diagram",
-    select: { view: routed ? "experts" : "values", path },
+    select: { view: "values", path: added },
+    quotes: ["[data-part=length]"],
   };
 }
 
@@ -146,6 +169,7 @@ function lensStop(run, token) {
     text: `We can ask what the model would say if it stopped early. In this column, ${quoted(run.word(targets[token]))} takes the lead for good ${layer === null ? "before the first layer" : `after layer ${run.number(layer)}`}.`,
     panel: "stage",
     select: { view: "lens", path: layers[settled], inside: false },
+    quotes: [`#stage [data-row="${settled}"][data-token="${token}"]`],
   };
 }
 
@@ -165,6 +189,7 @@ function lastStop(run, token) {
     text: `${scored}, and ${kind} turns the scores into probabilities. ${quoted(outcomeName(run, row.ids[0]))} leads with ${share(1)}.${cooler}`,
     panel: "predictions",
     select: { view: "values", path: drawn, temperature: 1, inside: false },
+    quotes: ["#predictions [data-id]"],
   };
 }
 
@@ -183,7 +208,15 @@ export function goToStop(index) {
   const stop = tourStops(app.run)[index];
   pin(
     stop
-      ? { token: followedToken(app.run), key: null, column: null, wide: false, ...stop.select, tour: index }
+      ? {
+          token: followedToken(app.run),
+          key: null,
+          column: null,
+          wide: false,
+          hideFirst: false,
+          ...stop.select,
+          tour: index,
+        }
       : { tour: null },
   );
 }

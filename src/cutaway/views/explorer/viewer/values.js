@@ -7,18 +7,18 @@ import { counted, figure, fixed, quoted, whole } from "./format.js";
 import {
   barRow,
   box,
-  colourBar,
-  heading,
   heatmap,
   label,
   outline,
   rowTokens,
   rule,
   shifted,
+  textWidth,
   tokenRoom,
 } from "./marks.js";
+import { facts, legend, paragraph } from "./notes.js";
 import { rowsOf, sequenceOf } from "./sequence.js";
-import { statistics } from "./tensor.js";
+import { statistics, vectorLength } from "./tensor.js";
 
 /** Returns the path of the selected box, or of the layer's output if no box is selected. */
 export function shownPath(run, at) {
@@ -56,7 +56,7 @@ export function valuesView(c) {
   const row = matrix.byToken ? tokens.chosen : 0;
   const size = (column) => (Number.isFinite(matrix.at(row, column)) ? Math.abs(matrix.at(row, column)) : -1);
   const column = Math.min(c.at.column ?? best(range(matrix.columns), size), matrix.columns - 1);
-  const gutter = Math.max(44, tokenRoom(c) + 8);
+  const gutter = Math.max(58, tokenRoom(c) + 8);
   const width = Math.min(c.width - gutter - 2, 64 * matrix.columns);
   const crowd = Math.max(1, matrix.columns / width);
   const stats = c.run.remember(["stats", matrix.key, matrix.rows, width], () =>
@@ -74,21 +74,31 @@ export function valuesView(c) {
   const owner = matrix.byToken ? quoted(tokens.word(row)) : "the whole text";
   const frame = { matrix, row, column, gutter, width, scale, choose };
   const table = numbers(c, frame, lines);
+  const above = summary(c, stats, gutter);
+  const top = above.height;
+  const clipping = stats.beyond ? `${counted(stats.beyond, "value")} clipped` : "No value is clipped";
+  const key = legend(c, scale, gutter + 10, top + height + 12, clipping, { clipped: stats.beyond > 0 });
+  const length = matrix.keys
+    ? ""
+    : `, of length ${figure(vectorLength(c.run.tensor(path), matrix.plane, row))}`;
+  const below = top + height + 28 + key.height;
+  const name = paragraph(c, `The vector of ${owner}${length}`, 0, below, c.width, { size: 13, bold: true });
   const marks = [
-    summary(c, stats, gutter),
-    matrix.byToken && h("g", null, rowTokens(c, gutter - 8, 44, height / matrix.rows, gutter - 8, tokens)),
+    above.marks,
+    matrix.byToken && h("g", null, rowTokens(c, gutter - 8, top, height / matrix.rows, gutter - 8, tokens)),
     heatmap(c, matrix, scale, {
       x: gutter,
-      y: 44,
+      y: top,
       width,
       height,
       cursor: [row, column],
       choose,
       name: "values",
     }),
-    shifted(0, height + 56, legend(c, frame, stats)),
-    shifted(0, height + 102, heading(c, `The vector of ${owner}`, 0, 0, c.width), profile(c, frame)),
-    shifted(0, height + 210, table.marks),
+    key.marks,
+    h("g", { "data-part": "length" }, name.marks),
+    shifted(0, below + name.height - 18, profile(c, frame)),
+    shifted(0, below + name.height + 90, h("g", { "data-part": "numbers" }, table.marks)),
   ];
   const sharing = crowd > 1 ? " A shared pixel shows its largest." : "";
   const of = matrix.byToken
@@ -99,7 +109,7 @@ export function valuesView(c) {
     caption: `${of}${planeName(c, entry, matrix)}.${sharing}`,
     controls: planeChoice(c, entry),
     marks,
-    height: height + 210 + table.height,
+    height: below + name.height + 90 + table.height,
     readout: [
       `${matrix.byToken ? owner : "The whole text"}, ${columnName(c, entry, matrix, column)}: `,
       h("b", null, figure(matrix.at(row, column))),
@@ -113,7 +123,7 @@ function columnName({ run }, { axes }, { keys }, column) {
   if (axis === "bounds") return `logit for the answer's ${column ? "end" : "start"}`;
   if (axis === "labels" && run.predictions?.labels)
     return `${run.predictions.labels[column]}, label ${column}`;
-  return `${axis === "experts" ? "expert" : "column"} ${column}`;
+  return `${{ experts: "expert", heads: "head" }[axis] ?? "column"} ${column}`;
 }
 
 function planeName(c, { axes }, matrix) {
@@ -136,19 +146,8 @@ function planeChoice(c, { axes }) {
 }
 
 function summary(c, { min, max, mean, std }, x) {
-  const pitch = Math.min(110, (c.width - x) / 4);
-  return Object.entries({ min, max, mean, "std. deviation": std }).map(([name, value], index) => [
-    label(c, name, x + index * pitch, 7, { muted: true }),
-    label(c, figure(value), x + index * pitch, 25, { size: 15, bold: true, "data-statistic": name }),
-  ]);
-}
-
-function legend(c, { gutter, scale }, { beyond }) {
-  const note = beyond ? `${counted(beyond, "value")} clipped` : "No value is clipped";
-  return [
-    colourBar(c, scale, gutter + 10, 0, 150, { clipped: beyond > 0 }),
-    label(c, note, gutter + 184, 4, { muted: true, room: c.width - gutter - 184 }),
-  ];
+  const named = Object.entries({ min, max, mean, "std. deviation": std });
+  return facts(c, Object.fromEntries(named.map(([name, value]) => [name, figure(value)])), x);
 }
 
 /** Draws the selected token's vector as bars, on a scale of its own and with nothing clipped. */
@@ -241,6 +240,8 @@ function numbers(c, { matrix, row, column, gutter, scale }, lines) {
 /** Lists the highest values of a box that has a number for every token of the vocabulary. */
 function highest(c, { ids, values, ...stats }) {
   const width = Math.min(c.width, 640);
+  const above = summary(c, { ...stats, max: values[0] }, 118);
+  const room = clamp(1 + Math.max(...ids.map((id) => textWidth(c.run.word(id), 13, true))), 110, width / 2);
   const rows = ids.map((id, rank) => {
     const share = (values[rank] - stats.mean) / (values[0] - stats.mean);
     const bar = {
@@ -250,12 +251,12 @@ function highest(c, { ids, values, ...stats }) {
       colour: c.theme.hues.head,
       bold: !rank,
     };
-    return h("g", { "data-id": id }, barRow(c, bar, 58 + 21 * rank, width, 110));
+    return h("g", { "data-id": id }, barRow(c, bar, above.height + 14 + 21 * rank, width, room));
   });
   return {
     caption: `The ${ids.length} highest of ${whole(c.run.vocab)} logits at ${quoted(c.run.token(c.at.token))}. Bars start from the mean, since only differences matter to softmax.`,
-    marks: [summary(c, { ...stats, max: values[0] }, 118), rows],
-    height: 52 + 21 * ids.length,
+    marks: [above.marks, rows],
+    height: above.height + 8 + 21 * ids.length,
     readout: [`Highest: ${quoted(c.run.word(ids[0]))}, `, h("b", null, fixed(values[0]))],
   };
 }

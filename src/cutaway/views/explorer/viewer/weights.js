@@ -3,9 +3,10 @@
 import { best, h, range } from "./dom.js";
 import { likelihood, percent } from "./format.js";
 import { keysOf, queriesOf } from "./sequence.js";
+import { sees } from "./tensor.js";
 
 export function isSeen(site, query, key) {
-  return !site.masked || (key <= query && key > query - (site.window ?? Infinity));
+  return !site.mask || sees(site.mask, query, key);
 }
 
 /** How many keys are left out at the start. */
