@@ -26,7 +26,7 @@ def train(model, file, output, **options):
 def prepared(folder, model, *files, target=(), **given):
     """A run's record, tokenizer, training examples and held-out examples, with nothing trained."""
     from cutaway.checkpoints.source import resolve
-    from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
+    from cutaway.checkpoints.tokenizers.reading import read_tokenizer
     from cutaway.training.run.preparation import prepare, splits
     from cutaway.training.run.request import Request
 

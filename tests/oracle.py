@@ -167,13 +167,17 @@ def eager(family):
     return {"attn_implementation": "eager"} if family == "gemma2" else {}
 
 
-def tiny(folder, family, head=None, **changes):
-    """Save a tiny model in which every parameter is random, and return it."""
+def tiny_config(family, **changes):
     tokens = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
     common = {} if family in ENCODER_DECODERS else _COMMON
-    config = transformers.AutoConfig.for_model(
+    return transformers.AutoConfig.for_model(
         family, **deepcopy(common | tokens | _SETTINGS[family] | changes)
     )
+
+
+def tiny(folder, family, head=None, **changes):
+    """Save a tiny model in which every parameter is random, and return it."""
+    config = tiny_config(family, **changes)
     torch.manual_seed(0)
     model = AUTO[head or usual_head(family)].from_config(config, **eager(family)).eval()
     with torch.no_grad():

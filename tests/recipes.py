@@ -90,6 +90,7 @@ def recent_settings(draw, given):
         "attention.position_period": 7,
         "activation": one_of("quick-gelu", "squared-relu", "silu"),
         "logit_cap": one_of(None, 2.0),
+        "classifier.activation": one_of(None, "relu"),
         "head_bias": one_of(None, True, False),
         "rope.scaling": one_of("none", "yarn", "longrope"),
         "gate.limit": one_of(None, 0.5),

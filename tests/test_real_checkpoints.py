@@ -1,10 +1,13 @@
 """Real weights against transformers in float32: exact on both backends, and int8 to its bars."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from command import cutaway as command
+from command import json_lines
 from oracle import log_probs, pretrained, real, their_logits
 
 import cutaway
@@ -50,6 +53,67 @@ def test_both_backends_give_transformers_results(name):
             )
 
 
+def test_modernbert_gives_transformers_results_past_its_window():
+    """The window is 128 tokens wide."""
+    theirs, tokenizer = pretrained(PRESETS["modernbert-base"].repository, "masked")
+    ids = tokenizer(PROSE).input_ids
+    expected = log_probs(their_logits(theirs, ids))
+    for ours in (real("modernbert-base"), cutaway.load("modernbert-base", backend="torch")):
+        assert ours.architecture.parameter_count == theirs.num_parameters()
+        assert ours.tokenize(PROSE) == ids and len(ids) > 3 * 128
+        assert np.abs(log_probs(ours.logits(ids)) - expected).max() < 2e-3
+
+
+def test_pythia_is_as_near_to_float64_as_transformers_is():
+    """Its attention scores pass 100,000 from block 4 on, where float32 has steps of 0.008.
+
+    So transformers' own two attentions differ by 0.05, and 2e-3 can be asked only of the early blocks.
+    """
+    native, eager = real("pythia-70m"), cutaway.load("pythia-70m", backend="torch")
+    theirs, tokenizer = pretrained(PRESETS["pythia-70m"].repository, "next-token")
+    assert native.architecture.parameter_count == theirs.num_parameters()
+    ids = native.tokenize(PROSE)
+    assert ids == tokenizer(PROSE).input_ids
+    true = log_probs(their_logits(deepcopy(theirs).double(), ids))
+    noise = np.abs(log_probs(their_logits(theirs, ids)) - true).max()
+    with torch.no_grad():
+        early = theirs(torch.tensor([ids]), output_hidden_states=True).hidden_states[3][0]
+    for ours in (native, eager):
+        found = log_probs(ours.logits(ids))
+        assert np.abs(found - true).max() < 2 * noise
+        assert (np.exp(true) * (true - found)).sum(1).mean() < 1e-5
+        np.testing.assert_allclose(ours.trace(ids, "blocks.2")["blocks.2"], early, atol=2e-3)
+
+
+def test_pythia_generates_as_transformers_does_from_the_command():
+    theirs, tokenizer = pretrained(PRESETS["pythia-70m"].repository, "next-token")
+    ids = tokenizer("The lighthouse stood on", return_tensors="pt").input_ids
+    expected = tokenizer.decode(theirs.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :])
+    (done,) = json_lines(
+        "generate", "pythia-70m", "The lighthouse stood on", "--max-tokens", 16, "--temperature", 0
+    )
+    assert done["text"] == expected
+
+
+def test_int8_keeps_modernberts_fills_and_hidden_states():
+    exact, rounded = real("modernbert-base"), real("modernbert-base", "int8")
+    ids = exact.tokenize(PROSE)[:384]
+    ids[3::7] = exact.tokenize("[MASK]")[1:2] * len(ids[3::7])
+    one, other = (log_probs(model.logits(ids))[3::7] for model in (exact, rounded))
+    assert 0 < (np.exp(one) * (one - other)).sum(1).mean() <= 0.003
+    assert np.mean(one.argmax(1) == other.argmax(1)) >= 0.95
+    assert (
+        torch.cosine_similarity(*(torch.tensor(model.hidden(ids)) for model in (exact, rounded))).min()
+        >= 0.99
+    )
+    assert (
+        "Paris"
+        in command(
+            "fill", "modernbert-base", "The capital of France is [MASK].", "--precision", "int8"
+        ).stdout
+    )
+
+
 @pytest.mark.parametrize("name", ["t5-small", "flan-t5-small"])
 def test_both_backends_give_transformers_results_with_an_encoder(name):
     native, eager = real(name), cutaway.load(name, backend="torch")
@@ -75,7 +139,9 @@ def test_mpnet_gives_the_vectors_of_sentence_transformers():
         assert np.abs(ours.embed(texts) - expected).max() < 1e-4
 
 
-@pytest.mark.parametrize(("name", "bar"), [("gpt2", 0.003), ("smollm2-135m-instruct", 0.008)])
+@pytest.mark.parametrize(
+    ("name", "bar"), [("gpt2", 0.003), ("smollm2-135m-instruct", 0.008), ("pythia-70m", 0.01)]
+)
 def test_int8_keeps_a_decoders_distribution(name, bar):
     ids = real(name).tokenize(PROSE)[:384]
     exact, rounded = (log_probs(real(name, precision).logits(ids)) for precision in ("exact", "int8"))

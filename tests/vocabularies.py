@@ -77,6 +77,20 @@ def _marian():
     return files | {"vocab.json": {token: index for index, token in enumerate(tokens)}}
 
 
+def _gemma():
+    """Its class reads only tokenizer.json. It puts no space before a text."""
+    core = tokenizers.Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    core.normalizer = normalizers.Replace(" ", "▁")
+    core.post_processor = tokenizers.processors.TemplateProcessing(
+        "<bos> $A", "<bos> $A <bos>:1 $B:1", [("<bos>", 2)]
+    )
+    special = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>"]
+    core.train_from_iterator(
+        LINES, trainers.BpeTrainer(vocab_size=SIZE, special_tokens=special, show_progress=False)
+    )
+    return {"tokenizer.json": core.to_str()}
+
+
 _AS_LLAMA = {
     "model_type": "bpe",
     "byte_fallback": True,
@@ -89,6 +103,8 @@ _MAKERS = {
     "t5": lambda: _sentence_pieces("spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1),
     "marian": _marian,
     "gpt2": lambda: _byte_pairs("<|endoftext|>"),
+    "neox": lambda: _byte_pairs("<|endoftext|>", "<|padding|>"),
+    "gemma": _gemma,
     "roberta": lambda: _byte_pairs("<s>", "<pad>", "</s>", "<unk>", "<mask>"),
     "llama": lambda: _sentence_pieces("tokenizer.model", **_AS_LLAMA),
     "mistral": lambda: _sentence_pieces(

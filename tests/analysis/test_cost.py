@@ -1,11 +1,19 @@
 """`cost` against PyTorch's own counts, transformers' models and the native engine's memory."""
 
+import csv
+import re
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 import torch
 import transformers
+from command import cutaway as command
 from command import json_lines
 from hypothesis import given
+from oracle import RECENT, tiny
+from pypdf import PdfReader
 from specimens import BATCH, PARALLEL, SOURCE, TOKENS, models, named, seeded, towers
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -13,8 +21,7 @@ import cutaway
 from cutaway import CutawayError
 from cutaway.backends.native.packing import Packing
 from cutaway.backends.protocol import Span
-from cutaway.backends.torch.cache import TorchCache
-from cutaway.backends.torch.context import Context
+from cutaway.backends.torch import recurrence
 from cutaway.backends.torch.network import Network
 from cutaway.io.units import spell_bytes, spell_count, spell_flops, spell_seconds
 
@@ -22,14 +29,40 @@ SMALL = "tiny-gpt:width=32,vocab=50,layers=2"
 TOWERS = "tiny-transformer:width=32,vocab=50,layers=2,kv_heads=2"
 
 
-def counted_flops(network, batch, tokens, cache=None):
-    """With every box watched, attention runs unfused."""
-    ids = torch.zeros(batch, tokens, dtype=torch.long)
-    spans = [(slice(0, tokens), cache)] if cache else []
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        context = Context(ids, ids, ids, spans=spans, watched=set(network.architecture.paths))
-        network.flow(context)
-    return counter.get_total_flops()
+@pytest.fixture(autouse=True)
+def _plain_recurrence(monkeypatch):
+    """The delta rule's form for many tokens at once does more arithmetic than the rule itself."""
+    monkeypatch.setattr(recurrence, "CHUNK", 1)
+
+
+def assert_counts_equal_the_modules(model):
+    ours = cutaway.create(model, backend="torch")
+    cost, backend = cutaway.cost(model, batch=BATCH, tokens=TOKENS), ours._backend
+    cache = backend.new_cache(TOKENS + 1) if model.causal else None
+
+    def counted(tokens):
+        with FlopCounterMode(display=False) as counter:  # with every box watched, attention runs unfused
+            inside = [path for site in model.graph.attention for path in site.inside]
+            backend.run([Span([0] * tokens, cache=cache)], [*inside, model.paths[-1]])
+        return counter.get_total_flops()
+
+    assert cost.parameters == sum(parameter.numel() for parameter in ours.module.parameters())
+    assert cost.parameters == sum(cost.parameters_by_part.values())
+    assert cost.prefill_flops == BATCH * counted(TOKENS)
+    if not model.causal:
+        assert cost.decode_flops == cost.kv_cache_bytes == 0
+        return
+    assert cost.decode_flops == BATCH * (counted(1) - flops_on_cached_latents(model))
+
+
+def flops_on_cached_latents(model):
+    """The backends make the earlier tokens' keys and values again, which `decode_flops` leaves out."""
+    remade = re.compile(r"blocks\.\d+\.attn\.(key|value)")
+    latent = tuple(path.removesuffix("kv_down") for path in model.paths if path.endswith(".kv_down"))
+    sizes = (
+        one.size for name, one in model.parameters.items() if name.startswith(latent) and remade.match(name)
+    )
+    return 2 * TOKENS * sum(sizes)
 
 
 @pytest.mark.parametrize(("name", "parameters"), [("gpt2", 124_439_808), ("gpt2-xl", 1_557_611_200)])
@@ -43,17 +76,53 @@ def test_gpt2_has_its_published_size(name, parameters):
 @seeded(30)
 @given(models())
 def test_parameters_and_flops_equal_those_of_the_module(model):
-    network, cost = Network(model).eval(), cutaway.cost(model, batch=BATCH, tokens=TOKENS)
-    assert cost.parameters == sum(parameter.numel() for parameter in network.parameters())
-    assert cost.parameters == sum(cost.parameters_by_part.values())
-    assert cost.prefill_flops == counted_flops(network, BATCH, TOKENS)
-    if model.causal:
-        cache = TorchCache({site.output: site.cache for site in model.graph.attention}, TOKENS + 1)
-        counted_flops(network, 1, TOKENS, cache)
-        cache.length = TOKENS
-        assert cost.decode_flops == BATCH * counted_flops(network, 1, 1, cache)
-    else:
-        assert cost.decode_flops == cost.kv_cache_bytes == 0
+    assert_counts_equal_the_modules(model)
+
+
+@pytest.mark.parametrize("family", RECENT)
+def test_each_familys_parameters_and_flops_equal_those_of_the_module(tmp_path, family):
+    tiny(tmp_path, family)
+    assert_counts_equal_the_modules(cutaway.describe(tmp_path))
+
+
+@pytest.mark.parametrize("family", ["deepseek_v3", "gpt_oss", "llama4_text", "qwen3_next"])
+def test_a_mixtures_parts_and_active_parameters_are_those_of_transformers_tensors(tmp_path, family):
+    theirs = tiny(tmp_path, family)
+
+    def size(pattern):
+        return sum(one.numel() for name, one in theirs.named_parameters() if re.search(pattern, name))
+
+    cost, experts = cutaway.cost(tmp_path), size(r"\.experts\.")
+    parts = {
+        "ffn experts": experts,
+        "ffn shared": size("shared_expert"),
+        "ffn routers": size(r"\.(gate|router)\."),
+        "ffn": size(r"(mlp|feed_forward)\.\w+_proj"),
+    }
+    assert {part: cost.parameters_by_part.get(part, 0) for part in parts} == parts
+    count = next(len(one) for name, one in theirs.named_parameters() if ".experts." in name)
+    assert cost.active_parameters == size("") - experts // count * (count - theirs.config.num_experts_per_tok)
+
+
+@pytest.mark.parametrize(("name", "size"), [("llama-3-8b", 131_072), ("deepseek-v3", 70_272)])
+def test_a_tokens_share_of_the_cache_is_the_published_one(name, size):
+    (cost,) = json_lines("cost", name, "--tokens", 1000, "--batch", 2)
+    assert (cost["kv_cache_bytes_per_token"], cost["kv_cache_bytes"]) == (size, 2000 * size)
+    assert cost["kv_cache_bytes_by_precision"]["float32"] == 4000 * size
+    assert ["per", "token", f"{size:,}", "B"] in [
+        line.split() for line in str(cutaway.cost(name)).splitlines()
+    ]
+
+
+def test_a_window_caps_the_cache_and_a_linear_block_keeps_only_its_state():
+    sizes = [cutaway.cost("mistral-7b", tokens=tokens).kv_cache_bytes for tokens in (4095, 4096, 32768)]
+    assert sizes == [4095 * 131_072, 4096 * 131_072, 4096 * 131_072]
+    gemma = cutaway.cost("gemma-3-27b", tokens=5000)
+    assert gemma.kv_cache_bytes == (10 * 5000 + 52 * 1024) * 2 * 16 * 128 * 2
+    state = 32 * 128 * 128 + 3 * (2 * 16 * 128 + 32 * 128)  # the matrices, and the convolution's last inputs
+    qwen = cutaway.cost("qwen3-next-80b-a3b", tokens=5000)
+    assert qwen.kv_cache_bytes == (12 * 5000 * 2 * 2 * 256 + 36 * state) * 2
+    assert qwen.kv_cache_bytes_per_token == 12 * 2 * 2 * 256 * 2
 
 
 def test_the_base_transformer_has_each_stacks_parameters_by_the_papers_sizes():
@@ -82,7 +151,7 @@ def test_an_encoder_decoders_flops_are_torchs_and_a_decode_step_does_not_pay_for
     assert cost.parameters == sum(parameter.numel() for parameter in Network(model).parameters())
     assert cost.parameters == sum(cost.parameters_by_part.values())
     assert cost.prefill_flops == BATCH * counted(TOKENS)
-    assert cost.decode_flops == BATCH * counted(1)
+    assert cost.decode_flops == BATCH * (counted(1) - flops_on_cached_latents(model))
 
 
 def test_the_sources_flops_are_the_encoders_and_those_of_cross_attentions_keys_and_values():
@@ -95,10 +164,14 @@ def test_the_sources_flops_are_the_encoders_and_those_of_cross_attentions_keys_a
 def test_both_caches_are_what_the_engine_holds(tokens, source):
     backend = cutaway.create(TOWERS)._backend
     cache = backend.new_cache(tokens)
-    own = cache.nbytes
     backend.run([Span([0] * tokens, cache=cache, source=[0] * (source or tokens))], ["head"])
     cost = cutaway.cost(TOWERS, tokens=tokens, source_tokens=source, batch=3)
-    assert (cost.kv_cache_bytes, cost.cross_cache_bytes) == (3 * cache.nbytes, 3 * (cache.nbytes - own))
+    assert cost.kv_cache_bytes_by_precision["engine"] == 3 * cache.nbytes
+    each = 3 * 2 * 2 * 2 * 8 * 4  # sequences, blocks, K and V, heads, their size, bytes
+    assert (cost.kv_cache_bytes, cost.cross_cache_bytes) == (
+        each * (tokens + (source or tokens)),
+        each * (source or tokens),
+    )
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -141,11 +214,24 @@ def test_a_mixture_from_a_config_counts_as_in_transformers(tmp_path):
     assert (cost.stored_as, cost.weight_bytes) == ("bfloat16", 2 * total)
 
 
-@pytest.mark.parametrize("changes", ["", ",kv_heads=2,head_size=6", ",attention.window=8"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "",
+        ",kv_heads=2,head_size=6",
+        ",attention.window=8",
+        ",latent.rank=10",
+        ",pattern=linear+local,attention.window=20",
+    ],
+)
 @pytest.mark.parametrize("tokens", [1, 16, 50, 128])
 def test_kv_bytes_are_what_the_engine_holds(changes, tokens):
-    held = cutaway.create(SMALL + changes)._backend.new_cache(tokens).nbytes
-    assert cutaway.cost(SMALL + changes, tokens=tokens, batch=3).kv_cache_bytes == 3 * held
+    backend = cutaway.create(SMALL + changes)._backend
+    cache = backend.new_cache(tokens)
+    for _ in range(tokens):  # a longer step borrows room for all of its tokens
+        backend.run([Span([0], cache=cache)], ["head"])
+    sizes = cutaway.cost(SMALL + changes, tokens=tokens, batch=3).kv_cache_bytes_by_precision
+    assert sizes["float32"] <= sizes["engine"] == 3 * cache.nbytes
 
 
 @seeded(20)
@@ -201,6 +287,36 @@ def test_several_models_stand_side_by_side_and_save_in_each_form(tmp_path):
         assert part in (tmp_path / name).read_text(encoding="utf-8")
     with pytest.raises(CutawayError, match=r"\.txt, \.md"):
         costs.save(tmp_path / "a.doc")
+
+
+def test_the_csv_has_a_row_of_exact_figures_for_each_model_and_no_formula(tmp_path):
+    cutaway.cost("gpt2", named('=1+1,"é"'), "mixtral-8x7b", tokens=16).save(tmp_path / "costs.csv")
+    assert (tmp_path / "costs.csv").read_bytes().startswith(b"\xef\xbb\xbfmodel,")
+    with (tmp_path / "costs.csv").open(encoding="utf-8-sig", newline="") as file:
+        gpt2, odd, mixtral = csv.DictReader(file)
+    assert (gpt2["model"], gpt2["parameters"], odd["model"]) == ("gpt2", "124439808", '\'=1+1,"é"')
+    assert gpt2["kv_cache_bytes_by_precision.bfloat16"] == str(16 * 12 * 2 * 768 * 2)
+    assert [row["parameters_by_part.ffn routers"] for row in (gpt2, mixtral)] == ["", str(32 * 4096 * 8)]
+
+
+ODD_NAME = r"""\input{x}$a_b^c$ #1 50% & ~<d>|"e"--[f]*`g'"""
+
+
+def test_a_name_is_escaped_for_latex(tmp_path):
+    command("cost", "gpt2", "-o", tmp_path / "costs.tex")
+    assert r"Parameters & 124,439,808 \\" in (tmp_path / "costs.tex").read_text()
+    assert r"\textbackslash{}input\{x\}\$a\_b" in cutaway.cost(named(ODD_NAME)).latex()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is missing")
+def test_latex_prints_the_table_and_a_name_as_it_is(tmp_path):
+    cutaway.cost(named(ODD_NAME), SMALL, tokens=4, measure=True).save(tmp_path / "costs.tex")
+    page = r"\documentclass{article}\pdfpagewidth=20in\begin{document}\input{costs}\end{document}"
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "-jobname=page", page], cwd=tmp_path, check=True, capture_output=True
+    )
+    text = "".join(PdfReader(tmp_path / "page.pdf").pages[0].extract_text().split())
+    assert "Parameters224" in text and "input{x}$" in text and "#150%&" in text and '<d>|"e"--[f]*' in text
 
 
 @pytest.mark.parametrize(

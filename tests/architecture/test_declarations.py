@@ -15,7 +15,7 @@ from cutaway.architecture import leaves
 from cutaway.architecture.transformer import build
 from cutaway.backends.native import leaves as native
 from cutaway.backends.protocol import Span
-from cutaway.backends.torch import boxes
+from cutaway.backends.torch import boxes, recurrence
 
 
 def kinds(base=leaves.Leaf):
@@ -28,7 +28,7 @@ def kinds(base=leaves.Leaf):
 @pytest.mark.parametrize("kind", list(kinds()), ids=lambda kind: kind.__name__)
 def test_every_kind_of_leaf_has_all_of_its_pieces(kind):
     assert "describe" in vars(kind)
-    assert issubclass(getattr(boxes, kind.__name__), boxes.BoxModule)
+    assert issubclass((vars(boxes) | vars(recurrence))[kind.__name__], boxes.BoxModule)
     assert kind in (*native.LOWERINGS, *native.STAGES, leaves.Scores, leaves.Mix)
     assert getattr(leaves, kind.__name__) is kind  # which is how a saved one is found again
 
@@ -111,7 +111,7 @@ def test_each_layer_declares_its_cache():
         ("windowed", 8)
     ]
     assert model.cache[0].boxes == ("blocks.0.attn.k_rope", "blocks.0.attn.v")
-    assert model.cache_bytes(100) == 3 * 2 * 2 * 100 * 32 * 4  # layers, K and V, heads, tokens, size, bytes
+    assert model.cache_bytes(100) == (100 + 100 + 8) * 2 * 2 * 32 * 4  # tokens, K and V, heads, size, bytes
     assert build(model.recipe.changed({"attention.window": None, "causal": False})).cache == ()
 
 

@@ -78,6 +78,11 @@ VARIANTS = [
         "modernbert",
         dict.fromkeys(("mlp_bias", "norm_bias", "classifier_bias"), True) | {"decoder_bias": False},
     ),
+    ("modernbert", {"classifier_activation": "silu", "sliding_window": 2}),
+    (
+        "llama4_text",
+        {"rope_scaling": LLAMA3 | {"high_freq_factor": 1.0, "original_max_position_embeddings": 40}},
+    ),
     ("deepseek_v2", {"topk_method": "greedy", "q_lora_rank": 7, "attention_bias": True}),
     ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False, "first_k_dense_replace": 0}),
     ("deepseek_v3", {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}, "n_shared_experts": 2}),

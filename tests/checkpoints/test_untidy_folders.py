@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from oracle import AUTO, edit_json, edit_tensors, some_ids, their_logits, tiny
+from oracle import AUTO, RECENT, edit_json, edit_tensors, some_ids, their_logits, tiny, tiny_config
 from safetensors.numpy import load_file
 
 import cutaway
@@ -153,18 +153,18 @@ def test_a_damaged_folder_is_refused_with_its_cause(tmp_path, damage, message):
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
-        ("gpt2", {"model_type": "t5"}, "model type 't5' is not supported"),
-        ("gpt2", {"activation_function": "quick_gelu"}, "activation_function must be one of"),
+        ("gpt2", {"model_type": "mamba"}, "model type 'mamba' is not supported"),
+        ("gpt2", {"activation_function": "mish"}, "activation_function must be one of"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx = True"),
         ("gpt2", {"n_embd": "wide"}, "whole number"),
         ("gpt2", {"auto_map": {"AutoModel": "own.Model"}}, "never runs"),
         ("bert", {"position_embedding_type": "relative_key"}, "relative_key"),
         (
             "bert",
-            {"architectures": ["BertForQuestionAnswering"]},
-            "BertForQuestionAnswering is not supported",
+            {"architectures": ["BertForMultipleChoice"]},
+            "BertForMultipleChoice is not supported",
         ),
-        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "'yarn' is not supported"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic"}}, "'dynamic' is not supported"),
         ("llama", {"is_causal": False}, "is_causal = False"),
         ("bert", {"is_causal": True}, "is_causal = True"),
         ("qwen2", {"layer_types": 3}, "layer_types"),
@@ -175,7 +175,14 @@ def test_a_damaged_folder_is_refused_with_its_cause(tmp_path, damage, message):
         ("llama", {"per_layer_config": {"1": {"rms_norm_eps": 1.0}}}, "per_layer_config"),
         ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
         ("qwen2", {"rope_parameters": {"full_attention": {"rope_theta": 9.0}}}, "each type of layer"),
-        ("qwen3_moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("qwen3_moe", {"num_hidden_layers": 4, "mlp_only_layers": [2]}, "evenly spaced"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention = True"),
+        ("gemma3_text", {"attn_logit_softcapping": 30.0}, "attn_logit_softcapping = 30.0"),
+        ("deepseek_v2", {"norm_topk_prob": True}, "norm_topk_prob = True"),
+        ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func = 'softmax'"),
+        ("gpt_oss", {"swiglu_alpha": 1.0}, "swiglu_alpha = 1.0"),
+        ("modernbert", {"norm_bias": True}, "norm_bias"),
+        ("bloom", {"slow_but_exact": True}, "slow_but_exact = True"),
         ("starcoder2", {"use_bias": False}, "use_bias = False"),
     ],
 )
@@ -189,9 +196,14 @@ def test_a_setting_that_changes_the_maths_is_never_ignored(tmp_path, family, cha
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_key_that_transformers_reads_in_a_family_is_known(family):
     """So a key that only gets a warning is one that its model in transformers never looks at."""
-    name = family.replace("-", "_")
+    name = family.replace("-", "_").removesuffix("_text")
     source = Path(transformers.__file__).with_name("models") / name / f"modeling_{name}.py"
-    read = set(re.findall(r"""config(?:\.|, ")([a-z_]+)""", source.read_text(encoding="utf-8")))
+    parts = re.split(r"\n(?=class |def )", source.read_text(encoding="utf-8"))
+    wrapper = r"Vision|MultiModal|PixelShuffle|Unfold|Conditional|(Gemma3|Qwen3_5(Moe)?)Model|PreTrained"
+    text = [
+        part for part in parts if not (family.endswith("_text") and re.search(wrapper, part.split("(")[0]))
+    ]
+    read = set(re.findall(r"""config(?:\.|, ")([a-z_]+)""", "".join(text)))
     read -= {"embedding_size"}  # its presence only turns off a check of the sizes
     assert "vocab_size" in read and unknown_keys(dict.fromkeys(read) | {"model_type": family}) == []
 
@@ -245,3 +257,21 @@ def test_a_small_model_outlives_its_file(tmp_path):
     theirs, model = tiny(tmp_path, "gpt2"), cutaway.load(tmp_path)
     (tmp_path / "model.safetensors").write_bytes(b"")
     np.testing.assert_allclose(model.logits(IDS), their_logits(theirs, IDS), atol=2e-4)
+
+
+@pytest.mark.filterwarnings("ignore::cutaway.CutawayWarning")
+@pytest.mark.parametrize("family", RECENT)
+def test_a_bad_value_of_any_key_is_refused_by_its_name_or_changes_nothing(family):
+    config = tiny_config(family).to_dict()
+    usual = cutaway.describe(config)
+    rope = {key: one for key, one in config.get("rope_parameters", {}).items() if not isinstance(one, dict)}
+    keys = {*config, *rope, *FAMILIES[family].keys, *FAMILIES[family].also_reads}
+    for key in keys - {"architectures", "model_type", "rope_parameters", "rope_type", "type"}:
+        for bad in ("many", -3, 10**400, [[1]], {"a": 1}):
+            if isinstance(bad, int) and key == "apply_residual_connection_post_layernorm":
+                continue  # a number is taken for true, as in transformers
+            change = {"rope_parameters": rope | {key: bad}} if key in rope else {key: bad}
+            try:
+                assert cutaway.describe(config | change) == usual, change
+            except CutawayError as error:
+                assert key in str(error)

@@ -11,6 +11,7 @@ from corpora import PROSE, train
 from fuzzing import accepts_at_least, refused_or_done
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from oracle import tiny_config
 from trees import every_kind
 
 import cutaway
@@ -124,29 +125,12 @@ def test_any_toml_file(tmp_path, fields, tail):
 
 
 def configs():
-    shape = {
-        "layers": 2,
-        "width": 8,
-        "heads": 2,
-        "ffn_width": 8,
-        "vocab": 20,
-        "context": 16,
-        "head": "classify",
-    }
     for family in FAMILIES.values():
-        recipe = Recipe().changed(
-            family.base | shape | {"head_size": 4, "embedding.position_offset": 2, "kv_heads": 2}
-        )
-        own = {
-            key: recipe.settings()[setting] for key, setting in family.keys.items() if setting != "activation"
-        }
-        config = {"model_type": family.model_type, **own, **family.write(recipe), **family.fixed}
+        config = json.loads(tiny_config(family.model_type).to_json_string())
         head = family.heads.get("classify") or family.heads["next-token"]
-        yield (
-            {key: recipe.experts if key == "num_experts" else None for key in family.also_reads}
-            | config
-            | {"architectures": [head.class_name], "id2label": {"0": "a"}}
-        )
+        labelled = {"architectures": [head.class_name], "id2label": {"0": "a"}}
+        yield dict.fromkeys(family.also_reads) | family.fixed | config | labelled
+        yield write_config(cutaway.describe(config), family)  # in the older layout
     yield write_config(cutaway.describe(f"{SMALL}:norm_placement=post"))
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, cast, overload
 
 from cutaway.analysis.results import view
 from cutaway.architecture import counting
@@ -11,12 +11,19 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.backends.native.matrices import allocated_cache_bytes, int8_bytes
 from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_PRECISION
 from cutaway.backends.options import Options as BackendOptions
-from cutaway.checkpoints.source import Describable, Loaded, Source, source_of, stated_type
+from cutaway.checkpoints.source import (
+    Describable,
+    Loaded,
+    Source,
+    source_of,
+    stated_quantization,
+    stated_type,
+)
 from cutaway.errors import CutawayError, check_count
 from cutaway.io.saving import File, save_as, web_page
 from cutaway.io.settings import settings_of
 
-SUFFIXES = (".txt", ".md", ".html", ".jsonl")
+SUFFIXES = (".txt", ".md", ".html", ".jsonl", ".csv", ".tex")
 TIMED_RUNS = 3
 _WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
 
@@ -62,9 +69,21 @@ class _ShownAsTable:
         """Returns the table as Markdown."""
         return "\n\n".join(table.markdown() for table in self._tables())
 
+    def csv(self) -> str:
+        """Returns the figures as CSV, with a row for each model and a column for each figure, unrounded."""
+        return cast(str, view("tables.costs").as_csv(self._costs()))
+
+    def latex(self) -> str:
+        """Returns the table as a LaTeX tabular, which needs no package. Its notes are comments."""
+        return "\n\n".join(table.latex() for table in self._tables())
+
     def save(self, path: File) -> None:
-        """Writes a .txt, .md, .html or .jsonl file."""
-        forms = self.text, self.markdown, lambda: web_page(self._repr_html_()), self.json
+        """Writes a .txt, .md, .html, .jsonl, .csv or .tex file."""
+        forms = (
+            *(self.text, self.markdown, lambda: web_page(self._repr_html_()), self.json),
+            lambda: self.csv().encode("utf-8-sig", "backslashreplace"),  # without the mark, Excel misreads it
+            self.latex,
+        )
         save_as(path, dict(zip(SUFFIXES, forms, strict=True)))
 
 
@@ -96,6 +115,9 @@ class Cost(_ShownAsTable):
             cross-attention's keys and values.
         kv_cache_bytes_by_precision: The same as `kv_cache_bytes` in float32, float16 and bfloat16, and under
             "engine" what the native engine allocates: float32, with some spare room.
+        kv_cache_bytes_per_token: What each token adds to `kv_cache_bytes`, until a window is full.
+        quantization: The method by which the checkpoint's weights are quantised, such as "fp8", or None.
+            No figure allows for it: they are those of the same model in the type of `stored_as`.
     """
 
     model: str
@@ -116,6 +138,8 @@ class Cost(_ShownAsTable):
     cross_cache_bytes: int = 0
     source_flops: int = 0
     kv_cache_bytes_by_precision: dict[str, int] = field(default_factory=dict)
+    kv_cache_bytes_per_token: int = 0
+    quantization: str | None = None
 
     def _costs(self) -> Sequence["Cost"]:
         return [self]
@@ -182,7 +206,8 @@ def cost(
     `backend`, `device` and `threads` are then as for `load`.
 
     `source_tokens` is the length of an encoder-decoder's source, and is by default the same as `tokens`.
-    `precision` is by default that of a loaded model, and "exact" for any other.
+    `precision` is by default that of a loaded model, and "exact" for any other. A model is anything that
+    `describe` takes.
     """
     check_count("batch", batch)
     settings_of(BackendOptions)["precision"].checked(precision or DEFAULT_PRECISION)
@@ -271,6 +296,8 @@ def count(
         weight_bytes_by_precision=sizes,
         kv_cache_bytes=caches[stored],
         kv_cache_bytes_by_precision=caches,
+        kv_cache_bytes_per_token=model.cached_per_token * _WIDTHS[stored],
+        quantization=stated_quantization(source),
         prefill_flops=batch * counting.flops(model, tokens, source=source_tokens),
         decode_flops=batch * counting.decode_flops(model, tokens, source_tokens) if model.causal else 0,
         timing=timing,

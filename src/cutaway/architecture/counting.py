@@ -16,25 +16,29 @@ def parameters_by_part(model: Architecture) -> dict[str, int]:
 
     All the norms count as one part, and so do all the LoRA adapters. Every other parameter counts under the
     name of its group: embed, attn, ffn, head and so on. An encoder's parts are apart, as in "encoder attn".
+    A mixture has three: "ffn routers", "ffn experts", and "ffn shared" for what every token goes through.
     """
+    boxes = model.graph.boxes.values()
+    mixtures = {_part(model, box.path) for box in boxes if box.experts and "feed-forward" in box.roles}
     counts: Counter[str] = Counter()
-    for box in model.graph.boxes.values():
+    for box in (box for box in boxes if box.parameters()):
         if isinstance(box.leaf, Norm):
             part = "norms"
         elif "adapter" in box.roles:
             part = "LoRA"
         else:
+            group = _part(model, box.path)
             kind = " experts" if box.experts else " routers" if "routing" in box.roles else ""
-            part = _part_name(model, box.path) + kind
+            part = group.rpartition(".")[2] + (kind or " shared" * (group in mixtures))
         counts[f"encoder {part}" if "encoder" in box.roles else part] += _size(box)
     return {part: count for part, count in counts.items() if count}
 
 
-def _part_name(model: Architecture, path: str) -> str:
-    """Returns the name that follows a path's innermost block, or else its first name within its stack."""
-    group, _, name = path.rpartition(".")
+def _part(model: Architecture, path: str) -> str:
+    """Returns a path up to the name after its innermost block, or else up to its first name in its stack."""
+    group = path.rpartition(".")[0]
     found = not group or model.graph.groups[group].role in ("block", "encoder")
-    return name if found else _part_name(model, group)
+    return path if found else _part(model, group)
 
 
 def active_parameters(model: Architecture) -> int:

@@ -15,6 +15,7 @@ class Preset:
     settings: Settings  # where they differ from a Recipe's defaults
     repository: str | None = None  # on huggingface.co; None for an untrained one
     stored_as: str = "float32"  # the type of the weights in that repository, or of a quantised one's cache
+    quantization: str | None = None  # the method, if those weights are quantised
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -33,12 +34,18 @@ def _within(group: str, **settings: object) -> Settings:
     return {f"{group}.{name}": value for name, value in settings.items()}
 
 
+def _deepseek_scale(strength: float) -> float:
+    """DeepSeek puts YaRN's gain on the whole of each score, and not only on the columns that turn."""
+    return float(192**-0.5 * (1 + 0.1 * strength * math.log(40)) ** 2)
+
+
 _GPT2: Settings = {"dropout": 0.1}
 _BERT = (
     _GPT2
     | {"vocab": 30522, "context": 512, "segments": 2, "causal": False, "head": "masked"}
     | {"norm_placement": "post", "epsilon": 1e-12, "activation": "gelu", "embedding.norm": True}
 )
+_ROBERTA = _BERT | {"vocab": 50265, "segments": 1, "epsilon": 1e-5, "embedding.position_offset": 2}
 _LLAMA: Settings = {"gated": True, "bias": False, "norm": "rms", "positions": "rope", "activation": "silu"}
 # "Attention Is All You Need" (Vaswani et al. 2017), with its English and German vocabulary.
 _TRANSFORMER = (
@@ -71,6 +78,11 @@ _GEMMA = _LLAMA | {
     "norm_placement": "around",
     "norms.one_plus": True,
 }
+_DEEPSEEK = (
+    _LARGE
+    | {"head_size": 128, "latent.rank": 512, "context": 163840, "epsilon": 1e-6}
+    | _within("rope", interleaved=True, scaling="yarn", factor=40.0, original_context=4096, magnitude=1.0)
+)
 _SIGMOID = {"active_experts": 8} | _within("routing", scoring="sigmoid", selection_bias=True, shared=1)
 
 PRESETS = {
@@ -85,9 +97,11 @@ PRESETS = {
     "distilbert-base-uncased": Preset(
         _BERT | {"layers": 6, "segments": 0}, "distilbert/distilbert-base-uncased"
     ),
-    "roberta-base": Preset(
-        _BERT | {"vocab": 50265, "segments": 1, "epsilon": 1e-5, "embedding.position_offset": 2},
-        "FacebookAI/roberta-base",
+    "roberta-base": Preset(_ROBERTA, "FacebookAI/roberta-base"),
+    "xlm-roberta-base": Preset(_ROBERTA | {"vocab": 250002}, "FacebookAI/xlm-roberta-base"),
+    "all-mpnet-base-v2": Preset(
+        _ROBERTA | {"vocab": 30527, "segments": 0, "attention.relative_bias": True},
+        "sentence-transformers/all-mpnet-base-v2",
     ),
     "modernbert-base": Preset(
         _size(22, 768, 12)
@@ -109,6 +123,19 @@ PRESETS = {
         | {"encoder.layers": 8, "head_size": 64, "ffn_width": 1024, "gated": True, "tied": False},
         "google/flan-t5-small",
     ),
+    "bart-large-cnn": Preset(
+        _GPT2
+        | _size(12, 1024, 16)
+        | {"encoder.layers": 12, "vocab": 50264, "norm_placement": "post", "activation": "gelu"}
+        | {"logit_bias": True, "embedding.norm": True, "embedding.position_offset": 2},
+        "facebook/bart-large-cnn",
+    ),
+    "opus-mt-en-zh": Preset(
+        _TRANSFORMER
+        | _towers(6, 512, 8)
+        | {"vocab": 65001, "activation": "silu", "logit_bias": True, "embedding.interleaved": False},
+        "Helsinki-NLP/opus-mt-en-zh",
+    ),
     "pythia-70m": Preset(
         _size(6, 512, 8)
         | {"vocab": 50304, "context": 2048, "tied": False, "activation": "gelu"}
@@ -120,6 +147,13 @@ PRESETS = {
         _size(30, 2560, 32)
         | {"vocab": 250880, "context": 2048, "positions": "alibi", "embedding.norm": True},
         "bigscience/bloom-3b",
+    ),
+    "starcoder2-3b": Preset(
+        _GPT2
+        | _size(30, 3072, 24)
+        | {"kv_heads": 2, "vocab": 49152, "context": 16384, "attention.window": 4096}
+        | {"positions": "rope", "rope.base": 999999.4420358813},
+        "bigcode/starcoder2-3b",
     ),
     "phi-2": Preset(
         _GPT2
@@ -184,6 +218,15 @@ PRESETS = {
     "mixtral-8x7b": Preset(
         _MISTRAL | {"experts": 8, "rope.base": 1e6}, "mistralai/Mixtral-8x7B-v0.1", "bfloat16"
     ),
+    "granite-3.1-1b-a400m": Preset(
+        _LLAMA
+        | _size(24, 1024, 16)
+        | {"kv_heads": 8, "ffn_width": 512, "vocab": 49155, "context": 131072, "epsilon": 1e-6}
+        | {"experts": 32, "active_experts": 8, "rope.base": 1.5e6}
+        | _within("multipliers", embedding=12.0, attention=1 / 64, residual=0.22, logits=1 / 6),
+        "ibm-granite/granite-3.1-1b-a400m-instruct",
+        "bfloat16",
+    ),
     "gemma-2-2b": Preset(
         _GEMMA
         | _size(26, 2304, 8)
@@ -195,6 +238,15 @@ PRESETS = {
             "multipliers.embedding": 2304**0.5,
         },
         "google/gemma-2-2b",
+    ),
+    "gemma-3-1b": Preset(
+        _GEMMA
+        | _size(26, 1152, 4)
+        | {"kv_heads": 1, "head_size": 256, "ffn_width": 6912, "vocab": 262144, "context": 32768}
+        | {"pattern": "5local+global", "rope.base": 1e6, "multipliers.embedding": 1152**0.5}
+        | _within("attention", window=512, local_rope_base=1e4, qk_norm=True),
+        "google/gemma-3-1b-it",
+        "bfloat16",
     ),
     "gemma-3-27b": Preset(
         _GEMMA
@@ -223,19 +275,27 @@ PRESETS = {
         | {"activation": "quick-gelu", "gate.limit": 7.0, "gate.shift": 1.0},
         "openai/gpt-oss-20b",
         "bfloat16",
+        "mxfp4",
+    ),
+    "deepseek-v2-lite": Preset(
+        _DEEPSEEK
+        | _size(27, 2048, 16)
+        | {"vocab": 102400, "multipliers.attention": _deepseek_scale(0.707)}
+        | {"experts": 64, "active_experts": 6, "ffn_width": 1408}
+        | _within("routing", first=1, dense_width=10944, shared=2, normalize=False),
+        "deepseek-ai/DeepSeek-V2-Lite",
+        "bfloat16",
     ),
     "deepseek-v3": Preset(
-        _LARGE
+        _DEEPSEEK
         | _size(61, 7168, 128)
-        | {"head_size": 128, "vocab": 129280, "context": 163840, "epsilon": 1e-6}
-        | _within("latent", rank=512, query_rank=1536)
-        | _within("rope", interleaved=True, scaling="yarn", factor=40.0, original_context=4096, magnitude=1.0)
-        | {"multipliers.attention": 192**-0.5 * (1 + 0.1 * math.log(40)) ** 2}  # YaRN's gain, on all columns
+        | {"vocab": 129280, "latent.query_rank": 1536, "multipliers.attention": _deepseek_scale(1)}
         | _SIGMOID
         | {"experts": 256, "ffn_width": 2048}
         | _within("routing", first=3, dense_width=18432, scale=2.5, groups=8, active_groups=4),
         "deepseek-ai/DeepSeek-V3",
         "bfloat16",
+        "fp8",
     ),
     "glm-4.5-air": Preset(
         _LARGE
@@ -245,6 +305,28 @@ PRESETS = {
         | _SIGMOID
         | {"experts": 128, "ffn_width": 1408, "routing.first": 1, "routing.dense_width": 10944},
         "zai-org/GLM-4.5-Air",
+        "bfloat16",
+    ),
+    "qwen2.5-1.5b-instruct": Preset(
+        _LLAMA
+        | _size(28, 1536, 12)
+        | {"kv_heads": 2, "ffn_width": 8960, "vocab": 151936, "context": 32768, "epsilon": 1e-6}
+        | {"attention.qkv_bias": True, "rope.base": 1e6},
+        "Qwen/Qwen2.5-1.5B-Instruct",
+        "bfloat16",
+    ),
+    "qwen3-0.6b": Preset(
+        _QWEN3
+        | _size(28, 1024, 16)
+        | {
+            "kv_heads": 8,
+            "head_size": 128,
+            "ffn_width": 3072,
+            "context": 40960,
+            "rope.base": 1e6,
+            "tied": True,
+        },
+        "Qwen/Qwen3-0.6B",
         "bfloat16",
     ),
     "qwen3-30b-a3b": Preset(

@@ -109,7 +109,21 @@ class Recipe:
             return f"{fault}."
         if not 0 < len(self.classifier.labels) <= MAX_LABELS:
             return f"classifier.labels must name from 1 to {MAX_LABELS:,} labels."
-        return self._block_conflict() or (self._encoder_conflict() if self.encoder.layers else None)
+        fault = self._block_conflict() or (self._routing_conflict() if self.experts else None)
+        return fault or (self._encoder_conflict() if self.encoder.layers else None)
+
+    def _routing_conflict(self) -> str | None:
+        groups, active = self.routing.groups, self.routing.active_groups
+        if self.experts % groups:
+            return f"{self.experts} experts do not divide into {groups} routing.groups. Use a divisor."
+        if active > groups:
+            return f"routing.active_groups is {active}, but there are only {groups} routing.groups."
+        if self.active_experts > (held := self.experts // groups * active):
+            return (
+                f"active_experts is {self.active_experts}, but {active} routing.active_groups hold only "
+                f"{held}. Use more of the groups."
+            )
+        return None
 
     def _block_conflict(self) -> str | None:
         kinds, heads = set(self.block_kinds), self.linear.heads or self.heads
@@ -213,6 +227,26 @@ class Recipe:
         yield rope_everywhere, "RoPE in every block", {"attention.position_scale"}
         yield not self.latent.rank, "latent.rank=0", self._group("latent") - {"latent.rank"}
         yield bool(self.latent.rank), "latent attention", {"kv_heads"}
+        yield not local, "no local blocks", {"attention.window_from"}
+        yield not attention.position_scale, "no attention.position_scale", {"attention.position_period"}
+        yield len(self.routed_blocks) == self.layers, "experts in every block", {"routing.dense_width"}
+        unused = self._group("rope") - _ROPE_READS["none"] - _ROPE_READS[self.rope.scaling]
+        yield True, f"rope.scaling={self.rope.scaling}", unused
+        yield self.head != "classify", f"head={self.head}", {"classifier.mean"}
+        yield self.head in ("next-token", "masked", "none"), f"head={self.head}", {"classifier.transform"}
+        yield self.head in ("tokens", "answer", "none"), f"head={self.head}", {"head_bias"}
+        has_dense = self.head == "masked" or (self.classifier.transform and self.head != "next-token")
+        yield not has_dense, "no masked head or classifier.transform", {"classifier.activation"}
+        yield self.norm_placement in ("post", "after"), "no norm before attention", {"norms.skip_first"}
+        softmax = {
+            "attention.cap",
+            "attention.sinks",
+            "attention.gated",
+            "attention.qk_norm",
+            "latent",
+            "rope",
+        }
+        yield kinds == {"linear"} and not self.encoder.layers, "only linear blocks", softmax
 
     def _group(self, name: str) -> set[str]:
         return {f"{name}.{field}" for field in vars(getattr(self, name))}
@@ -257,6 +291,17 @@ _DEFAULTS: dict[str, Callable[[Recipe], object]] = {
 }
 
 
+# The settings that each scaling of RoPE reads, besides those that it has with none.
+_ROPE_READS = {
+    scaling: {f"rope.{name}" for name in names.split()}
+    for scaling, names in {
+        "none": "base scaling fraction interleaved",
+        "linear": "factor",
+        "llama3": "factor original_context low high",
+        "yarn": "factor original_context beta_slow beta_fast truncate magnitude",
+        "longrope": "factor original_context magnitude short_factors long_factors",
+    }.items()
+}
 _GATED = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
 
 

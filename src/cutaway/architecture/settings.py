@@ -127,3 +127,4 @@ class ClassifierSettings:
     pooler: Literal["tanh", "relu", "none"] = "none"
     mean: bool = False  # it reads the mean of the tokens' vectors, and not one token's
     transform: bool = False  # the masked head's dense layer, activation and norm come first, as in ModernBERT
+    activation: ActivationName | None = None  # after that dense layer, in a masked head too; None follows

@@ -98,7 +98,7 @@ def norm_before(r: Recipe, body: Named, wanted: bool) -> Node | None:
 
 def head(r: Recipe) -> Named | None:
     dense = Linear("dense", r.width, r.width, r.bias)
-    transform = [dense, Activation("act", r.activation), norm(r, "norm")]
+    transform = [dense, Activation("act", r.classifier.activation or r.activation), norm(r, "norm")]
     first = transform if r.classifier.transform else []
     labels = len(r.classifier.labels)
     match r.head:

@@ -4,6 +4,7 @@ Plain LoRA is merged into the matrices that it adapts. Every other method and va
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,10 +43,11 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 _DOWN, _UP = ".lora_A.weight", ".lora_B.weight"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AdaptedTensor(Tensor):
     """A stored matrix W that reads as W + scale × B A, in float32."""
 
+    original: Tensor
     down: Tensor  # A: rank × inputs
     up: Tensor  # B: outputs × rank
     scale: float
@@ -60,7 +62,7 @@ class AdaptedTensor(Tensor):
         return self.name, self.down.name, self.scale
 
     def array(self) -> Array:
-        merged = widen(Tensor(self.name, self.file, self.offset, self.type, self.shape).array())
+        merged = widen(self.original.array())
         change = (np.float32(self.scale) * widen(self.up.array())) @ widen(self.down.array())
         merged += change.T if self.transposed else change
         return merged
@@ -89,7 +91,7 @@ def _check_settings(config: Config) -> None:
 
 
 def _adapted(
-    config: Config, adapter: dict[str, Tensor], base: TensorFiles, architecture: Architecture
+    config: Config, adapter: Mapping[str, Tensor], base: TensorFiles, architecture: Architecture
 ) -> dict[str, Tensor]:
     """What takes the place of each of the base's tensors that the adapter changes, by that tensor's name."""
     matrices, replaceable = _adaptable(base, architecture)
@@ -151,4 +153,4 @@ def _merged(original: Tensor, down: Tensor, up: Tensor, transposed: bool, config
     if len(shape) != 2 or (down.shape, up.shape) != ((rank, shape[1]), (shape[0], rank)):
         raise CutawayError(f"its matrices for {original.name} do not fit that tensor at rank {rank}.")
     scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-    return AdaptedTensor(**vars(original), down=down, up=up, scale=scale, transposed=transposed)
+    return AdaptedTensor(original.name, original.shape, original, down, up, scale, transposed)

@@ -1,25 +1,29 @@
-"""Everything that a model runs from, and opening it from a folder or from the Hub."""
+"""Everything that a model runs from, and opening it from a folder, the Hub or a model in memory."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Dropout
 from cutaway.architecture.transformer import build
 from cutaway.checkpoints import folder as files
+from cutaway.checkpoints import in_memory
 from cutaway.checkpoints.config import check_unquantised, family_of, read_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.hub import Repository
 from cutaway.checkpoints.hub_cache import Snapshot
-from cutaway.checkpoints.multimodal import is_multimodal, text_config
+from cutaway.checkpoints.multimodal import is_multimodal, text_config, warn_if_multimodal
 from cutaway.checkpoints.reconciling import corrections, lacks_its_head, warn_of_spare_table
-from cutaway.checkpoints.source import Source
-from cutaway.checkpoints.tensors import Array
-from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
+from cutaway.checkpoints.source import ModelName, Source, resolve
+from cutaway.checkpoints.tensors import Array, HeldTensor, Tensor, open_tensors
+from cutaway.checkpoints.tokenizers.reading import read_tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
-from cutaway.errors import CutawayError, listing, warn
+from cutaway.errors import CutawayError, listing, quoted, warn
 from cutaway.io.files import parse_json, read_bytes, read_json
 from cutaway.io.limits import MAX_HAND_WRITTEN, MAX_SETTINGS
 
@@ -37,6 +41,11 @@ class Checkpoint:
     # The folder's optional files, by name. They are read at once, so that deleting or replacing the
     # folder does not change a model that is loaded. A module's weights stay on the disk, as a path.
     side_files: Mapping[str, bytes | Path] = field(default_factory=dict)
+
+    @property
+    def has_config(self) -> bool:
+        """Whether `config` describes a whole model, as that of a folder or of a transformers model does."""
+        return self.folder is not None or "architectures" in self.config
 
     def has_file(self, name: str) -> bool:
         """Whether the model has an optional file. One that it has, but that is not cached, is an error."""
@@ -72,7 +81,7 @@ class Checkpoint:
         """What generation_config.json holds or, if there is none, the config with its family's defaults."""
         if self.has_file(files.GENERATION_CONFIG):
             return dict(self.settings(files.GENERATION_CONFIG))
-        family = family_of(self.config) if self.folder else None
+        family = family_of(self.config) if self.has_config else None
         return family.generation | self.config if family else self.config
 
     def target_start(self) -> int:
@@ -101,45 +110,93 @@ def _token_ids(config: Config, key: str) -> list[int]:
     ]
 
 
-def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
-    """Unless `complete` is off, a model that lacks any of its weights is refused."""
+def _check_runnable(source: Source) -> None:
+    """Refuses a model that has no weights, or quantised ones. It downloads none of them."""
     name, location = source.architecture.name, source.location
     if location is None:
         raise CutawayError(
             f"{name} is a description with no weights, so there is nothing to run. Train it with "
             "cutaway train. In Python, cutaway.create gives it random ones."
         )
-    snapshot = None
+    check_unquantised(source.stated_config(), name)
+    if source.preset and isinstance(location, Repository):  # the repository may have changed
+        check_unquantised(text_config(read_json(location.config())), name)
+
+
+def open_checkpoint(source: Source, complete: bool = True) -> Checkpoint:
+    """Unless `complete` is off, a model that lacks any of its weights is refused."""
+    _check_runnable(source)
+    location, snapshot = source.location, None
+    if in_memory.is_model(location):
+        return _copy_of(location, source, complete)
     if isinstance(location, Repository):
-        if not location.is_downloaded():
-            check_unquantised(text_config(read_json(location.config())), name)
         snapshot = location.checkpoint()
         snapshot.require([files.ADAPTER_CONFIG])
         location = snapshot.folder / files.CONFIG
-    config, folder = text_config(whole := read_json(location)), location.parent
-    check_unquantised(config, name)
+    assert isinstance(location, Path)
+    folder = location.parent
+    paths = files.weight_files(folder, source.architecture.name)
+    tensors = (tensor for path in paths for tensor in open_tensors(path).values())
+    opened = _with_weights(source, read_json(location), tensors, folder, complete)
+    tokenizer = _cached_tokenizer(snapshot) if snapshot else read_tokenizer(folder)
+    return replace(opened, tokenizer=tokenizer, snapshot=snapshot, side_files=_side_files(folder))
+
+
+def _copy_of(model: in_memory.TransformersModel, source: Source, complete: bool) -> Checkpoint:
+    """Its weights are copied in memory. They are then no file's, so the weight cache never holds them."""
+    tensors = (HeldTensor(name, tuple(value.shape), value) for name, value in model.state_dict().items())
+    opened = _with_weights(source, source.config or {}, tensors, None, complete)
+    generation = getattr(model, "generation_config", None)
+    return replace(
+        opened,
+        weights={name: np.array(weight, order="C") for name, weight in opened.weights.items()},
+        side_files={files.GENERATION_CONFIG: generation.to_json_string().encode()} if generation else {},
+    )
+
+
+def _with_weights(
+    source: Source, whole: Config, found: Iterable[Tensor], folder: Path | None, complete: bool
+) -> Checkpoint:
+    """Matches the tensors that were `found` with the `whole` config, and with the user's changes."""
+    config, name = text_config(whole), source.architecture.name
     stored = read_config(config, name)
-    tensors = TensorFiles(files.weight_files(folder, name), family_of(config), is_multimodal(whole))
-    tensors.check_explained(stored, folder)
+    if source.preset:
+        warn_if_multimodal(whole, name)
+    architecture = _as_published(source, stored)
+    tensors = TensorFiles(found, family_of(config), is_multimodal(whole))
+    tensors.check_explained(stored, folder or name)
     changes = corrections(stored, tensors)
     if tensors.family and lacks_its_head(stored, tensors, folder):
         config = config | {"architectures": [tensors.family.heads["none"].class_name]}
         changes["head"] = "none"
-    architecture = source.architecture if source.changed else stored
     if changes and architecture.recipe and stored.recipe:
         wanted = {key: value for key, value in changes.items() if key not in source.changed & {"head"}}
         stored = build(stored.recipe.changed(changes), name)
         architecture = build(architecture.recipe.changed(wanted), name)
     warn_of_spare_table(stored, tensors)
-    if (folder / files.ADAPTER_CONFIG).exists():
+    if folder and (folder / files.ADAPTER_CONFIG).exists():
         from cutaway.checkpoints.adapter import apply_adapter
 
         apply_adapter(folder, tensors, stored)
     weights = StoredWeights(architecture, tensors)
     if complete:
         _check_fit(architecture, stored, weights)
-    tokenizer = _cached_tokenizer(snapshot) if snapshot else read_tokenizer(folder)
-    return Checkpoint(architecture, weights, tokenizer, config, folder, snapshot, _side_files(folder))
+    return Checkpoint(architecture, weights, None, config, folder)
+
+
+def _as_published(source: Source, stored: Architecture) -> Architecture:
+    """The model to run. Where a preset differs from its repository's config, the config wins."""
+    preset, ours, theirs = source.preset, source.architecture.recipe, stored.recipe
+    if not (preset and ours and theirs) or preset.recipe == theirs or build(preset.recipe) == stored:
+        return source.architecture if source.changed else stored
+    usual = preset.recipe.settings()
+    differing = [f"{key}={quoted(one)}" for key, one in theirs.settings().items() if one != usual[key]]
+    warn(
+        f"The config of {preset.repository} differs from the preset, and is followed: "
+        f"{listing(differing, 6)}. To draw or cost what runs, name the repository."
+    )
+    changes = {key: value for key, value in ours.settings().items() if key in source.changed}
+    return build(theirs.changed(changes), stored.name) if changes else stored
 
 
 def _side_files(folder: Path) -> dict[str, bytes | Path]:
@@ -171,12 +228,25 @@ def own_tokenizer(source: Source) -> Tokenizer | None:
     location = source.location
     if isinstance(location, Repository):
         return _cached_tokenizer(location.tokenizer())
-    return read_tokenizer(location.parent) if location else None
+    return read_tokenizer(location.parent) if isinstance(location, Path) else None
 
 
 def tokenizer_of(source: Source) -> Tokenizer:
     if (tokenizer := own_tokenizer(source)) is None:
         raise CutawayError(f"{source.architecture.name} has no tokenizer.")
+    return tokenizer
+
+
+def given_tokenizer(given: ModelName | in_memory.TransformersTokenizer) -> Tokenizer:
+    """The tokenizer of a named model, or a copy of a transformers tokenizer."""
+    if not in_memory.is_tokenizer(given):
+        return tokenizer_of(resolve(cast(ModelName, given)))
+    import tempfile  # it is slow to import
+
+    with tempfile.TemporaryDirectory(prefix="cutaway-") as folder:
+        given.save_pretrained(folder)
+        if (tokenizer := read_tokenizer(Path(folder))) is None:
+            raise CutawayError(f"{type(given).__name__} saves no vocabulary that Cutaway reads.")
     return tokenizer
 
 

@@ -10,6 +10,8 @@ from cutaway.architecture.tree_json import OWN_TYPE
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.checkpoints.families.activations import read_activation, write_activation
 from cutaway.checkpoints.families.family import Config, Family, Settings
+from cutaway.checkpoints.families.rope import ROPE_KEY_OF
+from cutaway.checkpoints.multimodal import TEXT_TYPES
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
 from cutaway.io.limits import MAX_LABELS
 
@@ -41,6 +43,8 @@ _SYNONYMS = {
     "num_attention_heads": "heads",
     "max_position_embeddings": "context",
 }
+# The keys of the settings that a family's `read` gives.
+_USUAL_KEYS = ROPE_KEY_OF | {"attention.qkv_bias": "attention_bias"}
 _EVEN_HEADS = ("llama", "gemma2", "gemma3_text", "deepseek_v2")
 _ENCODER_SIZES = ("heads", "ffn_width")  # those that a config may give apart from the decoder's
 # The keys of a generation config, which older checkpoints keep in config.json.
@@ -79,7 +83,15 @@ def family_of(config: Config) -> Family | None:
     if model_type == OWN_TYPE:
         return None
     if not isinstance(model_type, str) or model_type not in FAMILIES:
-        fault = f"The model type {model_type!r} is not supported" if model_type else "There is no model_type"
+        fault = (
+            f"The model type {quoted(model_type)} is not supported"
+            if model_type
+            else "There is no model_type"
+        )
+        if isinstance(inner := config.get("text_config"), dict) and inner.get("model_type"):
+            fault += f", and neither is that of its text model, {quoted(inner['model_type'])}"
+        elif str(model_type) in TEXT_TYPES:
+            fault += " without a text_config"
         raise CutawayError(f"{fault}. Cutaway reads {', '.join(FAMILIES)}.")
     family = FAMILIES[model_type]
     return next((one for one in family.variants if _class_name(config) in one.classes), family)
@@ -91,11 +103,22 @@ def _class_name(config: Config) -> str | None:
 
 
 def read_config(config: Config, name: str) -> Architecture:
+    family = None
     try:
         family = family_of(config)
         return build(_recipe(family, config), name) if family else serialization.from_json(config, name)
     except CutawayError as error:
-        raise CutawayError(f"In the config of {name}: {error}") from None
+        raise CutawayError(f"In the config of {name}: {_in_its_words(str(error), config, family)}") from None
+
+
+def _in_its_words(fault: str, config: Config, family: Family | None) -> str:
+    """Where a fault begins with a Recipe's setting, names the config's key in its place."""
+    setting, _, rest = fault.partition(" ")
+    if family is None:
+        return fault
+    keys = {**family.keys, **_SYNONYMS, **family.synonyms}
+    given = (key for key in reversed(keys) if keys[key] == setting and key in config)
+    return f"{next(given, _USUAL_KEYS.get(setting, setting))} {rest}"
 
 
 def unknown_keys(config: Config) -> list[str]:
@@ -161,13 +184,19 @@ def _check_own_code(family: Family, auto_map: object) -> None:
         raise CutawayError("auto_map points to the checkpoint's own code, which Cutaway never runs.")
 
 
+def quantization(config: Config) -> str | None:
+    """Returns the method by which the weights are quantised, or None if they are not."""
+    if (given := config.get("quantization_config")) is None:
+        return None
+    return str((isinstance(given, dict) and given.get("quant_method")) or "unknown")
+
+
 def check_unquantised(config: Config, name: str) -> None:
-    if (quantisation := config.get("quantization_config")) is not None:
-        method = quantisation.get("quant_method") if isinstance(quantisation, dict) else None
+    if method := quantization(config):
         raise CutawayError(
-            f"The weights of {name} are quantised{f' as {quoted(method)}' if method else ''} "
-            "(quantization_config), which Cutaway can draw and cost but not run. Use a copy in float32, "
-            'float16 or bfloat16, with `precision="int8"` to make it smaller.'
+            f"The weights of {name} are quantised (quantization_config, with the method {quoted(method)}), "
+            "which Cutaway can draw and cost but not run. Use a copy in float32, float16 or bfloat16, with "
+            '`precision="int8"` to make it smaller.'
         )
 
 

@@ -78,21 +78,21 @@ def tied_names(architecture: Architecture, family: Family | None) -> dict[str, l
     copies: dict[str, list[str]] = {}
     for box in architecture.graph.boxes.values():
         is_copy = isinstance(box.leaf, Lookup | Unembed) and box.leaf.tied_to
-        if family and is_copy and (name := weight_name(architecture, family, box)):
-            copies.setdefault(box.weight_name, []).append(name)
+        if family and is_copy:
+            copies.setdefault(box.weight_name, []).extend(weight_names(architecture, family, box))
     return copies
 
 
 def sinusoid_names(architecture: Architecture, family: Family | None) -> list[str]:
     """The names under which some files store the tables of sinusoids, which Cutaway computes."""
     boxes = [box for box in architecture.graph.boxes.values() if isinstance(box.leaf, Sinusoid)]
-    return [name for box in boxes if family and (name := weight_name(architecture, family, box))]
+    return [name for box in boxes if family for name in weight_names(architecture, family, box)]
 
 
-def weight_name(architecture: Architecture, family: Family, box: Box) -> str | None:
-    """The family's name for a box's weight, whether or not the box has one of its own."""
-    stored = _stored(architecture, family, box)
-    return f"{_speller(architecture, family, box)(str(stored.names[0]))}.weight" if stored else None
+def weight_names(architecture: Architecture, family: Family, box: Box) -> list[str]:
+    """The family's names for a box's weight, whether or not the box has one of its own."""
+    stored, spelled = _stored(architecture, family, box), _speller(architecture, family, box)
+    return [f"{spelled(str(way.names[0]))}.weight" for way in (stored, stored and stored.otherwise) if way]
 
 
 def _prefix(architecture: Architecture, family: Family) -> str:

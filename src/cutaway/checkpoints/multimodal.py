@@ -2,6 +2,7 @@
 
 from cutaway.checkpoints.families import FAMILIES
 from cutaway.checkpoints.families.family import Config
+from cutaway.errors import warn
 
 # The type of each one's text model, for the configs that leave it out.
 TEXT_TYPES = {
@@ -12,7 +13,7 @@ TEXT_TYPES = {
 }
 # The keys that the outer config gives on behalf of the whole checkpoint.
 _INHERITED = (
-    *("dtype", "torch_dtype", "quantization_config", "tie_word_embeddings", "auto_map"),
+    *("dtype", "torch_dtype", "quantization_config", "auto_map"),
     *("bos_token_id", "eos_token_id", "pad_token_id", "id2label", "num_labels", "problem_type"),
 )
 
@@ -22,6 +23,11 @@ def is_multimodal(config: Config) -> bool:
     return _text_type(config) in FAMILIES
 
 
+def warn_if_multimodal(config: Config, name: str) -> None:
+    if is_multimodal(config):
+        warn(f"{name} is multimodal. This is its text model alone, a {_text_type(config)}.")
+
+
 def text_config(config: Config) -> Config:
     """Returns the config of a multimodal model's text model. Any other config is returned as it is."""
     if not is_multimodal(config):
@@ -29,7 +35,16 @@ def text_config(config: Config) -> Config:
     model_type, inner = _text_type(config), config["text_config"]
     inherited = {key: config[key] for key in _INHERITED if config.get(key) is not None}
     own = {key: value for key, value in inner.items() if value is not None or key not in inherited}
-    return inherited | own | {"model_type": model_type, "architectures": _text_classes(config, model_type)}
+    own |= {"model_type": model_type, "architectures": _text_classes(config, model_type)}
+    return inherited | own | _tying(config)
+
+
+def _tying(config: Config) -> Config:
+    """The head belongs to the outer model, so its config has the say. Llama 4's is part of the text model."""
+    outer, tied = str(config.get("model_type")), config.get("tie_word_embeddings")
+    # Other wrappers, such as LLaVA, tie it if either config says so.
+    decides = tied is not None if outer in TEXT_TYPES else bool(tied)
+    return {"tie_word_embeddings": tied} if decides and outer != "llama4" else {}
 
 
 def _text_type(config: Config) -> str:

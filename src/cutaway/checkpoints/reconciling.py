@@ -8,7 +8,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Lookup, Sinusoid
 from cutaway.checkpoints.families.family import Settings
 from cutaway.checkpoints.folder import MODULES
-from cutaway.checkpoints.layout import layout, tied_names, weight_name
+from cutaway.checkpoints.layout import layout, tied_names, weight_names
 from cutaway.checkpoints.tensors import Tensor, widen
 from cutaway.checkpoints.weights import StoredWeights, TensorFiles
 from cutaway.errors import warn
@@ -16,9 +16,9 @@ from cutaway.errors import warn
 _ROUNDING = 2**-8  # what bfloat16 may do to a sine
 
 
-def lacks_its_head(stored: Architecture, tensors: TensorFiles, folder: Path) -> bool:
+def lacks_its_head(stored: Architecture, tensors: TensorFiles, folder: Path | None) -> bool:
     """Some sentence-transformers models name the class that they were trained from, but keep no head."""
-    if stored.head == "none" or not (tensors.family and (folder / MODULES).exists()):
+    if stored.head == "none" or not (tensors.family and folder and (folder / MODULES).exists()):
         return False
     head = [parts for name, parts in layout(stored, tensors.family).items() if name.startswith("head.")]
     pieces = [piece for parts in head for piece in parts if not piece.optional]
@@ -56,10 +56,10 @@ def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
         ("encoder.embed.tokens", "encoder.tied", "encoder's embedding"),
     ):
         box = stored.graph.boxes.get(path)
-        if not (family and box and box.leaf.tied_to and (own := weight_name(stored, family, box))):
+        if not (family and box and box.leaf.tied_to and (own := weight_names(stored, family, box))):
             continue
         table = tensors.find(*pieces[box.weight_name][0].names, *copies[box.weight_name])
-        copy = tensors.find(own) or _shared_table(tensors)
+        copy = tensors.find(*own) or _shared_table(tensors)
         if table and copy and copy is not table and not table.equals(copy):
             changes[setting] = False
             if not (setting == "tied" and family.always_says_tied):
@@ -73,7 +73,7 @@ def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
 def _learned_positions(stored: Architecture, tensors: TensorFiles) -> Settings:
     for box in stored.graph.boxes.values():
         if tensors.family and isinstance(box.leaf, Sinusoid):
-            table = tensors.find(weight_name(stored, tensors.family, box) or "")
+            table = tensors.find(*weight_names(stored, tensors.family, box))
             if table and not _holds(table, box.leaf):
                 warn(f"{stored.name} is said to have sinusoids, but {table.name} differs. The table is kept.")
                 return {"positions": "learned"}

@@ -18,10 +18,11 @@ from cutaway.checkpoints.checkpoint import Checkpoint
 from cutaway.checkpoints.config import GENERATION_KEYS, carried_settings, family_of, read_config, write_config
 from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.layout import layout
+from cutaway.checkpoints.multimodal import is_multimodal
 from cutaway.checkpoints.sentence import describes
 from cutaway.checkpoints.tensors import Array, stop_mapping, widen, write_tensors
 from cutaway.errors import CutawayError, listing
-from cutaway.io.files import copy_permissions
+from cutaway.io.files import copy_permissions, read_json
 from cutaway.io.machine import check_memory
 
 _TOKEN_ROLES = ("bos_token", "eos_token", "pad_token")
@@ -36,6 +37,11 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = Fals
     """
     try:
         occupied = _holds_a_model(folder)
+        if occupied and _holds_other_modalities(folder):
+            raise CutawayError(
+                f"{folder} holds a multimodal model, and Cutaway saves only a text model, so the vision "
+                "weights would be lost. Choose another folder."
+            )
         if occupied and not overwrite:
             raise CutawayError(
                 f"{folder} already holds a model. Choose another folder, or pass `overwrite=True`."
@@ -68,10 +74,16 @@ def _holds_a_model(folder: Path) -> bool:
     return any((folder / name).exists() for name in signs) or bool(files.interrupted_saves(folder))
 
 
+def _holds_other_modalities(folder: Path) -> bool:
+    with suppress(CutawayError):  # there is no config, or it is damaged
+        return is_multimodal(read_json(folder / files.CONFIG))
+    return False
+
+
 def _write(checkpoint: Checkpoint, folder: Path) -> list[str]:
     """Fill a new folder, and return the names of its files."""
     model = checkpoint.architecture
-    stored = read_config(checkpoint.config, model.name) if checkpoint.folder else None
+    stored = read_config(checkpoint.config, model.name) if checkpoint.has_config else None
     carried = _carried_files(checkpoint, stored)
     config = write_config(model, family_of(checkpoint.config) if checkpoint.config else None)
     tensors = _tensors(checkpoint, config)
@@ -106,11 +118,11 @@ def _as_json(config: Config) -> bytes:
 
 def _carried_files(checkpoint: Checkpoint, stored: Architecture | None) -> dict[str, bytes | Path]:
     """The files of the original folder that the copy takes along unchanged, by name."""
-    if checkpoint.folder is None or stored is None:
+    if stored is None:
         return {}
     patterns = [files.GENERATION_CONFIG, *files.CHAT_TEMPLATES]
     names = files.matching(checkpoint.side_files, patterns)
-    if describes(checkpoint, stored):
+    if checkpoint.folder and describes(checkpoint, stored):
         patterns, names = patterns + files.sentence_files(checkpoint.folder), list(checkpoint.side_files)
     if checkpoint.snapshot:
         checkpoint.snapshot.require(patterns, held=names)

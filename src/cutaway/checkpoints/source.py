@@ -5,21 +5,24 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.presets import PRESETS, preset_hint
+from cutaway.architecture.presets import PRESETS, Preset, preset_hint
 from cutaway.architecture.recipe import Recipe
 from cutaway.architecture.transformer import build
-from cutaway.checkpoints.config import read_config, unknown_keys
+from cutaway.checkpoints import in_memory
+from cutaway.checkpoints.config import quantization, read_config, unknown_keys
+from cutaway.checkpoints.families.family import Config
 from cutaway.checkpoints.folder import ADAPTER_CONFIG, CONFIG, adapter_only, interrupted_saves
 from cutaway.checkpoints.hub import Repository
-from cutaway.checkpoints.multimodal import is_multimodal, text_config
+from cutaway.checkpoints.in_memory import TransformersConfig, TransformersModel
+from cutaway.checkpoints.multimodal import text_config, warn_if_multimodal
 from cutaway.errors import CutawayError, listing, quoted, warn
 from cutaway.io.files import read_json, read_toml
 from cutaway.io.limits import MAX_DERIVATIONS
 
-ModelName = str | os.PathLike[str] | Architecture
+ModelName = str | os.PathLike[str] | Architecture | Mapping[str, Any] | TransformersConfig
 
 _REPOSITORY = re.compile(r"(?P<id>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>\w[\w-]*([./]\w[\w-]*)*))?", re.ASCII)
 
@@ -33,30 +36,38 @@ class Source:
     """A named model: what it computes, and the checkpoint that it was derived from, if any."""
 
     architecture: Architecture
-    location: Path | Repository | None = None  # the path is that of a config
+    location: Path | Repository | TransformersModel | None = None  # the path is that of a config
     changed: frozenset[str] = frozenset()  # the Recipe fields that the name sets
+    preset: Preset | None = None  # if that is where the description came from, and not from a config
+    config: Config | None = None  # if it was given in memory
 
     def config_path(self) -> Path | None:
         """The config, beside the tokenizer and weights. Downloads them if need be."""
         if isinstance(self.location, Repository):
             return self.location.checkpoint().folder / CONFIG
-        return self.location
+        return self.location if isinstance(self.location, Path) else None
+
+    def stated_config(self) -> Config:
+        """Its text model's config. For a preset, only what that says of how the weights are stored."""
+        if preset := self.preset:
+            quantised = {"quant_method": preset.quantization} if preset.quantization else None
+            return {"dtype": preset.stored_as, "quantization_config": quantised}
+        path = self.location.config() if isinstance(self.location, Repository) else self.location
+        return text_config(read_json(path) if isinstance(path, Path) else self.config or {})
 
 
 def stated_type(source: Source) -> str | None:
     """The type that its config gives its weights, if it gives one."""
-    location = source.location
-    if isinstance(location, Repository):
-        for preset in PRESETS.values():
-            if preset.repository and location == Repository(preset.repository):
-                return preset.stored_as
-        location = location.config()
-    config = text_config(read_json(location)) if location else {}
+    config = source.stated_config()
     # A quantised model computes in bfloat16, unless it says otherwise.
-    named = (
-        config.get("dtype") or config.get("torch_dtype") or (config.get("quantization_config") and "bfloat16")
-    )
+    usual = None if config.get("quantization_config") is None else "bfloat16"
+    named = config.get("dtype") or config.get("torch_dtype") or usual
     return named if isinstance(named, str) else None
+
+
+def stated_quantization(source: Source) -> str | None:
+    """How its config says that its weights are quantised, if they are."""
+    return quantization(source.stated_config())
 
 
 @runtime_checkable
@@ -67,18 +78,26 @@ class Loaded(Protocol):
     _backend: Any
 
 
-Describable = ModelName | Loaded
+Describable = ModelName | Loaded | TransformersModel
 
 
 def source_of(model: Describable) -> Source:
     """Use it only for the description: a loaded model's weights may have changed since it was loaded."""
-    return model._source if isinstance(model, Loaded) else resolve(model)
+    return model._source if isinstance(model, Loaded) else locate(model)
+
+
+def locate(model: ModelName | TransformersModel) -> Source:
+    """As `resolve`, but it also takes a transformers model."""
+    if in_memory.is_model(model):
+        return replace(_in_memory(model, in_memory.model_config(model)), location=model)
+    return resolve(cast(ModelName, model))
 
 
 def describe(model: Describable) -> Architecture:
     """The architecture of a preset, Hugging Face id, folder, config.json or .toml file. Reads no weights.
 
-    Any of them may end in changes, as in "gpt2:norm_placement=post,kv_heads=4".
+    Any of them may end in changes, as in "gpt2:norm_placement=post,kv_heads=4". It also takes a loaded
+    model, a transformers model or config, or a config as a dict. Of a multimodal one it gives the text model.
     """
     return source_of(model).architecture
 
@@ -96,10 +115,16 @@ def resolve(model: ModelName, inside: tuple[Path, ...] = (), changes_to_come: in
         )
     if isinstance(model, Architecture):
         return Source(model)
-    if not isinstance(model, str | os.PathLike):
+    if in_memory.is_config(model) and not inside:
+        return _in_memory(model, in_memory.config_of(model))
+    if in_memory.is_model(model):
         raise CutawayError(
-            f"A model is named by text, a path or an Architecture, not by {type(model).__name__}."
+            "Only load, describe, draw, diff and cost take a transformers model. Here, pass its config, or "
+            "save it with save_pretrained and name the folder."
         )
+    if not isinstance(model, str | os.PathLike):
+        kinds = "text" if inside else "text, a path, a config or an Architecture"
+        raise CutawayError(f"A model is named by {kinds}, not by {type(model).__name__}.")
     name = os.fspath(model).strip()
     here = inside[-1].parent if inside else Path()
     base, colon, changes = name.rpartition(":")
@@ -109,9 +134,8 @@ def resolve(model: ModelName, inside: tuple[Path, ...] = (), changes_to_come: in
         if _exists(here, f"{name}/{CONFIG}"):
             warn(f"{name} means the preset. For the folder of that name, write ./{name}")
         preset = PRESETS[name]
-        return Source(
-            build(preset.recipe, name), Repository(preset.repository) if preset.repository else None
-        )
+        repository = Repository(preset.repository) if preset.repository else None
+        return Source(build(preset.recipe, name), repository, preset=preset)
     if name and _exists(here, name):
         path = here / os.path.expanduser(name)
         if path.suffix.lower() == ".toml" and path.is_file():
@@ -144,7 +168,7 @@ def _local(path: Path, name: str) -> Source:
         raise CutawayError(
             f"{name} is not a model. Name a checkpoint's folder, its {CONFIG} or a .toml file."
         )
-    return Source(_described(config, name), config)
+    return Source(_described(read_json(config), name), config)
 
 
 def _remote(name: str, is_path: bool) -> Source:
@@ -156,14 +180,17 @@ def _remote(name: str, is_path: bool) -> Source:
         )
     preset = PRESETS.get(match["id"])
     repository = Repository((preset and preset.repository) or match["id"], match["revision"] or "main")
-    return Source(_described(repository.config(), name), repository)
+    return Source(_described(read_json(repository.config()), name), repository)
 
 
-def _described(path: Path, name: str) -> Architecture:
-    config = text_config(whole := read_json(path))
+def _in_memory(given: object, config: Config) -> Source:
+    return Source(_described(config, in_memory.name_of(given, config)), config=config)
+
+
+def _described(whole: Config, name: str) -> Architecture:
+    config = text_config(whole)
     architecture = read_config(config, name)
-    if is_multimodal(whole):
-        warn(f"{name} is multimodal. This is its text model alone, a {config['model_type']}.")
+    warn_if_multimodal(whole, name)
     if unknown := unknown_keys(config):
         warn(
             f"The config of {name} has keys that mean nothing to its family, here as in transformers: "
@@ -220,8 +247,10 @@ def _changed(source: Source, changes: Mapping[str, object], name: str) -> Source
         if not changes:
             return source
         adapted = source.architecture.with_lora(Recipe().changed(changes).lora_rank)
-        return Source(replace(adapted, name=name), source.location, source.changed.union(changes))
+        return replace(
+            source, architecture=replace(adapted, name=name), changed=source.changed.union(changes)
+        )
     recipe = recipe.changed(changes)
     for setting in filter(recipe.ignores, changes):
         warn(f"{setting} does nothing in {name}, which has {recipe.ignores(setting)}.")
-    return Source(build(recipe, name), source.location, source.changed.union(changes))
+    return replace(source, architecture=build(recipe, name), changed=source.changed.union(changes))

@@ -1,4 +1,4 @@
-"""safetensors files: read in place through a memory map, and written by the safetensors library."""
+"""A checkpoint's tensors: those of safetensors files, read in place, and those of a model in memory."""
 
 import hashlib
 import json
@@ -6,8 +6,10 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -73,58 +75,99 @@ def stop_mapping(path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """Where one tensor lies in its file. Nothing is read until it is asked for."""
+class Tensor(ABC):
+    """One of a checkpoint's tensors. Nothing is read until it is asked for."""
 
     name: str
-    file: OpenFile
-    offset: int
-    type: str
     shape: tuple[int, ...]
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        if self.type not in TYPE_NAMES:
-            raise CutawayError(
-                f"{self.name} in {self.file.path} is stored as {self.type}. "
-                "Cutaway reads float32, float16 and bfloat16."
-            )
-        if self.type == "BF16":
-            from ml_dtypes import bfloat16  # imported late, so that other models start without it
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]: ...
 
-            return cast(np.dtype[Any], np.dtype(bfloat16))
-        return np.dtype(TYPE_NAMES[self.type])
+    @abstractmethod
+    def array(self) -> Array:
+        """Its values, which must not be changed, and may not be aligned."""
 
     @property
     def origin(self) -> object:
         """What tells its values apart from those of any other tensor that the same files could give."""
         return self.name
 
+    def rows(self, indices: Array) -> Array:
+        """Some rows of a matrix."""
+        return np.take(self.array(), indices, axis=0)
+
+    def equals(self, other: "Tensor") -> bool:
+        """Compared piece by piece, so that neither has to be held in memory."""
+        return self.shape == other.shape and all(map(np.array_equal, self._pieces(), other._pieces()))
+
+    def _pieces(self) -> Iterator[Array]:
+        values = self.array().reshape(-1)
+        return (widen(values[start : start + _CHUNK]) for start in range(0, len(values), _CHUNK))
+
+
+def _numpy_type(name: str, place: str) -> np.dtype[Any]:
+    if name not in TYPE_NAMES.values():
+        raise CutawayError(f"{place} is stored as {name}. Cutaway reads float32, float16 and bfloat16.")
+    if name == "bfloat16":
+        from ml_dtypes import bfloat16  # imported late, so that other models start without it
+
+        return cast(np.dtype[Any], np.dtype(bfloat16))
+    return np.dtype(name)
+
+
+@dataclass(frozen=True)
+class FileTensor(Tensor):
+    """Where a tensor lies in its file. `type` is its code in the file's header."""
+
+    file: OpenFile
+    offset: int
+    type: str
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return _numpy_type(TYPE_NAMES.get(self.type, self.type), f"{self.name} in {self.file.path}")
+
     def array(self) -> Array:
-        """A read-only view, which may not be aligned."""
         return np.frombuffer(self.file.contents, self.dtype, math.prod(self.shape), self.offset).reshape(
             self.shape
         )
 
     def rows(self, indices: Array) -> Array:
-        """Some rows of a matrix."""
         size = self.shape[1] * self.dtype.itemsize
         data = b"".join([self.file.read(self.offset + index * size, size) for index in indices.tolist()])
         return np.frombuffer(data, self.dtype).reshape(len(indices), self.shape[1])
 
-    def equals(self, other: "Tensor") -> bool:
-        """Compared piece by piece, so that neither has to be held in memory."""
-        starts = range(0, math.prod(self.shape), _CHUNK)
-        return self.shape == other.shape and all(
-            np.array_equal(self._piece(start), other._piece(start)) for start in starts
-        )
-
-    def _piece(self, start: int) -> Array:
-        count, size = min(_CHUNK, math.prod(self.shape) - start), self.dtype.itemsize
-        return widen(np.frombuffer(self.file.read(self.offset + start * size, count * size), self.dtype))
+    def _pieces(self) -> Iterator[Array]:
+        total, size = math.prod(self.shape), self.dtype.itemsize
+        for start in range(0, total, _CHUNK):
+            data = self.file.read(self.offset + start * size, min(_CHUNK, total - start) * size)
+            yield widen(np.frombuffer(data, self.dtype))
 
 
-def open_tensors(path: Path) -> dict[str, Tensor]:
+@dataclass(frozen=True)
+class HeldTensor(Tensor):
+    """A PyTorch tensor, on any device. Its array may share memory with it."""
+
+    value: Any
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        name = str(self.value.dtype).removeprefix("torch.")
+        return _numpy_type("float32" if name == "float64" else name, self.name)
+
+    def array(self) -> Array:
+        if self.value.is_meta:
+            raise CutawayError(
+                f"{self.name} is on the meta device, where it has no values. Load all of the model's "
+                "weights, or name its folder."
+            )
+        # NumPy cannot take bfloat16 from PyTorch, and float32 holds each such number exactly.
+        return np.asarray(self.value.detach().cpu().float(), self.dtype)
+
+
+def open_tensors(path: Path) -> dict[str, FileTensor]:
     try:
         # The library checks the file. Its NumPy reader is not used, since it copies each tensor.
         with safe_open(path, "numpy"):
@@ -139,8 +182,8 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
     header.pop("__metadata__", None)
     try:
         return {
-            name: Tensor(
-                name, file, 8 + length + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"])
+            name: FileTensor(
+                name, tuple(entry["shape"]), file, 8 + length + entry["data_offsets"][0], entry["dtype"]
             )
             for name, entry in header.items()
         }

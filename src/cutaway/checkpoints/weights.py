@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Parameter
 from cutaway.checkpoints.families.family import Family
 from cutaway.checkpoints.layout import WHOLE, Piece, layout, sinusoid_names, tied_names
-from cutaway.checkpoints.tensors import TYPE_NAMES, Array, Tensor, open_tensors, widen
+from cutaway.checkpoints.tensors import TYPE_NAMES, Array, FileTensor, Tensor, widen
 from cutaway.errors import CutawayError, listing
 
 _SMALL_TABLE = 8 << 20  # bytes; a lookup table up to this size is copied into memory
@@ -32,17 +31,18 @@ _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 class TensorFiles:
     """A checkpoint's tensors, found under any of the spellings that real files use."""
 
-    def __init__(self, paths: list[Path], family: Family | None, multimodal: bool = False) -> None:
+    def __init__(self, tensors: Iterable[Tensor], family: Family | None, multimodal: bool = False) -> None:
         """Of a `multimodal` checkpoint, only the text model is read."""
         self.family, self._multimodal = family, multimodal
         self._tensors: dict[str, Tensor] = {}
-        for tensor in (tensor for path in paths for tensor in open_tensors(path).values()):
+        for tensor in tensors:
             if other := self.find(tensor.name):
-                raise CutawayError(
-                    f"{tensor.file.path} stores one tensor twice, as {other.name} and {tensor.name}."
-                )
+                place = tensor.file.path if isinstance(tensor, FileTensor) else "The model"
+                raise CutawayError(f"{place} stores one tensor twice, as {other.name} and {tensor.name}.")
             self._tensors[self._plain(tensor.name)] = tensor
-        self.opened = list(dict.fromkeys(tensor.file for tensor in self._tensors.values()))
+        self.opened = list(
+            dict.fromkeys(one.file for one in self._tensors.values() if isinstance(one, FileTensor))
+        )
 
     def _plain(self, name: str) -> str:
         """The one spelling that stands for all the names under which a tensor may be stored."""
@@ -54,7 +54,7 @@ class TensorFiles:
     def find(self, *names: str) -> Tensor | None:
         return next(filter(None, (self._tensors.get(self._plain(name)) for name in names)), None)
 
-    def substitute(self, changed: Mapping[str, Tensor], sources: Iterable[Tensor]) -> None:
+    def substitute(self, changed: Mapping[str, Tensor], sources: Iterable[FileTensor]) -> None:
         """Put other tensors in the place of the named ones. `sources` are those that they are read from."""
         self._tensors |= {self._plain(name): tensor for name, tensor in changed.items()}
         self.opened += dict.fromkeys(tensor.file for tensor in sources)
@@ -84,11 +84,11 @@ class TensorFiles:
             if self._plain(short) not in known and not self.is_unused(short, architecture)
         ]
 
-    def check_explained(self, architecture: Architecture, folder: Path) -> None:
+    def check_explained(self, architecture: Architecture, place: object) -> None:
         """Refuses unexplained tensors, and points out a prefix whose removal would explain them all."""
         if not (extra := self.unexplained(architecture)):
             return
-        fault = f"{folder} holds tensors that its config does not explain: {listing(extra)}."
+        fault = f"{place} holds tensors that its config does not explain: {listing(extra)}."
         for prefix in accumulate(f"{part}." for part in extra[0].split(".")[:_MOST_WRAPPERS]):
             if not self.unexplained(architecture, prefix):
                 raise CutawayError(

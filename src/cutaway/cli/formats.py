@@ -7,7 +7,6 @@ journal can keep it. `write` makes the file from all the entries, once its colum
 import base64
 import codecs
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, BinaryIO, Protocol
@@ -15,15 +14,10 @@ from typing import Any, BinaryIO, Protocol
 from cutaway.cli.results import Form, Outcome
 from cutaway.errors import warn
 from cutaway.io.row import Row, Tally
+from cutaway.io.spreadsheets import defused
 from cutaway.io.terminal import escape_for
 
 Entry = Any
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-# These begin with a sign too, but can neither call a function nor refer to a cell.
-_AMOUNT = r"[+-][$€£¥]?[.,]?\d[\d.,]*([eE][+-]?\d+| ?[%€])?"
-_TELEPHONE = r"\+ ?\(?\d[\d ().\-]{5,}"
-_HARMLESS = re.compile(rf"{_AMOUNT}|{_TELEPHONE}|[+-]+", re.ASCII)
 
 
 class Format(Protocol):
@@ -62,7 +56,7 @@ class Table:
             "place": [row.line, row.number],
             "gap": row.gap,
             "given": [cell for _, cell in given],
-            "results": ["" if cell is None else str(_defused(cell)) for cell in results.values()],
+            "results": ["" if cell is None else str(defused(cell)) for cell in results.values()],
             "error": outcome.error,
         }
         if results and not self._has_header:
@@ -75,14 +69,14 @@ class Table:
         header = _header(header, ["error"] if has_errors else [])
         file.write(codecs.BOM_UTF8)  # without it, Excel does not read a table as UTF-8
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), delimiter=self._separator)
-        writer.writerow(map(_defused, header))
+        writer.writerow(map(defused, header))
         changed = Tally()
         for entry in entries:
-            given, (line, number) = list(map(_defused, entry["given"])), entry["place"]
+            given, (line, number) = list(map(defused, entry["given"])), entry["place"]
             changed.add(Row("", line=line, number=number), line is not None and given != entry["given"])
             results = entry["results"] or [""] * (width - len(given))
             writer.writerows([[""] * len(header)] * entry["gap"])
-            writer.writerow([*given, *results, *([_defused(entry["error"])] if has_errors else [])])
+            writer.writerow([*given, *results, *([defused(entry["error"])] if has_errors else [])])
         if changed.count:
             warn(
                 f"In {changed.rows} ({changed.places}), a cell that a spreadsheet would run as a formula was "
@@ -97,13 +91,6 @@ def _header(given: list[str], results: Iterable[str]) -> list[str]:
             name = f"result_{name}"
         names.append(name)
     return names
-
-
-def _defused(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
-        return f"'{cell}"
-    return cell
 
 
 class Array:

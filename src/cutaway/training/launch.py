@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from cutaway.backends.threads import available_threads
-from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.reading import read_tokenizer
 from cutaway.errors import CutawayError
 from cutaway.io.units import spell_bytes, spell_count
 from cutaway.training.distributed.process_group import ProcessGroup, join_process_group

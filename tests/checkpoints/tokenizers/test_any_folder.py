@@ -6,17 +6,29 @@ import random
 
 import pytest
 import transformers
+from tokenizers.models import BPE
 from vocabularies import vocabulary_files, write_files
 
 from cutaway import CutawayError
-from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.reading import read_tokenizer
 
 FOLDERS = int(os.environ.get("TOKENIZER_FOLDERS", 16))  # of each family; raise it to look for new faults
+# These always come with a tokenizer.json.
+WHOLE = (
+    "granitemoe",
+    "olmo2",
+    "modernbert",
+    "glm4_moe",
+    "smollm3",
+    "bloom",
+    "deepseek_v3",
+    "gpt_oss",
+    "llama4",
+)
 # For each model type, the sorts of vocabulary and the classes that it is found with.
 FAMILIES = {
     "gpt2": (["gpt2"], ["GPT2Tokenizer"]),
     "starcoder2": (["gpt2"], ["GPT2Tokenizer"]),
-    "granitemoe": (["gpt2"], ["GPT2Tokenizer"]),
     "qwen2": (["gpt2"], ["Qwen2Tokenizer"]),
     "qwen3": (["gpt2"], ["Qwen2Tokenizer", "GPT2Tokenizer"]),
     "qwen3_moe": (["gpt2"], ["Qwen2Tokenizer"]),
@@ -30,6 +42,14 @@ FAMILIES = {
     "llama": (["llama", "mistral"], ["LlamaTokenizer"]),
     "mistral": (["llama", "mistral", "unigram"], ["LlamaTokenizer"]),
     "mixtral": (["llama", "mistral"], ["LlamaTokenizer"]),
+    "gemma2": (["gemma"], ["GemmaTokenizer"]),
+    "gemma3": (["gemma"], ["GemmaTokenizer"]),
+    "gpt_neox": (["neox"], ["GPTNeoXTokenizer"]),
+    "phi": (["gpt2"], ["GPT2Tokenizer", "CodeGenTokenizer"]),
+    "phi3": (["llama", "mistral"], ["LlamaTokenizer"]),
+    "qwen3_next": (["gpt2"], ["Qwen2Tokenizer"]),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_text", "qwen3_5_moe_text"), (["gpt2"], ["Qwen3_5Tokenizer"])),
+    **dict.fromkeys(WHOLE, (["gpt2"], ["GPT2Tokenizer"])),
 }
 SWITCHES = [
     *("add_bos_token", "add_eos_token", "add_prefix_space", "legacy", "split_special_tokens"),
@@ -47,6 +67,7 @@ WORDS = [
     " Room 365",
     "Éire",
     "cafe\u0301",
+    "हिन्दी",
     "東京",
     "日本語",
     "🦙",
@@ -71,16 +92,27 @@ def some_folder(draw, family, folder):
     name, sort = draw.choice(classes), draw.choice(sorts)
     write_files(folder, vocabulary_files(sort) | {"config.json": {"model_type": family}})
     maker = transformers.TokenizersBackend if sort == "unigram" else getattr(transformers, name)
-    original = maker.from_pretrained(folder).backend_tokenizer
+    parts = {}
+    if name == "Qwen3_5Tokenizer":  # it does not look for these files
+        parts = dict(
+            zip(
+                ("vocab", "merges"),
+                BPE.read_file(f"{folder}/vocab.json", f"{folder}/merges.txt"),
+                strict=True,
+            )
+        )
+    original = (maker(**parts) if parts else maker.from_pretrained(folder)).backend_tokenizer
     # transformers drops the file's added tokens unless the list repeats them, and real lists do.
     own = {index: token.__getstate__() for index, token in original.get_added_tokens_decoder().items()}
-    whole = draw.random() < 0.5 or family == "granitemoe"
+    whole = draw.random() < 0.5 or family in WHOLE or sort == "gemma" or bool(parts)
     if whole:
         original.save(str(folder / "tokenizer.json"))
 
     settings = {key: draw.random() < 0.5 for key in SWITCHES if draw.random() < 0.3}
     named = draw.choice([name, name, f"{name}Fast", None, "PreTrainedTokenizerFast" if whole else name])
-    if family == "qwen2" and named == "PreTrainedTokenizerFast":  # the one exception: the file wins
+    if (
+        family in ("qwen2", "qwen3_5", "qwen3_5_moe_text") and named == "PreTrainedTokenizerFast"
+    ):  # the one exception: the file wins
         named = name
     if named or name not in ("BertTokenizer", classes[0]):
         settings["tokenizer_class"] = named or name

@@ -12,7 +12,8 @@ from vocabularies import vocabulary_files, write_files
 
 from cutaway import CutawayError
 from cutaway.checkpoints.tokenizers.chat_template import ChatTemplate
-from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, read_tokenizer
+from cutaway.checkpoints.tokenizers.reading import read_tokenizer
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.tasks.generation.incremental_prompt import IncrementalPrompt
 
 HI = [{"role": "user", "content": "hi"}]
@@ -23,7 +24,7 @@ PROSE = (Path(__file__).parents[2] / "prose.txt").read_text()
 
 def both(folder, source, sort="roberta", **settings):
     """Cutaway's template, and transformers' tokenizer."""
-    name = {"roberta": "RobertaTokenizer", "llama": "LlamaTokenizer"}[sort]
+    name = f"{sort.title()}Tokenizer"
     settings |= {"tokenizer_class": name, "chat_template": source}
     write_files(folder, vocabulary_files(sort) | {"tokenizer_config.json": settings})
     return ChatTemplate(read_tokenizer(folder), "it"), getattr(transformers, name).from_pretrained(folder)
@@ -163,3 +164,42 @@ def test_a_default_among_the_additional_templates_is_the_one_used(tmp_path):
     (tmp_path / "chat_template.jinja").write_text("another")
     ours, theirs = both(tmp_path, "a third")
     assert ours.encode(HI) == expected(theirs, HI)
+
+
+# What the templates of Gemma, Qwen3.5, GPT-OSS, DeepSeek and SmolLM3 ask of Jinja, in one.
+RECENT = """
+{%- macro shown(content) -%}
+  {%- if content is string -%}{{ content | trim }}
+  {%- elif content is iterable and content is not mapping -%}{{ content | map(attribute="text") | join }}
+  {%- else -%}{{ raise_exception("Unknown content") }}{%- endif -%}
+{%- endmacro -%}
+{%- set found = namespace(last=-1) -%}
+{%- for message in messages[::-1] if message.role == "user" -%}
+  {%- set found.last = messages.index(message) -%}{%- break -%}
+{%- endfor -%}
+{{ bos_token }}{{ strftime_now("%Y") | length }}{{ effort | default("medium") }}
+{%- for message in messages -%}
+  {%- set text = shown(message.content) -%}
+  {%- if loop.index0 < found.last and "</think>" in text -%}
+    {%- set text = text.split("</think>")[-1].lstrip("\\n") -%}
+  {%- endif -%}
+  {%- if loop.first or loop.previtem.role != message.role -%}<mask>{{ message.role }}{{ "\\n" }}{%- endif -%}
+  {%- generation -%}{{ text ~ eos_token }}{%- endgeneration -%}
+{%- endfor -%}
+{%- if add_generation_prompt and (enable_thinking is not defined or enable_thinking is true) -%}
+  <mask><think>
+{%- endif -%}"""
+
+
+def test_gemmas_tokenizer_with_the_idioms_of_recent_templates(tmp_path):
+    ours, theirs = both(tmp_path, RECENT, "gemma")
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": " Hello there "},
+        {"role": "assistant", "content": "<think>red</think>\nblue"},
+        {"role": "user", "content": "Room 365"},
+    ]
+    ids = ours.encode(messages)
+    assert ids == expected(theirs, messages) and ids.count(theirs.bos_token_id) == 1
+    assert "red" not in theirs.decode(ids)
+    assert ours.encode([{"role": "user", "content": "a<eos>b"}]).count(theirs.eos_token_id) == 1

@@ -9,7 +9,7 @@ from vocabularies import LINES, vocabulary_files, write_files
 
 from cutaway import CutawayError
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
-from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.reading import read_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 

@@ -1,6 +1,7 @@
 """Token ids equal transformers', whichever files the tokenizer comes in."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from oracle import edit_json
 import cutaway
 from cutaway.checkpoints.source import resolve
 from cutaway.checkpoints.tokenizers.long_text import stream_ids
-from cutaway.checkpoints.tokenizers.tokenizer import read_tokenizer
+from cutaway.checkpoints.tokenizers.reading import read_tokenizer
 
 PROSE = (Path(__file__).parents[2] / "prose.txt").read_text()
 TEXTS = [
@@ -22,6 +23,7 @@ TEXTS = [
     "a\x00b\u200b\tc",
     "x [MASK] <mask> <|endoftext|> y",
     "The <extra_id_0> walks  in<extra_id_99>. </s> ",
+    "def f():\n        return |||EMAIL_ADDRESS|||  <|padding|>",
     PROSE,
 ]
 NAMES = [
@@ -33,14 +35,16 @@ NAMES = [
     "google/flan-t5-small",
     "sentence-transformers/all-mpnet-base-v2",
 ]
+WHOLE_FILES = ["EleutherAI/pythia-70m", "answerdotai/ModernBERT-base"]  # they have only a tokenizer.json
 
 
 def folder_of(name):
     return resolve(name).location.tokenizer().folder
 
 
-@pytest.mark.parametrize("whole_file", [True, False])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "whole_file"), [*product(NAMES, [True, False]), *product(WHOLE_FILES, [True])]
+)
 def test_ids_and_segments_equal_transformers(tmp_path, name, whole_file):
     skipped = ["*.safetensors"] if whole_file else ["*.safetensors", "tokenizer.json"]
     ours = read_tokenizer(
@@ -85,7 +89,7 @@ def test_a_generic_tokenizer_keeps_to_its_file_whatever_the_flags(tmp_path):
     assert read_tokenizer(tmp_path).encode(TEXTS[1]).ids == expected
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + WHOLE_FILES)
 def test_a_saved_tokenizer_gives_transformers_the_same_ids(tmp_path, name):
     model = cutaway.create("tiny-gpt:layers=1,width=8", tokenizer=name)
     model.save(tmp_path)

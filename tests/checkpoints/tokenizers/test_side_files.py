@@ -212,7 +212,7 @@ def test_what_cannot_be_followed_is_refused_by_name(tmp_path, files, named):
 
 def test_an_unknown_class_is_read_from_its_file_unless_a_setting_contradicts_it(tmp_path):
     core = whole_file(tmp_path, "bert", transformers.BertTokenizer)
-    settings = {"tokenizer_class": "MPNetTokenizer", "do_lower_case": True}
+    settings = {"tokenizer_class": "FunnelTokenizer", "do_lower_case": True}
     model_with(tmp_path, "bert", {"tokenizer.json": core.to_str(), "tokenizer_config.json": settings})
     assert cutaway.load(tmp_path).tokenize("Hello") == core.encode("Hello").ids
     edit_json(tmp_path / "tokenizer_config.json", do_lower_case=False)

@@ -111,9 +111,12 @@ def _write_latent(recipe: Recipe) -> Config:
 def _read_v2(config: Config) -> Settings:
     method = config.get("topk_method", "greedy")
     check_choice("topk_method", method, ("greedy", "group_limited_greedy"))
-    return read_biased(config) | (
-        {} if method == "greedy" else {one: config.get(key) for key, one in _GROUP_KEYS.items()}
+    groups = (
+        {}
+        if method == "greedy"
+        else {one: patterns.count(config, key, 1) for key, one in _GROUP_KEYS.items()}
     )
+    return read_biased(config) | groups
 
 
 def _write_v2(recipe: Recipe) -> Config:

@@ -81,21 +81,24 @@ def network_tensors(path: str, module: str) -> dict[str, Stored]:
 
 
 MLP = "layers.{n}.mlp"
-# Files have a tensor for each expert or, as transformers holds them in memory, two for them all.
-_STACKED: dict[str, str | Cut] = {
-    "gate": Cut(f"{MLP}.experts.gate_up_proj", halves, 0),
-    "up": Cut(f"{MLP}.experts.gate_up_proj", halves, 1),
-    "down": f"{MLP}.experts.down_proj",
-}
-EXPERTS = expert_tensors(
-    MLP,
-    "gate",
-    *(
-        Stored(f"{MLP}.experts.{{e}}.{part}_proj", otherwise=Stored(stacked, endings={"weight": ""}))
-        for part, stacked in _STACKED.items()
-    ),
-)
 _SPARSE = "layers.{n}.block_sparse_moe"
+
+
+def _or_stacked(module: str, router: str, stored: dict[str, Stored]) -> dict[str, Stored]:
+    """Adds the way in which transformers 5 holds a mixture in memory, which some files have too."""
+    joined = [Cut(f"{module}.experts.gate_up_proj", halves, half) for half in (0, 1)]
+    names: list[str | Cut] = [*joined, f"{module}.experts.down_proj"]
+    stacked = (Stored(one, endings={"weight": ""}) for one in names)
+    held = expert_tensors(module, router, *stacked)
+    return {path: Stored(*one.names, otherwise=held[path]) for path, one in stored.items()}
+
+
+def _one_by_one(module: str, *projections: str) -> dict[str, Stored]:
+    each = (Stored(f"{module}.experts.{{e}}.{projection}") for projection in projections)
+    return _or_stacked(MLP, "gate", expert_tensors(module, "gate", *each))
+
+
+EXPERTS = _one_by_one(MLP, "gate_proj", "up_proj", "down_proj")
 # In a mixture, intermediate_size is that of the dense blocks.
 MIXTURE_KEYS = KEYS | {
     "intermediate_size": "routing.dense_width",
@@ -166,8 +169,7 @@ MIXTRAL = replace(
     keys={**MISTRAL.keys, **_EXPERT_KEYS},
     read=_read_mixtral,
     also_reads=(*ROPE_KEYS, "num_experts"),
-    tensors=TENSORS
-    | expert_tensors(_SPARSE, "gate", *(Stored(f"{_SPARSE}.experts.{{e}}.w{index}") for index in (1, 3, 2))),
+    tensors=TENSORS | _one_by_one(_SPARSE, "w1", "w3", "w2"),
     heads=decoder_heads("Mixtral"),
 )
 
@@ -190,7 +192,8 @@ OLMO2 = replace(
 
 def _smollm3_pattern(config: Config, recipe: Recipe) -> Settings:
     has_rope = patterns.rope_layers(config, recipe.layers)
-    usual = ["local" if config.get("use_sliding_window") and not own else "global" for own in has_rope]
+    windowed = patterns.switch(config, "use_sliding_window", False)
+    usual = ["local" if windowed and not own else "global" for own in has_rope]
     return patterns.pattern(recipe, patterns.layer_kinds(config, patterns.SLIDING, usual), has_rope)
 
 
@@ -226,6 +229,13 @@ def _write_granite(recipe: Recipe) -> Config:
     }
 
 
+_GRANITE_EXPERTS = expert_tensors(
+    _SPARSE,
+    "router.layer",
+    *(Stored(Cut(f"{_SPARSE}.input_linear", halves, half)) for half in (0, 1)),
+    Stored(f"{_SPARSE}.output_linear"),
+)
+
 GRANITE_MOE = replace(
     LLAMA,
     model_type="granitemoe",
@@ -235,12 +245,6 @@ GRANITE_MOE = replace(
     | {f"{name}_multiplier": f"multipliers.{name}" for name in ("embedding", "attention", "residual")},
     read=_read_granite,
     write=_write_granite,
-    tensors=TENSORS
-    | expert_tensors(
-        _SPARSE,
-        "router.layer",
-        *(Stored(Cut(f"{_SPARSE}.input_linear", halves, half)) for half in (0, 1)),
-        Stored(f"{_SPARSE}.output_linear"),
-    ),
+    tensors=TENSORS | _or_stacked(_SPARSE, "router", _GRANITE_EXPERTS),
     heads=decoder_heads("GraniteMoe", "none"),
 )

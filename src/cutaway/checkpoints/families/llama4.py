@@ -32,7 +32,9 @@ def _derive(config: Config, recipe: Recipe) -> Settings:
     if config.get("moe_layers") is not None:
         listed = patterns.listed_layers(config, "moe_layers")
         routed = [number for number in range(recipe.layers) if number in listed]
-    scaled = {} if config.get("attn_temperature_tuning", True) else {"attention.position_scale": 0.0}
+    scaled = (
+        {} if patterns.switch(config, "attn_temperature_tuning", True) else {"attention.position_scale": 0.0}
+    )
     return patterns.pattern(recipe, kinds, has_rope) | patterns.routing(recipe, routed) | scaled
 
 

@@ -5,7 +5,7 @@ from cutaway.checkpoints.families import patterns
 from cutaway.checkpoints.families.activations import read_activation, write_activation
 from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored, halves
 from cutaway.checkpoints.families.llama import read_biases, write_biases
-from cutaway.checkpoints.families.rope import read_local_rope
+from cutaway.checkpoints.families.rope import check_head_dim, read_local_rope
 from cutaway.errors import CutawayError, check_choice
 
 _BIASES = ("mlp_bias", "norm_bias", "classifier_bias")
@@ -17,20 +17,19 @@ def _read(config: Config) -> Settings:
         raise CutawayError(f"{', '.join(_BIASES)} are supported only if they are all the same.")
     pooling = config.get("classifier_pooling", "cls")
     check_choice("classifier_pooling", pooling, ("cls", "mean"))
-    own = {
-        "attention.window": patterns.count(config, "local_attention", 128) // 2 + 1,  # it counts both sides
-        "classifier.mean": pooling == "mean",
-    }
+    # local_attention counts the tokens on both sides, and sliding_window, which wins, those on one.
+    side = patterns.count(config, "sliding_window", patterns.count(config, "local_attention", 128) // 2, 0)
+    own = {"attention.window": side + 1, "classifier.mean": pooling == "mean"}
     return read_local_rope(config, "global_rope_theta", "local_rope_theta", 1e4) | read_biases(config) | own
 
 
 def _derive(config: Config, recipe: Recipe) -> Settings:
+    check_head_dim(config, recipe)
     activation = read_activation("classifier_activation", config.get("classifier_activation", "gelu"))
-    if recipe.head != "none" and activation != recipe.activation:
-        raise CutawayError("classifier_activation is supported only if it is the same as hidden_activation.")
+    own = {} if activation == recipe.activation else {"classifier.activation": activation}
     period = patterns.count(config, "global_attn_every_n_layers", 3)
     usual = ["local" if number % period else "global" for number in range(recipe.layers)]
-    return patterns.pattern(recipe, patterns.layer_kinds(config, patterns.SLIDING, usual))
+    return patterns.pattern(recipe, patterns.layer_kinds(config, patterns.SLIDING, usual)) | own
 
 
 def _write(recipe: Recipe) -> Config:
@@ -42,7 +41,7 @@ def _write(recipe: Recipe) -> Config:
         "global_rope_theta": float(recipe.rope.base),
         "local_rope_theta": float(local_base),
         "classifier_pooling": "mean" if recipe.classifier.mean else "cls",
-        "classifier_activation": write_activation(recipe.activation),
+        "classifier_activation": write_activation(recipe.classifier.activation or recipe.activation),
     }
     biases = write_biases(recipe) | dict.fromkeys(_BIASES, recipe.bias)
     return own | biases | patterns.write_layer_types(recipe, patterns.SLIDING)
@@ -80,7 +79,7 @@ MODERNBERT = Family(
     also_reads=(
         *("rope_parameters", "layer_norm_eps", "position_embedding_type", "initializer_cutoff_factor"),
         *("deterministic_flash_attn", "reference_compile", "repad_logits_with_grad"),
-        *("sparse_prediction", "sparse_pred_ignore_index"),
+        *("sparse_prediction", "sparse_pred_ignore_index", "sliding_window", "head_dim"),
     ),
     tensors={
         "embed.tokens": Stored("embeddings.tok_embeddings"),

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from cutaway.architecture.recipe import Head, Recipe
 from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored
 from cutaway.checkpoints.families.llama import decoder_heads, read_biases, write_biases
-from cutaway.checkpoints.families.rope import ROPE_KEYS, read_rope, write_rope
+from cutaway.checkpoints.families.patterns import switch
+from cutaway.checkpoints.families.rope import ROPE_KEYS, check_head_dim, read_rope, write_rope
 
 
 def _by_head(recipe: Recipe, outputs: int) -> tuple[int, Sequence[int]]:
@@ -24,9 +25,9 @@ def _block_tensors(block: str, attention: str) -> dict[str, Stored]:
     }
 
 
-def _heads(stem: str, unembedding: str) -> dict[Head, HeadLayout]:
+def _heads(stem: str, unembedding: Stored) -> dict[Head, HeadLayout]:
     return decoder_heads(stem) | {
-        "next-token": HeadLayout(f"{stem}ForCausalLM", {"head.unembed": Stored(unembedding)}),
+        "next-token": HeadLayout(f"{stem}ForCausalLM", {"head.unembed": unembedding}),
         "tokens": HeadLayout(f"{stem}ForTokenClassification", {"head.out": Stored("classifier")}),
     }
 
@@ -60,11 +61,12 @@ GPT_NEOX = Family(
         "use_parallel_residual": "parallel",
     },
     read=_read_neox,
+    derive=check_head_dim,
     write=_write_neox,
-    also_reads=(*ROPE_KEYS, "is_decoder"),
+    also_reads=(*ROPE_KEYS, "is_decoder", "head_dim"),
     tensors=_block_tensors("layers.{n}", "attention")
     | {"embed.tokens": Stored("embed_in"), "final_norm": Stored("final_layer_norm")},
-    heads=_heads("GPTNeoX", "embed_out"),
+    heads=_heads("GPTNeoX", Stored("embed_out", otherwise=Stored("lm_head"))),
     unused=("layers.*.attention.bias", "layers.*.attention.masked_bias", "*rotary_emb.inv_freq"),
 )
 
@@ -88,7 +90,9 @@ BLOOM = Family(
     },
     synonyms={"n_embed": "width"},
     fixed={"n_inner": None, "slow_but_exact": False},  # the second leaves out some biases
-    read=lambda config: {"norm_placement": "residual-after-norm" if config.get(_AFTER_NORM) else "pre"},
+    read=lambda config: {
+        "norm_placement": "residual-after-norm" if switch(config, _AFTER_NORM, False) else "pre"
+    },
     write=lambda recipe: {_AFTER_NORM: recipe.norm_placement == "residual-after-norm"},
     also_reads=(  # Megatron's own switches, none of which changes a result
         *("attention_softmax_in_fp32", "masked_softmax_fusion", "offset_alibi"),
@@ -100,5 +104,5 @@ BLOOM = Family(
         "embed.norm": Stored("word_embeddings_layernorm"),
         "final_norm": Stored("ln_f"),
     },
-    heads=_heads("Bloom", "lm_head"),
+    heads=_heads("Bloom", Stored("lm_head")),
 )

@@ -6,6 +6,7 @@ from cutaway.architecture.pattern import spell_pattern
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.family import Config, Settings
 from cutaway.errors import CutawayError, check_choice, check_count, quoted
+from cutaway.io.limits import MAX_SIZE
 
 # The kind of block for each of a family's layer types.
 SLIDING = {"full_attention": "global", "sliding_attention": "local"}
@@ -16,8 +17,15 @@ _WITHOUT_ROPE = {"global": "nope", "local": "local-nope"}
 
 def count(config: Config, key: str, default: int, least: int = 1) -> int:
     value = default if config.get(key) is None else config[key]
-    check_count(key, value, least)
+    check_count(key, value, least, MAX_SIZE)
     return int(value)
+
+
+def switch(config: Config, key: str, default: bool) -> bool:
+    """Early configs write some switches as numbers, and null turns one off."""
+    if (value := config.get(key, default)) is not None and not isinstance(value, int):
+        raise CutawayError(f"{key} must be true or false, not {quoted(value)}.")
+    return bool(value)
 
 
 def every(period: int, layers: int, rare: str, usual: str) -> list[str]:
@@ -47,7 +55,10 @@ def rope_layers(config: Config, layers: int) -> list[bool]:
     """Returns whether each layer has RoPE. Despite its name, that is what `no_rope_layers` holds."""
     period = count(config, "no_rope_layer_interval", 4)
     usual = [bool((number + 1) % period) for number in range(layers)]
-    return [bool(one) for one in per_layer(config, "no_rope_layers", layers)] or usual
+    given = per_layer(config, "no_rope_layers", layers)
+    if not all(one in (0, 1) for one in given):
+        raise CutawayError(f"no_rope_layers must hold only 0 and 1, not {quoted(given)}.")
+    return [bool(one) for one in given] or usual
 
 
 def pattern(recipe: Recipe, kinds: Sequence[str], has_rope: Sequence[bool] = ()) -> Settings:
@@ -87,6 +98,8 @@ def routing(recipe: Recipe, routed: Sequence[int]) -> Settings:
 def listed_layers(config: Config, key: str) -> list[object]:
     if not isinstance(given := config.get(key) or [], list):
         raise CutawayError(f"{key} must be a list of layers, not {quoted(given)}.")
+    for number in given:
+        check_count(f"Each of {key}", number, 0)
     return given
 
 

@@ -4,6 +4,7 @@ import math
 
 from cutaway.architecture.fields import check_field
 from cutaway.architecture.leaves import Rotation
+from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families.family import Config, Settings
 from cutaway.errors import CutawayError, check_count, check_number, quoted
 from cutaway.io.limits import MAX_CONTEXT
@@ -23,6 +24,9 @@ _OPTIONAL = {
     "yarn": {name: name for name in ("beta_fast", "beta_slow", "truncate")}
     | {"attention_factor": "magnitude"},
     "longrope": {"attention_factor": "magnitude"},
+}
+ROPE_KEY_OF = {"rope.base": "rope_theta", "rope.fraction": "partial_rotary_factor"} | {
+    f"rope.{name}": key for names in (*_NEEDED.values(), *_OPTIONAL.values()) for key, name in names.items()
 }
 
 
@@ -74,7 +78,9 @@ def _with_lengths(given: Config, config: Config) -> Config:
     if (original := config.get(_ORIGINAL) or given.get(_ORIGINAL) or context) is None:
         return given
     check_count(_ORIGINAL, original, 1, MAX_CONTEXT)
-    stretches = isinstance(context, int) and scaling_type(given) != "llama3"
+    if context is not None:
+        check_count("max_position_embeddings", context, 1, MAX_CONTEXT)
+    stretches = context is not None and scaling_type(given) != "llama3"
     return ({"factor": context / original} if stretches else {}) | given | {_ORIGINAL: original}
 
 
@@ -97,6 +103,16 @@ def read_local_rope(config: Config, global_key: str, local_key: str, local_base:
     own = {"rope_scaling": full | scaling, "rope_theta": config.get(global_key)}
     base = local.get("rope_theta", config.get(local_key, local_base))
     return read_rope(config | own | {"rope_parameters": None}) | {"attention.local_rope_base": base}
+
+
+def check_head_dim(config: Config, recipe: Recipe) -> Settings:
+    """For a family whose heads always share the width, though transformers sizes its RoPE by this key."""
+    if config.get("head_dim") not in (None, recipe.head_size):
+        raise CutawayError(
+            f"head_dim must be {recipe.head_size}, which is the width over the number of heads, "
+            f"not {quoted(config['head_dim'])}."
+        )
+    return {}
 
 
 def write_rope(rope: Rotation, partial: bool = False) -> Config:

@@ -8,7 +8,20 @@ from cutaway.checkpoints.tokenizers.settings import SideFiles
 from cutaway.errors import CutawayError
 
 Kind = Literal[
-    "bert", "mpnet", "gpt2", "roberta", "qwen2", "llama", "xlm-roberta", "t5", "marian", "generic", "unknown"
+    "bert",
+    "mpnet",
+    "gpt2",
+    "neox",
+    "roberta",
+    "qwen2",
+    "qwen3.5",
+    "llama",
+    "gemma",
+    "xlm-roberta",
+    "t5",
+    "marian",
+    "generic",
+    "unknown",
 ]
 
 
@@ -44,6 +57,15 @@ GPT2 = TokenizerClass(
 QWEN2 = TokenizerClass(
     "Qwen2Tokenizer", "qwen2", ("vocab.json",), dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END)
 )
+QWEN3_5 = replace(QWEN2, name="Qwen3_5Tokenizer", kind="qwen3.5")
+NEOX = TokenizerClass(
+    "GPTNeoXTokenizer", "neox", ("vocab.json",), {**GPT2.tokens, "pad_token": "<|padding|>"}
+)
+GEMMA = TokenizerClass(
+    "GemmaTokenizer",
+    "gemma",
+    tokens={f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
+)
 ROBERTA = TokenizerClass("RobertaTokenizer", "roberta", ("vocab.json",), _ROBERTA_TOKENS)
 XLM_ROBERTA = TokenizerClass(
     "XLMRobertaTokenizer", "xlm-roberta", ("tokenizer.model", "sentencepiece.bpe.model"), _ROBERTA_TOKENS
@@ -63,6 +85,8 @@ GENERIC = TokenizerClass("PreTrainedTokenizerFast", "generic", ("tokenizer.model
 
 _BY_NAME = {
     **{one.name: one for one in (BERT, GPT2, QWEN2, ROBERTA, XLM_ROBERTA, LLAMA, MPNET, T5, MARIAN)},
+    **{one.name: one for one in (QWEN3_5, NEOX, GEMMA)},
+    "CodeGenTokenizer": GPT2,  # Phi's
     **dict.fromkeys(("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "BloomTokenizer"), GENERIC),
     **{f"{model}Tokenizer": BERT for model in ("ConvBert", "Electra", "MobileBert", "SqueezeBert")},
     **{f"{model}Tokenizer": ROBERTA for model in ("Bart", "Longformer")},
@@ -72,8 +96,13 @@ _BY_NAME = {
 SEGMENTED = ("Bert", "Deberta", "Funnel", "Herbert", "RoFormer")
 _BY_MODEL_TYPE = {
     **dict.fromkeys(("bert", "distilbert", "electra"), BERT),
-    **dict.fromkeys(("gpt2", "starcoder2"), GPT2),
-    **dict.fromkeys(("qwen2", "qwen3", "qwen3_moe"), QWEN2),
+    **dict.fromkeys(("gpt2", "starcoder2", "phi"), GPT2),
+    **dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "qwen3_next"), QWEN2),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"), QWEN3_5),
+    **dict.fromkeys(("gemma2", "gemma3", "gemma3_text"), GEMMA),
+    **dict.fromkeys(("phi3", "olmo2", "smollm3", "bloom", "modernbert", "gpt_oss"), GENERIC),
+    **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe", "llama4", "llama4_text"), GENERIC),
+    "gpt_neox": NEOX,
     **dict.fromkeys(("llama", "mistral", "mixtral", "granitemoe"), GENERIC),
     **dict.fromkeys(("roberta", "bart"), ROBERTA),
     "xlm-roberta": XLM_ROBERTA,
@@ -82,7 +111,15 @@ _BY_MODEL_TYPE = {
     "marian": MARIAN,
 }
 # For these, transformers goes by the model type whatever class the folder names.
-_OVERRULING_TYPES = ("qwen2", "mistral", "mixtral", "granitemoe")
+_OVERRULING_TYPES = (
+    *("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"),
+    *("mistral", "mixtral", "granitemoe", "phi3", "olmo2", "modernbert", "glm4_moe"),
+)
+
+
+def imposed_class(model_type: str | None) -> TokenizerClass | None:
+    """The class that transformers gives a model of this type, whatever its folder names."""
+    return _BY_MODEL_TYPE[model_type] if model_type in _OVERRULING_TYPES else None
 
 
 def candidate_classes(side: SideFiles) -> list[TokenizerClass]:

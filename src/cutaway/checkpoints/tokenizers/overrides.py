@@ -19,7 +19,7 @@ from cutaway.checkpoints.tokenizers.sentencepiece_files import (
     use_llama_spacing,
 )
 from cutaway.checkpoints.tokenizers.settings import Settings, named_tokens
-from cutaway.checkpoints.tokenizers.vocabulary_files import QWEN2_WORDS
+from cutaway.checkpoints.tokenizers.vocabulary_files import QWEN_WORDS
 
 _BERT_FLAGS = {
     "do_lower_case": "lowercase",
@@ -42,18 +42,21 @@ def fits(core: tokenizers.Tokenizer, kind: Kind) -> bool:
         return isinstance(core.model, models.Unigram)
     if kind == "marian":  # no file can hold it
         return False
-    return isinstance(core.model, models.BPE) and byte_level == (kind != "llama")
+    return isinstance(core.model, models.BPE) and byte_level == (kind not in ("llama", "gemma"))
 
 
-def splits_as_qwen2(core: tokenizers.Tokenizer) -> bool:
+def splits_as_qwen(core: tokenizers.Tokenizer, kind: Kind) -> bool:
     splitting = [step.get("pattern", step["type"]) for step in steps(core.pre_tokenizer)]
-    return splitting == [{"Regex": QWEN2_WORDS}, "ByteLevel"] and steps(core.normalizer) == [{"type": "NFC"}]
+    usual = [{"Regex": QWEN_WORDS[kind]}, "ByteLevel"]
+    return splitting == usual and steps(core.normalizer) == [{"type": "NFC"}]
 
 
 def apply_overrides(core: tokenizers.Tokenizer, settings: Settings, kind: Kind) -> list[str]:
     """Returns the names of the settings that changed something."""
     if kind == "llama":
         return _llama_spacing(core, settings)
+    if kind == "gemma":  # its class has no such settings
+        return []
     if kind == "t5":
         _t5_spacing(core)
         return []

@@ -6,7 +6,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import AddedToken, models, processors
 
-from cutaway.checkpoints.folder import MARIAN_SPLITTERS
+from cutaway.checkpoints.folder import MARIAN_SPLITTERS, VOCABULARIES
 from cutaway.checkpoints.tokenizers import classes
 from cutaway.checkpoints.tokenizers.classes import TokenizerClass, candidate_classes
 from cutaway.checkpoints.tokenizers.overrides import apply_overrides, fits, steps
@@ -20,6 +20,7 @@ from cutaway.checkpoints.tokenizers.settings import (
     read_side_files,
     with_flags,
 )
+from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer, blaming
 from cutaway.checkpoints.tokenizers.vocabulary_files import byte_pairs, piece_list, word_pieces
 from cutaway.errors import CutawayError
 from cutaway.io.files import read_json, read_text
@@ -27,7 +28,26 @@ from cutaway.io.files import read_json, read_text
 _RESAVE = "Load the tokenizer in transformers and call save_pretrained, which writes tokenizer.json."
 
 
-def build_tokenizer(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings, TokenizerClass]:
+def read_tokenizer(folder: Path) -> Tokenizer | None:
+    """None if the folder has no tokenizer."""
+    vocabulary = next((folder / name for name in VOCABULARIES if (folder / name).exists()), None)
+    if vocabulary is None:
+        return None
+    with blaming(f"The tokenizer {vocabulary} is damaged"):
+        try:
+            core, settings, chosen = _build(vocabulary)
+            if chosen.kind == "marian":
+                from cutaway.checkpoints.tokenizers.marian import read_marian
+
+                return read_marian(folder, core, settings)
+            return Tokenizer(core, settings)
+        except CutawayError as error:
+            if str(folder) in str(error):
+                raise
+            raise CutawayError(f"In the tokenizer of {folder}: {error}") from None
+
+
+def _build(vocabulary: Path) -> tuple[tokenizers.Tokenizer, Settings, TokenizerClass]:
     """`vocabulary` is the folder's tokenizer.json, or failing that any other vocabulary file in it.
 
     In the settings that are returned, each special token is plain text, and defaults are filled in.
@@ -124,7 +144,7 @@ def _from_parts(found: Path, side: SideFiles) -> tuple[tokenizers.Tokenizer, Set
     candidates = candidate_classes(side) or [_class_of_bare_file(found)]
     usable = ((one, found.with_name(name)) for one in candidates for name in one.files)
     chosen, path = next(((one, path) for one, path in usable if path.exists()), (candidates[-1], None))
-    if chosen.kind == "unknown":
+    if not chosen.files:
         raise CutawayError(
             f"the tokenizer_class {chosen.name} is not supported without tokenizer.json. {_RESAVE}"
         )

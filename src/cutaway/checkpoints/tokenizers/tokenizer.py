@@ -10,9 +10,8 @@ from typing import Literal
 import tokenizers
 from tokenizers import Encoding, decoders, pre_tokenizers
 
-from cutaway.checkpoints.folder import VOCABULARIES
-from cutaway.checkpoints.tokenizers.overrides import splits_as_qwen2
-from cutaway.checkpoints.tokenizers.reading import build_tokenizer
+from cutaway.checkpoints.tokenizers.classes import GENERIC, imposed_class
+from cutaway.checkpoints.tokenizers.overrides import splits_as_qwen
 from cutaway.checkpoints.tokenizers.settings import FORMAT_KEY, ROLES, Settings
 from cutaway.errors import CutawayError, check_choice
 from cutaway.io.files import replacing
@@ -50,7 +49,7 @@ class Tokenizer:
         """With `special`, wrapped in the tokens that the model expects, such as [CLS] and [SEP]."""
         for part in (text, pair or ""):
             check_text(part)
-        with _blaming("The tokenizer cannot encode this text"):
+        with blaming("The tokenizer cannot encode this text"):
             if (length := len(text) + len(pair or "")) > _LONG:
                 check_memory(
                     _BYTES_PER_CHARACTER * length, f"Tokenising {length:,} characters", "Split the text."
@@ -138,12 +137,12 @@ class Tokenizer:
         }
         if isinstance(splitter, pre_tokenizers.ByteLevel):  # transformers 4 puts this over the file's own
             settings["add_prefix_space"] = splitter.add_prefix_space
-        if model_type == "qwen2":
-            # transformers 5 gives every qwen2 model Qwen's tokenizer class, which has tokens of its own for
+        if (imposed := imposed_class(model_type)) and imposed != GENERIC:
+            # transformers 5 gives some Qwen models Qwen's tokenizer class, which has tokens of its own for
             # the roles that are left out, and splits words in its own way. With this key in the file, the
             # class takes tokenizer.json as it is. Despite its name, it lets no code run.
             settings = dict.fromkeys(ROLES) | settings
-            if not splits_as_qwen2(self.core):
+            if not splits_as_qwen(self.core, imposed.kind):
                 settings["trust_remote_code"] = True
         for name, content in self._files(settings).items():
             with replacing(folder / name) as draft:
@@ -157,7 +156,7 @@ class Tokenizer:
 
 
 @contextmanager
-def _blaming(fault: str) -> Iterator[None]:
+def blaming(fault: str) -> Iterator[None]:
     """The library raises nothing narrower than Exception, and a panic in its Rust is not even that."""
     try:
         yield
@@ -178,22 +177,3 @@ def check_text(text: object) -> None:
         raise CutawayError(
             f"The text is not valid Unicode at character {error.start:,}. Convert it to UTF-8."
         ) from None
-
-
-def read_tokenizer(folder: Path) -> Tokenizer | None:
-    """None if the folder has no tokenizer."""
-    vocabulary = next((folder / name for name in VOCABULARIES if (folder / name).exists()), None)
-    if vocabulary is None:
-        return None
-    with _blaming(f"The tokenizer {vocabulary} is damaged"):
-        try:
-            core, settings, chosen = build_tokenizer(vocabulary)
-            if chosen.kind == "marian":
-                from cutaway.checkpoints.tokenizers.marian import read_marian
-
-                return read_marian(folder, core, settings)
-            return Tokenizer(core, settings)
-        except CutawayError as error:
-            if str(folder) in str(error):
-                raise
-            raise CutawayError(f"In the tokenizer of {folder}: {error}") from None

@@ -10,11 +10,14 @@ from cutaway.checkpoints.tokenizers.settings import Settings, named_tokens
 from cutaway.errors import CutawayError
 from cutaway.io.files import read_json, read_text
 
-# How Qwen2 splits a text into words. Unlike GPT-2, it takes digits one at a time.
-QWEN2_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+# How Qwen splits a text into words. Unlike GPT-2, it takes digits one at a time. Since 3.5, a combining mark
+# counts as a letter.
+QWEN_WORDS = {
+    kind: r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{letter}+|\p{{N}}| ?[^\s{letters}\p{{N}}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+    for kind, letter, letters in (("qwen2", r"\p{L}", r"\p{L}"), ("qwen3.5", r"[\p{L}\p{M}]", r"\p{L}\p{M}"))
+}
 
 
 def word_pieces(path: Path, settings: Settings) -> tokenizers.Tokenizer:
@@ -41,13 +44,14 @@ def byte_pairs(path: Path, settings: Settings, kind: Kind) -> tokenizers.Tokeniz
     ]
     core = tokenizers.Tokenizer(models.BPE(read_json(path), merges))
     to_bytes = pre_tokenizers.ByteLevel(
-        add_prefix_space=bool(settings.get("add_prefix_space")), use_regex=kind != "qwen2"
+        add_prefix_space=bool(settings.get("add_prefix_space")), use_regex=kind not in QWEN_WORDS
     )
     core.pre_tokenizer, core.decoder = to_bytes, decoders.ByteLevel()
-    if kind == "qwen2":
+    if kind == "neox" or kind in QWEN_WORDS:
         core.normalizer = normalizers.NFC()
+    if kind in QWEN_WORDS:
         core.pre_tokenizer = pre_tokenizers.Sequence(
-            [pre_tokenizers.Split(Regex(QWEN2_WORDS), "isolated"), to_bytes]
+            [pre_tokenizers.Split(Regex(QWEN_WORDS[kind]), "isolated"), to_bytes]
         )
     return core
 

@@ -1,1 +1,1 @@
-"""Tables of text, for a terminal, Markdown and a notebook, and the tables of costs."""
+"""Tables of text, for a terminal, Markdown, LaTeX and a notebook, and the tables of costs."""

@@ -1,8 +1,12 @@
 """The tables that show what models cost. A Cost calls these through `analysis.results.view`."""
 
-from collections.abc import Callable, Sequence
+import csv
+import io
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 
 from cutaway.analysis.cost import TIMED_RUNS, Cost, Timing
+from cutaway.io.spreadsheets import defused
 from cutaway.io.units import spell_bytes, spell_flops, spell_seconds
 from cutaway.views.tables.table import Table
 from cutaway.views.text_layout import short_names
@@ -14,13 +18,32 @@ def tables(costs: Sequence[Cost]) -> list[Table]:
     return [_table(costs), *timed]
 
 
+def as_csv(costs: Sequence[Cost]) -> str:
+    """Returns a row for each model. The columns are the keys of the JSON, with dots for those within keys."""
+    rows = [dict(_flattened(asdict(each))) for each in costs]
+    fields = list(vars(costs[0]))
+    named = dict.fromkeys(column for row in rows for column in row)
+    columns = sorted(named, key=lambda column: fields.index(column.partition(".")[0]))
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([columns, *([defused(row.get(column)) for column in columns] for row in rows)])
+    return text.getvalue()
+
+
+def _flattened(figures: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in figures.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value
+
+
 def _table(costs: Sequence[Cost]) -> Table:
     def row(
         label: str, values: Sequence[int], spell: Callable[[int], str] = "{:,}".format
     ) -> tuple[str, ...]:
         return (label, *(spell(value) if value else "–" for value in values))
 
-    def source_row(label: str, values: Sequence[int], spell: Callable[[int], str]) -> list[tuple[str, ...]]:
+    def row_if_any(label: str, values: Sequence[int], spell: Callable[[int], str]) -> list[tuple[str, ...]]:
         return [row(label, values, spell)] if any(values) else []
 
     named = dict.fromkeys(part for each in costs for part in each.parameters_by_part)
@@ -32,27 +55,40 @@ def _table(costs: Sequence[Cost]) -> Table:
     ]
     if any(each.active_parameters != each.parameters for each in costs):
         rows.append(row("Active parameters", [each.active_parameters for each in costs]))
+    is_quantised = any(each.quantization for each in costs)
     precisions = " / ".join(dict.fromkeys(each.precision for each in costs))
     rows += [
         row(f"Weights, {precisions}", [each.weight_bytes for each in costs], spell_bytes),
         ("  stored as", *(each.stored_as for each in costs)),
+        *[("  published as", *(each.quantization or "–" for each in costs))] * is_quantised,
         *(
             row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
             for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
         ),
         ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
-        *source_row("Source tokens", [each.source_tokens for each in costs], "{:,}".format),
+        *row_if_any("Source tokens", [each.source_tokens for each in costs], "{:,}".format),
         row("KV cache", [each.kv_cache_bytes for each in costs], spell_bytes),
-        *source_row("  for the source", [each.cross_cache_bytes for each in costs], spell_bytes),
+        *row_if_any("  for the source", [each.cross_cache_bytes for each in costs], spell_bytes),
+        *row_if_any("  per token", [each.kv_cache_bytes_per_token for each in costs], "{:,} B".format),
+        *row_if_any(
+            "  in the engine", [each.kv_cache_bytes_by_precision["engine"] for each in costs], spell_bytes
+        ),
         row("Prefill", [each.prefill_flops for each in costs], spell_flops),
-        *source_row("  for the source", [each.source_flops for each in costs], spell_flops),
+        *row_if_any("  for the source", [each.source_flops for each in costs], spell_flops),
         row("Decode", [each.decode_flops for each in costs], spell_flops),
     ]
     note = (
         "FLOPs are twice the multiply-adds of the matrix products, with the full attention square and "
         "the head on every row. Decode is one more token at that length. "
-        "Tied weights count once. The cache is float32."
+        "Tied weights count once."
     )
+    if any(each.kv_cache_bytes for each in costs):
+        note += (
+            " The cache is in the stored type, and stops growing where a block's window is full. "
+            "The native engine keeps it in float32."
+        )
+    if is_quantised:
+        note += " A quantised checkpoint is counted as it would be unquantised."
     if any(each.source_tokens for each in costs):
         note += " A source is encoded once, in the prefill, and cross-attention's keys and values are cached."
     return Table(tuple(rows), (note,))

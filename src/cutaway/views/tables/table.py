@@ -1,4 +1,4 @@
-"""A table of text, and its forms for a terminal, Markdown and a notebook."""
+"""A table of text, and its forms for a terminal, Markdown, LaTeX and a notebook."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,15 @@ from rich.cells import cell_len
 from cutaway.views.text_layout import flush_left, flush_right, printable, wrap
 
 COLUMNS = 80
+
+# What stands for each character that LaTeX would run, or would print as another.
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+    | {"`": r"\textasciigrave{}", "'": r"\textquotesingle{}", "[": "{[}", "*": "{*}"}
+    | {"×": r"$\times$", "–": r"\textendash{}", "µ": r"$\mu$", "…": r"\ldots{}"}
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,12 @@ class Table:
         lines = [f"| {' | '.join(row)} |" for row in (heading, rule, *body)]
         return "\n\n".join(["\n".join(lines), *map(escape_markdown, self.notes)])
 
+    def latex(self) -> str:
+        heading, *body = (" & ".join(map(escape_latex, row)) + r" \\" for row in self.rows)
+        opening = rf"\begin{{tabular}}{{l{'r' * (len(self.rows[0]) - 1)}}}"
+        notes = [f"% {line}" for note in self.notes for line in wrap(note, COLUMNS, COLUMNS, cell_len)]
+        return "\n".join([*notes, opening, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
     def html(self) -> str:
         rows = [
             "".join(
@@ -54,6 +69,11 @@ class Table:
         ]
         notes = "".join(f"<p>{escape(printable(note))}</p>" for note in self.notes)
         return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>{notes}"
+
+
+def escape_latex(text: str) -> str:
+    plain = re.sub(r"([-,])(?=\1)", r"\1{}", printable(text).translate(_LATEX))  # two would be joined
+    return re.sub(r"^ +", r"\\quad ", plain)
 
 
 def escape_markdown(text: str) -> str:
