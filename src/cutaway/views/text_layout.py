@@ -102,8 +102,9 @@ def _pieces(word: str, limit: float, measure: Callable[[str], float]) -> list[st
     if " " in word:
         return [piece for part in word.split(" ") for piece in _pieces(part, limit, measure)]
     pieces = [""]
-    for character in word:
-        if measure(pieces[-1] + character) > limit:
-            pieces.append("")
-        pieces[-1] += character
+    for part in re.split(r"(?<=[,:/])", word):  # a model's name breaks best between its settings
+        for unit in [part] if measure(part) <= limit else part:
+            if measure(pieces[-1] + unit) > limit:
+                pieces.append("")
+            pieces[-1] += unit
     return pieces

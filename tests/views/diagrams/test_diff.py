@@ -71,6 +71,13 @@ def test_blocks_are_split_alike_where_only_some_of_them_change():
     assert notes(new, "blocks.4.attn") == ["mask: causal → window of 64"]
 
 
+def test_another_kind_of_attention_is_named_and_a_resized_rope_says_so():
+    _, new = cutaway.diff("tiny-llama", "tiny-llama:pattern=linear").diagram.panels
+    assert notes(new, "blocks.0.attn")[0] == "was Grouped-query attention"
+    _, new = cutaway.diff("tiny-llama", "tiny-llama:latent.rank=32", only="blocks.0.attn").diagram.panels
+    assert notes(new, "blocks.0.attn.k_rope") == ["size: 32 → 16"]
+
+
 def test_two_patterns_are_folded_alike():
     old, new = (f"tiny-llama:layers=12,attention.window=8,pattern={n}local+global" for n in (2, 5))
     panels = cutaway.diff(old, new).diagram.panels

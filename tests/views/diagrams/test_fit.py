@@ -31,7 +31,8 @@ FIGURES = [
 ]
 INCHES = {"slide": (13.33, 7.5), "column": (3.3, 9), "page": (6.5, 9)}
 
-# In CSS pixels, of which an inch has 96: the page, each text with its size and its box, and each box.
+# In CSS pixels, of which an inch has 96: the page, each text with its size and its box, each box,
+# and points along each link.
 MEASURE = """svg => {
     document.body.innerHTML = svg;
     const root = document.querySelector("svg");
@@ -47,7 +48,12 @@ MEASURE = """svg => {
         holder: edges(text.closest(".box, .terminal, .frame")?.querySelector("rect") ?? root),
     }));
     const boxes = [...root.querySelectorAll(".box > rect, .terminal > rect, .junction circle")].map(edges);
-    return { page: edges(root), texts, boxes };
+    const wires = [...root.querySelectorAll(".link > path")].flatMap(path =>
+        Array.from({ length: path.getTotalLength() / 4 }, (_, step) => {
+            const { x, y } = path.getPointAtLength(4 * step + 3).matrixTransform(path.getScreenCTM());
+            return [x - 2, y - 2, x + 2, y + 2];
+        }));
+    return { page: edges(root), texts, boxes, wires };
 }"""
 
 
@@ -72,6 +78,8 @@ def check(page, picture, fit):
     ] == []
     assert all(within(box, found["page"]) for box in found["boxes"])
     assert not any(overlap(a, b) for a, b in combinations(found["boxes"], 2))
+    solid = [*found["boxes"], *(text["edges"] for text in texts)]
+    assert not any(within(wire, edges) for wire in found["wires"] for edges in solid)
 
 
 @pytest.mark.parametrize(("fit", "models", "options"), FIGURES, ids=str)

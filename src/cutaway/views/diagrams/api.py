@@ -89,7 +89,8 @@ class _Request:
         return short_names([model.name for model in self.models])
 
     def title(self, separator: str) -> str:
-        return self.options["title"] or ": ".join(filter(None, [separator.join(self.names), self.only]))
+        part = f"one head of {self.only}" if self.options["one_head"] and not self.focus else self.only
+        return self.options["title"] or ": ".join(filter(None, [separator.join(self.names), part]))
 
     def panels(
         self, model: Architecture, trim: Trim, other: Architecture | None = None
@@ -175,7 +176,7 @@ def _single(request: _Request, figures: list[list[str]], trim: Trim) -> Diagram:
     (own,) = figures
     line = f"{unbroken(' ·')} ".join(own if trim.least == Need.MINOR else own[:1] + own[2:])
     return Diagram(
-        request.title(""), (line,) if line else (), _bands([request.panels(*request.models, trim)])
+        request.title(""), (line,) if line else (), _bands([request.panels(request.models[0], trim)])
     )
 
 

@@ -3,15 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from itertools import product
 
 from cutaway.analysis.cost import count
 from cutaway.architecture.architecture import Architecture
-from cutaway.architecture.leaves import Dropout
+from cutaway.architecture.leaves import Dropout, Leaf
 from cutaway.checkpoints.source import Source
 from cutaway.errors import listing
 from cutaway.io.units import spell_bytes, spell_flops, unbroken
-from cutaway.views.descriptions import describe, holds_cross_attention, norm_placement, settings
+from cutaway.views.descriptions import describe, settings
 from cutaway.views.diagrams.alignment import common_order
 from cutaway.views.diagrams.diagram import (
     Change,
@@ -25,6 +26,7 @@ from cutaway.views.diagrams.diagram import (
     parts,
     tiles,
 )
+from cutaway.views.summaries import holds_cross_attention, norm_placement
 from cutaway.views.tables.table import Table
 
 _MOST = 6  # the most differences that one tile lists
@@ -173,16 +175,27 @@ def _differences(models: Models, path: str, structure: bool) -> list[str]:
         found.insert(0, f"cross-attention: {' → '.join(crossing)}")
     if len(found) > 3 and all(path in model.graph.groups for model in models):
         was, now = (describe(model, path).title for model in models)
-        # Another kind of head has settings that are not worth comparing.
-        if was != now and models[1].graph.groups[path].role == "head":
+        # Another kind of head, or a recurrence in place of attention, has settings of its own.
+        softmaxes = {bool(model.graph.attention_in(path)) for model in models}
+        if was != now and (models[1].graph.groups[path].role == "head" or len(softmaxes) == 2):
             return [f"was {was}"]
     before, after = (_inside(model, path, structure) for model in models)
     if found or before == after:
         return found
     differing = [inner for inner in dict.fromkeys([*before, *after]) if before.get(inner) != after.get(inner)]
     if differing == [path]:
-        return [" → ".join(type(model.graph.boxes[path].leaf).__name__ for model in models)]
+        return _leaf_differences(*(model.graph.boxes[path].leaf for model in models))
     return [f"differs at {listing(inner.removeprefix(f'{path}.') for inner in differing)}"]
+
+
+def _leaf_differences(old: Leaf, new: Leaf) -> list[str]:
+    """Says how two leaves differ where their descriptions do not."""
+    if type(old) is not type(new):
+        return [f"{type(old).__name__} → {type(new).__name__}"]
+    changed = ((name, was, vars(new)[name]) for name, was in vars(old).items() if was != vars(new)[name])
+    return [
+        f"{name} differs" if is_dataclass(was) else f"{name}: {was} → {now}" for name, was, now in changed
+    ]
 
 
 def _inside(model: Architecture, path: str, structure: bool) -> dict[str, object]:

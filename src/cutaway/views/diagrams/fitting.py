@@ -55,6 +55,12 @@ def fitted(
                 best = _larger(best, _arrangements(replace(diagram, direction=flow), paper, widest))
         return best
 
+    if not (barest := drawn(TRIMS[-1])) or not any(
+        fits_sheet(arranged)
+        for flow, widest in product(flows, _WIDEST)
+        for arranged in _arrangements(replace(barest, direction=flow), paper, widest)
+    ):
+        return None  # without trying every fuller picture first, which would take long for a large one
     for cost in range(len(TRIMS) + max(_WIDEST.values()) + max(flows.values())):
         if found := at_cost(cost):
             # On a slide, clearly larger text is worth more than the minor labels.

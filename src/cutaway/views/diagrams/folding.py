@@ -1,13 +1,16 @@
 """Folds a stack of blocks into runs and patterns, such as "5 local + 1 global, ×10", and names each kind."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
+from cutaway.architecture.containers import Cycle, Named, Repeat
+from cutaway.architecture.graph import join
 from cutaway.architecture.node import Node
 from cutaway.architecture.pattern import cycles
-from cutaway.views.descriptions import describe, settings
+from cutaway.views.descriptions import block_name, describe, settings
 from cutaway.views.diagrams.diagram import Line, Need
 from cutaway.views.diagrams.labels import note_lines
 
@@ -29,7 +32,84 @@ class Stretch:
     rounds: int = 1
 
 
-def fold(model: Architecture, paths: Sequence[str], other: Architecture | None = None) -> Iterator[Stretch]:
+class Stack:
+    """The blocks at `paths`, folded. Each run shows the block that holds `focus`, or else its first."""
+
+    def __init__(
+        self, model: Architecture, paths: Sequence[str], focus: str, other: Architecture | None, unfold: bool
+    ) -> None:
+        self.model, self.focus, self.unfold = model, focus, unfold
+        self.stretches = list(_fold(model, paths, other))
+        self.runs = [run for stretch in self.stretches for run in stretch.runs]
+        self.names = kind_names(model, self.runs)
+        if unfold:
+            kinds = {path: run.kind for run in self.runs for path in run.paths}
+            self.stretches = [Stretch((Run(kinds[path], 1, (path,)),)) for path in paths]
+
+    def shown(self, run: Run) -> str:
+        return next((path for path in run.paths if holds(path, self.focus)), run.paths[0])
+
+    def likes(self, across_kinds: bool, commonest: bool) -> dict[Run, Run]:
+        """Returns, for each run that need not be drawn in full, the run that it is like.
+
+        The run in focus is drawn in full. Failing that, it is one of the `commonest` kind, or the first.
+        """
+        totals = Counter(run.kind for run in self.runs for _ in run.paths if commonest)
+        ranked = sorted(
+            self.runs, key=lambda run: (not holds(self.shown(run), self.focus), -totals[run.kind])
+        )
+        first = {run.kind: run for run in reversed(ranked)}
+        repeats = {run: first[run.kind] for run in self.runs if run is not first[run.kind]}
+        return dict.fromkeys(ranked[1:], ranked[0]) | repeats if across_kinds else repeats
+
+    def likeness(self, run: Run, like: Run) -> list[Line]:
+        """Returns the lines that say which block a run is like, and how it differs."""
+        usual, name = self.shown(like), self.names[like.kind]
+        numbered = f"block {_number(usual)}"
+        if like.kind == run.kind:
+            return [Line(f"like {numbered}", need=Need.USEFUL)]
+        named = f"the {name} block" if name and list(self.names.values()).count(name) == 1 else numbered
+        return [Line(f"like {named}, but with"), *_exceptions(self.model, self.shown(run), usual)]
+
+    def pattern_title(self, stretch: Stretch) -> str:
+        pattern = " + ".join(f"{run.count} {self.names[run.kind]}".strip() for run in stretch.runs)
+        pattern += "" if self.names[stretch.runs[-1].kind] else " blocks"
+        return f"{pattern}, ×{stretch.rounds}{self._span(stretch)}"
+
+    def run_title(self, stretch: Stretch, run: Run) -> str:
+        name = f"{self.names[run.kind]} {block_name(self.model, run.paths[0]).lower()}".strip()
+        span = "" if stretch.rounds > 1 else self._span(stretch)
+        return (
+            name[0].upper()
+            + name[1:]
+            + (f" {_number(run.paths[0])}" if self.unfold else f" ×{run.count}{span}")
+        )
+
+    def _span(self, stretch: Stretch) -> str:
+        """Returns the numbers of a stretch's blocks, as in " (4–11)", or "" if they are the whole stack."""
+        first = _number(stretch.runs[0].paths[0])
+        scope, _, last = stretch.runs[-1].paths[-1].rpartition(".")
+        whole = first == "0" and join(scope, str(int(last) + 1)) not in self.model.graph.groups
+        return "" if whole else f" (number {first})" if first == last else f" ({first}–{last})"
+
+
+def blocks_of(node: Node) -> list[Named]:
+    """Returns every block of a Repeat or a Cycle."""
+    if isinstance(node, Repeat):
+        return node.copies()
+    assert isinstance(node, Cycle)
+    return [copy for runs in node.rounds() for run in runs for copy in run.copies()]
+
+
+def holds(group: str, path: str) -> bool:
+    return path == group or path.startswith(f"{group}.")
+
+
+def _number(block: str) -> str:
+    return block.rpartition(".")[2]
+
+
+def _fold(model: Architecture, paths: Sequence[str], other: Architecture | None) -> Iterator[Stretch]:
     """Folds the blocks at `paths`. Two are alike only if they are in `other` too, so a diff's sides match."""
     numbers: dict[object, int] = {}
     twins: dict[Node, Node] = {}  # past the end of the other model, a block keeps its kind's last twin
@@ -71,7 +151,7 @@ def _facets(model: Architecture, path: str) -> tuple[str, str, str]:
     return "local" if local else "global", "RoPE" if leaves.Rope in kinds else "no-RoPE", network
 
 
-def exceptions(model: Architecture, path: str, usual: str) -> list[Line]:
+def _exceptions(model: Architecture, path: str, usual: str) -> list[Line]:
     """Lists what the block at `path` has in place of what the block at `usual` has."""
     own, others = (
         {member.rpartition(".")[2]: member for member in model.graph.members[block]}

@@ -19,7 +19,8 @@ def tile_lines(model: Architecture, path: str, label: Description, size: str) ->
     if path in graph.boxes:
         windowed = isinstance(leaf := graph.boxes[path].leaf, leaves.Mask) and leaf.window
         notes = [Line(note, need=Need.ESSENTIAL if windowed else Need.MINOR) for note in label.notes]
-        if any(path in site.latents for site in graph.attention) and model.cache:  # the point of a latent
+        if any(path in site.latents and site.cache in model.cache for site in graph.attention):
+            # That a latent is cached is the point of it.
             notes[-1] = Line(notes[-1].text, need=Need.TELLING)
         return [Line(_whole(size), need=Need.USEFUL)] * bool(size) + notes
     if label.role != "block":
@@ -53,7 +54,7 @@ def closed_embedding(model: Architecture, path: str) -> tuple[str, list[Line]]:
     """Returns the title and the lines of one box that stands for all the embeddings."""
     boxes = [box for box in model.graph.boxes_in(path) if not isinstance(box.leaf, leaves.Dropout)]
     read = [
-        box.leaf.source.removesuffix("s") if isinstance(box.leaf, leaves.Lookup) else "sinusoid"
+        box.leaf.source.removesuffix("s") if isinstance(box.leaf, leaves.Lookup) else "sinusoidal position"
         for box in boxes
         if not box.inputs
     ]

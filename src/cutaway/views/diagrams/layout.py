@@ -7,11 +7,10 @@ An encoder stands to the left of its decoder. The decoder is mirrored, with its 
 residual stream, so that the encoder's output reaches them without crossing the stream.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, pairwise, zip_longest
+from itertools import pairwise, zip_longest
 
 from cutaway.views.diagrams.alignment import common_order, landmark
 from cutaway.views.diagrams.diagram import (
@@ -24,10 +23,10 @@ from cutaway.views.diagrams.diagram import (
     crosses,
     is_origin,
     items,
-    tiles,
 )
-from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route, WrappedText
+from cutaway.views.diagrams.geometry import Layout, Medium, Point, Rect, Route
 from cutaway.views.diagrams.pieces import Piece, join_towers
+from cutaway.views.diagrams.sizing import measure, staggers
 from cutaway.views.diagrams.wrapping import wrap_series
 
 
@@ -46,30 +45,6 @@ def lay_out(panels: Sequence[Panel], medium: Medium, aligned: bool = False) -> l
         floors = levels
 
 
-def _columns(series: Series) -> int:
-    """Counts the tiles that are side by side at the widest point of a series."""
-    widths = [0]
-    for item in series:
-        match item:
-            case Fork():
-                widths.append(sum(map(_columns, item.arms)))
-            case Frame():
-                widths.append(_columns(item.body))
-            case Tile():
-                widths.append(1)
-    return max(widths)
-
-
-def _flat_arms(fork: Fork) -> list[Series]:
-    """Returns a fork's arms. An arm that itself begins with a fork is replaced by that fork's arms."""
-    return [
-        inner
-        for arm in fork.arms
-        for inner in (_flat_arms(arm[0]) if arm and isinstance(arm[0], Fork) else [arm])
-        if not (arm and isinstance(arm[0], Fork) and arm[0].bridged)
-    ]
-
-
 def _spreads(item: Item) -> bool:
     """Whether an item takes its input at several points side by side."""
     if isinstance(item, Frame):
@@ -84,11 +59,7 @@ class _Placer:
         self.one_sided = any(isinstance(item, Fork) and not all(item.arms) for item in items(panel.body))
         if panel.encoder and self.one_sided:  # frames that grew for their titles would push the towers apart
             self.spacing = replace(self.spacing, slack=0)
-        self.wrapped: dict[Tile, WrappedText] = {}
-        self.rooms: dict[Tile, int] = {}
-        self._letter(panel.body, self.spacing.room)
-        self.sizes = {tile: self._turn(text.width, text.height) for tile, text in self.wrapped.items()}
-        self._even_out()
+        self.wrapped, self.sizes = measure(panel, medium)
         self.mirrored: set[Item] = set(items(panel.decoder)) if panel.encoder else set()
         self.floors: Mapping[str, int] = {}
         # The height at which the line out of each latent divides, once that has been placed.
@@ -96,47 +67,8 @@ class _Placer:
             fork.latent: 0 for fork in items(panel.body) if isinstance(fork, Fork) and fork.latent
         }
 
-    def _letter(self, series: Series, room: int) -> None:
-        for item in series:
-            if isinstance(item, Frame):
-                self._letter(item.body, room)
-            elif isinstance(item, Tile):
-                self.rooms[item] = room
-                self.wrapped[item] = self.medium.wrap_tile(
-                    item, self.spacing.room if self.spacing.turned else room
-                )
-            else:
-                shared = room - self.spacing.gap * (len(item.arms) - 1) + room // 3 * self._staggers(item)
-                for arm in item.arms:
-                    self._letter(arm, shared * _columns(arm) // max(1, _columns([item])))
-                self._letter([item.join], room)
-
     def _turn(self, a: int, b: int) -> tuple[int, int]:
         return (b, a) if self.spacing.turned else (a, b)
-
-    def _even_out(self) -> None:
-        """Gives the tiles of a column (those with the same room) one width, and of a row one height."""
-        columns = defaultdict(list)
-        for section, (_, alike) in enumerate(groupby(self.panel.body, type)):
-            for tile in tiles(list(alike)):
-                if tile.form != "junction" and not is_origin(tile) and not self.spacing.turned:
-                    kind = section, tile.trunk, tile.count is None, tile.hue == "embedding"
-                    columns[self.rooms[tile], self.spacing.snug and kind].append(tile)
-        for column in columns.values():
-            width = max(self.sizes[tile][0] for tile in column)
-            self.sizes |= {tile: (width, self.sizes[tile][1]) for tile in column}
-        forks = [item for item in items(self.panel.body) if isinstance(item, Fork) and not item.bridged]
-        forks = [fork for fork in forks if not (fork.latent or self._staggers(fork))]
-        rows = [abreast for fork in forks for abreast in zip_longest(*_flat_arms(fork))]
-        if self.panel.encoder and not self.spacing.stacked:  # so that the two towers' blocks start level
-            twins = {
-                f"encoder.{one.path}": one for one in tiles(self.panel.decoder) if one.hue == "embedding"
-            }
-            rows += [(tile, twins.get(tile.path)) for tile in tiles(self.panel.encoder)] + rows
-        for abreast in rows:
-            row = [tile for tile in abreast if isinstance(tile, Tile)]
-            height = max((self.sizes[tile][1] for tile in row), default=0)
-            self.sizes |= {tile: (self.sizes[tile][0], height) for tile in row}
 
     def place(self, floors: Mapping[str, int], depth: int) -> Piece:
         self.floors = floors
@@ -265,7 +197,7 @@ class _Placer:
         step = -1 if self._reversed(fork) else 1
         placed = fork.arms[::step]
         overhead = fork.cross or any(map(crosses, placed[1:]))  # the encoder's output passes over the arms
-        if self._staggers(fork):
+        if staggers(fork, self.spacing):
             return self._staggered(fork, y)
         for series in placed:
             bridge = arms[0].last if fork.bridged and arms else None
@@ -297,12 +229,6 @@ class _Placer:
                 arm.feed(latent, start_at, self.divides[latent])
             arms.append(arm)
         return arms[::step], lines[::step]
-
-    def _staggers(self, fork: Fork) -> bool:
-        """Whether a fork is wide enough, and its arms plain enough, to be placed in two tiers."""
-        if not 0 < self.spacing.staggered <= _columns([fork]) or any(map(is_origin, tiles([fork]))):
-            return False
-        return all(fork.arms) and not (fork.bridged or fork.latent or crosses([fork]))
 
     def _staggered(self, fork: Fork, y: int) -> tuple[list[Piece], list[int]]:
         """Lays out the arms in two tiers, so that each needs only to clear its neighbours' lines."""

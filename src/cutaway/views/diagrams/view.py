@@ -1,6 +1,5 @@
 """Turns a tree into panels of tiles: folds its repeats, and closes groups to suit the level of detail."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -26,17 +25,16 @@ from cutaway.architecture.shapes import SOURCE, Shape
 from cutaway.errors import CutawayError
 from cutaway.io.units import unbroken
 from cutaway.views.descriptions import (
-    block_name,
     describe,
     describe_output,
-    holds_cross_attention,
     settings,
     weights_note,
 )
 from cutaway.views.diagrams.diagram import Fork, Frame, Line, Need, Panel, Series, Tile, hue_of, parts, tiles
-from cutaway.views.diagrams.folding import Run, Stretch, exceptions, fold, kind_names
+from cutaway.views.diagrams.folding import Run, Stack, Stretch, blocks_of, holds
 from cutaway.views.diagrams.labels import closed_embedding, tile_lines
 from cutaway.views.diagrams.options import Detail
+from cutaway.views.summaries import holds_cross_attention
 
 MAX_TILES = 600
 
@@ -107,7 +105,7 @@ class View:
         for tile in tiles(body):
             if tile.path and tile.trunk:
                 tile.stream = order[graph.box(tile.path).path] <= order[self.model.hidden_path]
-        holders = [part for part in parts(body) if part.path and _holds(part.path, self.focus)]
+        holders = [part for part in parts(body) if part.path and holds(part.path, self.focus)]
         if holders:
             holders[-1].opened = True
         if self.only:
@@ -265,27 +263,20 @@ class View:
 
     def _stack(self, steps: list[Node], place: _Place) -> Series:
         """Draws Repeats and Cycles that follow one another, folded into runs and patterns."""
-        paths = [join(place.scope, copy.name) for step in steps for copy in _copies(step)]
-        stretches = list(fold(self.model, paths, self.other))
-        runs = [run for stretch in stretches for run in stretch.runs]
-        names = kind_names(self.model, runs)
-        if self.unfold:
-            kinds = {path: run.kind for run in runs for path in run.paths}
-            stretches = [Stretch((Run(kinds[path], 1, (path,)),)) for path in paths]
-        models = self._models(runs) if self.brief and self.model.recipe and not self.unfold else {}
+        paths = [join(place.scope, copy.name) for step in steps for copy in blocks_of(step)]
+        stack = Stack(self.model, paths, self.focus, self.other, self.unfold)
+        likes: dict[Run, Run] = {}
+        if self.brief and self.model.recipe and not self.unfold:
+            # A diff draws each kind in full, so that it can mark the very boxes that differ.
+            likes = stack.likes(across_kinds=not self.other, commonest=self.detail != "tensor")
         series: Series = []
         drawn = 0
-        for stretch in stretches:
-            span = _span(stretch, self.model)
+        for stretch in stack.stretches:
             body = [
-                item
-                for run in stretch.runs
-                for item in self._run(run, models.get(run), names, "" if stretch.rounds > 1 else span, place)
+                item for run in stretch.runs for item in self._run(stack, stretch, run, likes.get(run), place)
             ]
             if body and stretch.rounds > 1:
-                pattern = " + ".join(f"{run.count} {names[run.kind]}".strip() for run in stretch.runs)
-                pattern += "" if names[stretch.runs[-1].kind] else " blocks"
-                body = [Frame(f"{pattern}, ×{stretch.rounds}{span}", "plain", body, count=stretch.rounds)]
+                body = [Frame(stack.pattern_title(stretch), "plain", body, count=stretch.rounds)]
             series += body
             drawn += len(tiles(body))
             if drawn > MAX_TILES and self.unfold:
@@ -295,45 +286,19 @@ class View:
                 )
         return series
 
-    def _models(self, runs: list[Run]) -> dict[Run, Run]:
-        """Returns, for each run that is not drawn in full, the run that it is said to be like."""
-        totals = Counter(run.kind for run in runs for _ in run.paths)
-        ranked = sorted(
-            runs,
-            key=lambda run: (
-                not _holds(self._shown(run), self.focus),
-                0 if self.detail == "tensor" else -totals[run.kind],
-            ),
-        )
-        first = {run.kind: run for run in reversed(ranked)}
-        models = {run: first[run.kind] for run in runs if run is not first[run.kind]}
-        # A diff draws each kind in full, so that it can mark the very boxes that differ.
-        return models if self.other else dict.fromkeys(ranked[1:], ranked[0]) | models
-
-    def _shown(self, run: Run) -> str:
-        return next((path for path in run.paths if _holds(path, self.focus)), run.paths[0])
-
-    def _run(self, run: Run, like: Run | None, names: dict[int, str], span: str, place: _Place) -> Series:
-        path = self._shown(run)
+    def _run(self, stack: Stack, stretch: Stretch, run: Run, like: Run | None, place: _Place) -> Series:
+        """Draws a run as a frame around one of its blocks, or as one tile if it is `like` another."""
+        path, title = stack.shown(run), stack.run_title(stretch, run)
         copies = tuple(join(scope, one.rpartition(".")[2]) for scope in place.copies for one in run.paths)
         inner = _Place(path, copies, place.trunk)
-        title = f"{names[run.kind]} {block_name(self.model, path).lower()}".strip()
-        title = title[0].upper() + title[1:]
-        title += f" {path.rpartition('.')[2]}" if self.unfold else f" ×{run.count}{span}"
         if like and (like.kind == run.kind or self.detail != "tensor"):
-            usual = self._shown(like)
-            unique = names[like.kind] and list(names.values()).count(names[like.kind]) == 1
-            named = f"the {names[like.kind]} block" if unique else f"block {usual.rpartition('.')[2]}"
-            lines = [Line(f"like block {usual.rpartition('.')[2]}", need=Need.USEFUL)]
-            if like.kind != run.kind:
-                lines = [Line(f"like {named}, but with"), *exceptions(self.model, path, usual)]
             tile = self._tile(inner)
-            shape = [line for line in tile.lines if line.style == "shape"]
-            return [replace(tile, title=title, lines=lines + shape, count=run.count)]
+            lines = stack.likeness(run, like) + [line for line in tile.lines if line.style == "shape"]
+            return [replace(tile, title=title, lines=lines, count=run.count)]
         if self.detail == "overview" and self.model.graph.boxes_in(path):
             body: Series = [self._tile(inner)]
         else:
-            inner = replace(inner, like=self._shown(like) if like else "")
+            inner = replace(inner, like=stack.shown(like) if like else "")
             body = self._series(self.model.graph.groups[path].body, inner)
         count, tag = None if self.unfold else run.count, path if self.detail == "tensor" else ""
         return [Frame(title, "plain", body, path, count, tag, copies=copies)] if body else []
@@ -415,26 +380,6 @@ def _spell_shape(shape: Shape, batch: int | None, tokens: int | None, source: in
         else:
             axes.append(unbroken(f"{_COUNTED_AXES.get(axis.name, '')} {axis.size}".strip()))
     return " × ".join(axes)
-
-
-def _copies(node: Node) -> list[Named]:
-    """Returns every block of a Repeat or a Cycle."""
-    if isinstance(node, Repeat):
-        return node.copies()
-    assert isinstance(node, Cycle)
-    return [copy for runs in node.rounds() for run in runs for copy in run.copies()]
-
-
-def _span(stretch: Stretch, model: Architecture) -> str:
-    """Returns the numbers of a stretch's blocks, as in " (4–11)", or "" if they are the whole stack."""
-    first = stretch.runs[0].paths[0].rpartition(".")[2]
-    scope, _, last = stretch.runs[-1].paths[-1].rpartition(".")
-    whole = first == "0" and join(scope, str(int(last) + 1)) not in model.graph.groups
-    return "" if whole else f" ({'–'.join(dict.fromkeys([first, last]))})"
-
-
-def _holds(group: str, path: str) -> bool:
-    return path == group or path.startswith(f"{group}.")
 
 
 def _steps(node: Node) -> Iterator[Node]:

@@ -57,7 +57,10 @@ def _lead_up(whole: Piece, column: Piece, y: int, spacing: Spacing) -> None:
     lane = column.left - spacing.between
     x = lane - spacing.between - whole.right
     whole.shift(x)
-    low = whole.captions.get(whole.last, whole.rects[whole.last]).bottom
+    solid = [rect for part, rect in whole.rects.items() if isinstance(part, Tile)] + [
+        *whole.captions.values()
+    ]
+    low = max(rect.bottom for rect in solid if rect.right > x)
     for edge in sorted(rect.bottom for rect in whole.rects.values() if rect.right > x):
         # It passes under the frames that end here, and leaves any that reach much further by their side.
         low = edge if low < edge <= low + 3 * spacing.turn else low

@@ -47,7 +47,7 @@ def text(
     # Few fonts have a superscript T, so it is an ordinary one, raised.
     before, *rest = words(content).split("ᵀ")
     for after in rest:
-        before += element("tspan", "T", dy=-3, font_size=SMALL) + element("tspan", after, dy=3)
+        before += element("tspan", "T", dy=-4, font_size=SMALL) + element("tspan", after, dy=4)
     return element(
         "text", before, x=x, y=y, fill=fill, font_size=size, font_weight=weight, text_anchor=anchor
     )

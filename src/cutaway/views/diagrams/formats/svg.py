@@ -136,6 +136,10 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette, depth: 
         _panel(*each, palette, medium.style, gaps) for each in zip(panels, layouts, titles, strict=True)
     ]
     opened = next((rect for part, rect in layouts[0].rects.items() if part.opened), None)
+    between = gaps.panels
+    if diagram.sheet and down:  # panels spread out, a little, into the width that is left over
+        spare = diagram.sheet.room[0] - sum(sketch.width for sketch in sketches)
+        between = max(between, min(3 * between, spare // (len(panels) + 1)))
     placed: list[str] = []
     edge = wide = high = 0
     for panel, sketch in zip(panels, sketches, strict=True):
@@ -148,7 +152,7 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], palette: Palette, depth: 
             placed.insert(0, _wedge(opened, spot, down, palette))
         placed.append(moved(sketch.markup, spot.x, spot.y, class_="panel"))
         wide, high = max(wide, spot.right), max(high, spot.bottom)
-        edge = (wide if down else high) + gaps.panels
+        edge = (wide if down else high) + between
     return Sketch("\n".join(placed), wide, high)
 
 

@@ -48,7 +48,8 @@ class Style:
         return SMALL, line.style in ("heading", "change")
 
     def pitch(self, line: Line) -> int:
-        return self.pitches[line.style != "title"]
+        raised = 3 if self.snug and "ᵀ" in line.text else 0  # a superscript must clear the line above
+        return self.pitches[line.style != "title"] + raised
 
 
 ROOMY = Style()
