@@ -36,6 +36,7 @@ PICTURES = {
     "pattern": lambda: cutaway.draw("gemma-3-27b", detail="overview"),
     "latent": lambda: cutaway.draw("deepseek-v3", open="blocks.3.attn"),
     "linear": lambda: cutaway.draw("qwen3-next-80b-a3b", detail="tensor", theme="dark"),
+    "upwards": lambda: cutaway.draw("gpt2", direction="up", one_head=True, highlight=["blocks.0.ffn"]),
     "towers": lambda: cutaway.draw("transformer-base"),
     "cross opened": lambda: cutaway.draw("t5-small", open="blocks.0.cross", direction="right", theme="dark"),
     "towers against one": lambda: cutaway.diff("t5-small", "bert-base-uncased", detail="overview"),

@@ -142,7 +142,8 @@ class _Request:
 
     def _remedies(self) -> str:
         """Lists what could still be left out, with what saves the most first."""
-        options, blocks = self.options, self.models[0].graph.blocks
+        options, each = self.options, [model.graph.blocks for model in self.models]
+        blocks = [path for path in each[0] if all(path in others for others in each)]
         remedies = {
             "leaving out `unfold`": options["unfold"],
             "less `detail`": options["detail"] == "tensor",
