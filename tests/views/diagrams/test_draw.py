@@ -337,7 +337,8 @@ def test_drawing_and_costing_a_preset_import_nothing_heavy_and_nothing_that_can_
     assert not {"numpy", "torch", "tokenizers", "huggingface_hub", "socket"} & set(loaded.split())
 
 
-def test_the_gallery_is_what_the_code_draws():
+def test_the_gallery_is_what_the_code_draws(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")  # as when it is run as a script
     files = runpy.run_path(str(ROOT / "scripts/gallery.py"))["files"]()
     assert ROOT / "docs/images/readme.svg" in files
     stale = [path.name for path, data in files.items() if path.read_bytes().replace(b"\r\n", b"\n") != data]
