@@ -12,13 +12,29 @@ struct HeadCache {
   int base;
 };
 
+// Returns how many floats' room a head of that size takes for each token.
+size_t floats_for(const Heads& heads, int size) { return heads.halves ? (size + 1) / 2 : size; }
+
+// Returns that room as a count of stored numbers.
+size_t stored_size(const Heads& heads, int size) { return floats_for(heads, size) * (heads.halves ? 2 : 1); }
+
+Format format_of(const Heads& heads) { return heads.halves ? Format::float16 : Format::float32; }
+
 // K is stored after V. The kernel reads whole panels, and so may read past the end of a narrow V, but never
 // past the end of the cache.
 HeadCache cache_of(const Sequence& sequence, const Heads& heads, size_t shared) {
   Part part = heads.cross ? sequence.source : sequence.at(heads.place);
   if (heads.cross) part.data += heads.place.offset * part.room;
-  const size_t before_keys = size_t(heads.shared) * heads.value_size + shared * heads.key_size;
-  return {part.data + shared * heads.value_size * part.room, part.data + before_keys * part.room, part.base};
+  const size_t value = floats_for(heads, heads.value_size), key = floats_for(heads, heads.key_size);
+  return {part.data + shared * value * part.room,
+          part.data + (heads.shared * value + shared * key) * part.room, part.base};
+}
+
+// Writes a key into its lane of a panel.
+template <class Stored>
+void store_key(const Stored* key, int size, float* panel, size_t lane) {
+  Stored* first = reinterpret_cast<Stored*>(panel) + lane;
+  for (int i = 0; i < size; ++i) first[i * kPanel] = key[i];
 }
 
 int key_count(const Sequence& sequence, const Heads& heads) {
@@ -97,7 +113,7 @@ class Block {
   // Keys that a window has dropped get a score of 0, until the mask hides them.
   void score(float* const* scores) const {
     const int size = op_.heads.key_size, base = cache_.base, first = std::max(first_, base);
-    const Panels keys{cache_.keys, Format::float32, size, size_t(size) * kPanel, kPanel};
+    const Panels keys{cache_.keys, format_of(op_.heads), size, stored_size(op_.heads, size) * kPanel, kPanel};
     const void* rows[kBlock];
     float* held[kBlock];
     for (int i = 0; i < count_; ++i) {
@@ -109,10 +125,9 @@ class Block {
   }
 
   void mix(float* const* weights) const {
-    const size_t size = op_.heads.value_size;
-    const int first = std::max(first_, cache_.base);
-    const Panels values{cache_.values + (first - cache_.base) * size, Format::float32, last_ - first, kPanel,
-                        size};
+    const int size = op_.heads.value_size, first = std::max(first_, cache_.base);
+    const float* start = cache_.values + (first - cache_.base) * floats_for(op_.heads, size);
+    const Panels values{start, format_of(op_.heads), last_ - first, kPanel, stored_size(op_.heads, size)};
     const void* rows[kBlock];
     for (int i = 0; i < count_; ++i) rows[i] = weights[i] + first;
     kernels_.matmul(rows, out_, count_, values, 0, size);
@@ -134,16 +149,26 @@ void Remember::run(Step& step) const {
   first_rows[0] = 0;
   for (size_t i = 0; i < step.sequences.size(); ++i)
     first_rows[i + 1] = first_rows[i] + (recalled ? step.sequences[i].end() : step.sequences[i].tokens);
-  const auto store = [&](int task, int) {
+  const size_t key_room = floats_for(heads, heads.key_size), spacing = key_room + kPanel;
+  float* scratch = step.floats.take(step.threads * spacing);
+  const auto store = [&](int task, int thread) {
+    uint16_t* narrowed = reinterpret_cast<uint16_t*>(scratch + thread * spacing);
     const int index = task / heads.shared, shared = task % heads.shared;
     const HeadCache cache = cache_of(step.sequences[index], heads, shared);
     size_t place = (recalled ? 0 : step.sequences[index].past) - cache.base;
     for (int row = first_rows[index]; row < first_rows[index + 1]; ++row, ++place) {
-      const size_t size = heads.value_size;
-      std::copy_n(v.row(row) + shared * size, size, cache.values + place * size);
-      const float* from = k.row(row) + shared * heads.key_size;
-      float* lane = cache.keys + place / kPanel * heads.key_size * kPanel + place % kPanel;
-      for (int i = 0; i < heads.key_size; ++i) lane[i * kPanel] = from[i];
+      const float *new_key = k.row(row) + shared * heads.key_size,
+                  *new_value = v.row(row) + shared * heads.value_size;
+      float* panel = cache.keys + place / kPanel * key_room * kPanel;
+      float* slot = cache.values + place * floats_for(heads, heads.value_size);
+      if (heads.halves) {
+        step.kernels->narrow(new_value, reinterpret_cast<uint16_t*>(slot), heads.value_size);
+        step.kernels->narrow(new_key, narrowed, heads.key_size);
+        store_key(narrowed, heads.key_size, panel, place % kPanel);
+      } else {
+        std::copy_n(new_value, heads.value_size, slot);
+        store_key(new_key, heads.key_size, panel, place % kPanel);
+      }
     }
   };
   step.parallel(step.sequences.size() * heads.shared, store);

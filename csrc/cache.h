@@ -8,6 +8,8 @@
 
 namespace cutaway {
 
+// Sizes count floats, so a head in float16 takes half of its size, rounded up.
+//
 // Values are stored as [token][size], and keys in panels of tokens, as [token / kPanel][size][kPanel].
 struct Strip {
   int32_t size, holds_keys;

@@ -8,11 +8,15 @@ constexpr int kBlockRows = 66;  // few enough to stay in the CPU's cache while t
 
 size_t round_up(size_t count, size_t unit) { return (count + unit - 1) / unit * unit; }
 
+bool is_quantised(const Panels& panels) {
+  return panels.format == Format::int8 || panels.format == Format::int4;
+}
+
 Weights of_expert(Weights weights, int expert) {
   Panels& panels = weights.panels;
   const size_t columns = round_up(weights.outputs, kPanel);
-  const size_t element = panels.format == Format::int8 ? 1 : panels.format == Format::float32 ? 4 : 2;
-  panels.data = static_cast<const char*>(panels.data) + expert * columns * panels.depth * element;
+  const size_t element = is_quantised(panels) ? 1 : panels.format == Format::float32 ? 4 : 2;
+  panels.data = static_cast<const char*>(panels.data) + expert * columns / kPanel * panels.stride * element;
   if (panels.scales) panels.scales += expert * columns;
   if (weights.bias) weights.bias += size_t(expert) * weights.outputs;
   return weights;
@@ -34,8 +38,8 @@ void Linear::run(Step& step) const {
   const Matrix x = step[in], y = step[out], z = other ? step[*other] : Matrix{};
   if (y.rows == 0) return;
 
-  const bool int8 = weights.panels.format == Format::int8;
-  const size_t rows = x.rows, row_groups = int8 ? weights.panels.depth / kGroup : 0;
+  const bool quantised = is_quantised(weights.panels);
+  const size_t rows = x.rows, row_groups = quantised ? weights.panels.depth / kGroup : 0;
   const size_t terms = weights.outlier_count;
   Group* groups = step.groups.take(rows * row_groups);
   float *shifts = step.floats.take(rows * (1 + terms)), *outliers = shifts + rows;
@@ -47,15 +51,15 @@ void Linear::run(Step& step) const {
   const auto prepare = [&](int place) {
     const int row = weights.experts ? step.routing.slots[place] : place;
     Group* own = groups + place * row_groups;
-    inputs[place] = int8 ? static_cast<const void*>(own) : x.row(row);
+    inputs[place] = quantised ? static_cast<const void*>(own) : x.row(row);
     outputs[place] = y.row(row);
     if (other) others[place] = z.row(row);
     if (norm) norm->run_row(step, row);
-    if (int8) kernels.quantise(x.row(row), weights.factors, own, x.width);
+    if (quantised) kernels.quantise(x.row(row), weights.factors, own, x.width);
     if (weights.mean) shifts[place] = kernels.dot(x.row(row), weights.mean, x.width);
     for (size_t i = 0; i < terms; ++i) outliers[place * terms + i] = x.row(row)[weights.outliers[i]];
   };
-  if (int8 || norm) {
+  if (quantised || norm) {
     step.each_row(x, prepare);
   } else {
     for (int place = 0; place < x.rows; ++place) prepare(place);

@@ -184,7 +184,8 @@ NB_MODULE(_core, m) {
       .value("float32", Format::float32)
       .value("float16", Format::float16)
       .value("bfloat16", Format::bfloat16)
-      .value("int8", Format::int8);
+      .value("int8", Format::int8)
+      .value("int4", Format::int4);
   nb::enum_<Function>(m, "Function")
       .value("none", Function::none)
       .value("gelu", Function::gelu)
@@ -198,14 +199,16 @@ NB_MODULE(_core, m) {
 
   record<View, int, int, int>(m, "View");
   record<Place, int, size_t>(m, "Place");
-  record<Heads, int, int, int, int, Place, bool>(m, "Heads");
+  record<Heads, int, int, int, int, Place, bool, bool>(m, "Heads");
   nb::class_<Weights>(m, "Weights")
       .def(
           "__init__",
           [](Weights* self, Bytes panels, Format format, int depth, int outputs, int experts, Constants bias,
              Constants scales, Constants factors, Constants mean, Indices outliers,
              Constants outlier_weights) {
-            const Panels packed{panels.data(), format, depth, size_t(depth) * kPanel, kPanel, data(scales)};
+            const size_t stride =
+                format == Format::int4 ? depth / kGroup * size_t(kInt4Block) : size_t(depth) * kPanel;
+            const Panels packed{panels.data(), format, depth, stride, kPanel, data(scales)};
             new (self) Weights{packed,
                                outputs,
                                experts,

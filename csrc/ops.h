@@ -90,7 +90,7 @@ struct Weights {
   int outputs;
   int experts = 0;  // if not 0, each array holds this many experts, and each row uses its own expert's
   const float* bias = nullptr;
-  // For int8 only: the factors that multiply the inputs before they are rotated, and the mean that was
+  // For int8 and int4: the factors that multiply the inputs before they are rotated, and the mean that was
   // subtracted from every column of weights, whose product with the input is computed in float32.
   const float* factors = nullptr;
   const float* mean = nullptr;
@@ -128,7 +128,8 @@ struct Recall {
 struct Heads {
   int queries, shared, key_size, value_size;
   Place place;
-  bool cross = false;  // whether the place is in the cache of the source
+  bool cross = false;   // whether the place is in the cache of the source
+  bool halves = false;  // whether they are stored in float16
 };
 
 struct Remember {

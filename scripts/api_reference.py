@@ -63,10 +63,11 @@ OPTION_TABLES = {"cutaway.draw": cutaway.draw, "Model.generate": cutaway.Model.g
 # Members that are for Cutaway's own use, though their names have no underscore.
 INTERNAL = {
     *("Architecture.graph", "Architecture.cache_room", "LayerCache.first_needed", "LayerCache.room"),
+    "LayerCache.holds_heads",
     "Scheduler.reserved",
     *(f"Generation.{name}" for name in ("accept", "decoding", "first_capacity", "next_spans")),
     *(f"Generation.{name}" for name in ("reached_end_token", "release_cache", "shareable", "uncached")),
-    "Generation.switches_passed",
+    *(f"Generation.{name}" for name in ("switches_passed", "guess", "span_with", "room_for_guesses")),
 }
 
 

@@ -10,7 +10,7 @@ import cutaway
 from cutaway.architecture.transformer import build
 from cutaway.backends.native import _core
 
-ENGINES = [(isa, precision) for isa in _core.instruction_sets() for precision in ("exact", "int8")]
+ENGINES = [(isa, precision) for isa in _core.instruction_sets() for precision in ("exact", "int8", "int4")]
 
 
 def backend_for(recipe, engine="torch", precision="exact", threads=2):

@@ -9,6 +9,6 @@
 // clang-format on
 
 constexpr Kernels kernel_table(const char* name) {
-  return {name,       matmul, finish, quantise, activate, add,         multiply, affine,
-          accumulate, dot,    norm,   rotate,   softmax,  log_softmax, maximum};
+  return {name,   matmul,     finish, quantise, narrow, activate, add,         multiply,
+          affine, accumulate, dot,    norm,     rotate, softmax,  log_softmax, maximum};
 }

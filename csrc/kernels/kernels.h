@@ -12,12 +12,18 @@ namespace cutaway {
 constexpr int kPanel = 16;  // output columns that are stored, and computed, side by side
 constexpr int kGroup = 64;  // inputs that are rotated together, and share an int8 scale
 
-enum class Format { float32, float16, bfloat16, int8 };
+constexpr int kInt4Block = kPanel * (kGroup / 2 + 2);
+
+enum class Format { float32, float16, bfloat16, int8, int4 };
 enum class Function { none, gelu, gelu_tanh, quick_gelu, relu, squared_relu, silu, sigmoid, tanh };
 
 // A matrix's columns in panels. In a float format, input k of column c is element
 // (c / kPanel) * stride + k * step + c % kPanel. In int8, a panel is [depth / 4][kPanel][4] bytes,
 // each a weight plus 128, and `scales` has one entry for each column.
+//
+// In int4, a panel has kInt4Block bytes for each group of inputs: [kGroup / 8][kPanel][4] bytes, and then a
+// bfloat16 scale for each column. A byte's low half is for an input in the group's first half, and its high
+// half for the input kGroup / 2 later. Each holds a weight plus 7.5.
 struct Panels {
   const void* data;
   Format format;
@@ -37,6 +43,7 @@ struct Group {
   // Cancel the 128 that was added to each weight. Their meaning depends on the instruction set.
   int32_t offsets[4];
   float scale;
+  float total;  // of the values
 };
 
 constexpr int kWeightOctet = 196, kInputOctet = INT16_MAX / kWeightOctet;
@@ -59,13 +66,16 @@ struct Kernels {
   const char* name;
 
   // out[r][c] = in[r] . column c, for c in [first, last). `first` is a multiple of kPanel.
-  // in[r] points to floats, or to Groups if the weights are int8.
+  // in[r] points to floats, or to Groups if the weights are int8 or int4.
   void (*matmul)(const void* const* in, float* const* out, int rows, const Panels& weights, int first,
                  int last);
   // Works in place, on the same columns of rows [begin, end).
   void (*finish)(float* const* out, int begin, int end, const Finish& how, int first, int last);
   // Multiplies by `factors`, rotates each group with a Hadamard matrix, and rounds.
   void (*quantise)(const float* x, const float* factors, Group* out, int n);
+
+  // Rounds to float16. Numbers that are too large become the largest that it holds.
+  void (*narrow)(const float* x, uint16_t* out, int n);
 
   void (*activate)(const float* x, Function function, float* out, int n);
   void (*add)(const float* a, const float* b, float* out, int n);

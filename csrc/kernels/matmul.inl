@@ -44,12 +44,11 @@ struct NextPanels {
 // next tile's.
 template <class Tiles, int P>
 struct Streams {
-  static constexpr size_t kStepBytes = Tiles::kInputsInStep * Tiles::kElement;  // for each column
-  static constexpr size_t kLead = 256 / (kPanel * kStepBytes);                  // steps in 256 bytes
+  static constexpr size_t kLead = Tiles::kLead;
 
   explicit Streams(const Tile& tile)
       : stride(tile.weights.stride * Tiles::kElement),
-        pace(tile.weights.step * kStepBytes),
+        pace(Tiles::step_bytes(tile.weights)),
         steps(tile.weights.depth / Tiles::kInputsInStep),
         ahead(reinterpret_cast<uintptr_t>(tile.weights.data) + tile.first / kPanel * stride + kLead * pace) {}
 
@@ -69,6 +68,8 @@ template <Format F, class Stored>
 struct FloatTiles {
   static constexpr TileShape kShape = kFloatTile;
   static constexpr int kElement = sizeof(Stored), kInputsInStep = 1;
+  static constexpr int kLead = 256 / (kPanel * kElement);  // the steps in 256 bytes
+  static size_t step_bytes(const Panels& weights) { return weights.step * kElement; }
 
   static INLINE Floats widen(const Stored* p) {
     if constexpr (F == Format::float32) return load(p);
@@ -117,7 +118,8 @@ struct FloatTiles {
 // shorter runs.
 struct Int8Tiles {
   static constexpr TileShape kShape = kInt8Tile;
-  static constexpr int kElement = 1, kInputsInStep = 4;
+  static constexpr int kElement = 1, kInputsInStep = 4, kLead = 4;
+  static size_t step_bytes(const Panels&) { return 4 * kPanel; }
 
   template <int R, int P, class Prefetcher>
   OUTLINE FLATTEN static void run(const Tile& tile) {
@@ -155,6 +157,54 @@ struct Int8Tiles {
     UNROLL for (int v = 0; v < V; ++v) {
       const Floats scales = load(tile.weights.scales + tile.first + v * kLanes);
       UNROLL for (int r = 0; r < R; ++r) sums[r][v] = sums[r][v] * scales;
+    }
+    store_tile(tile, sums);
+  }
+};
+
+// The int4 product. A whole group's sum fits in 16 bits, so it is one run in every vector layer.
+struct Int4Tiles {
+  static constexpr TileShape kShape = kInt8Tile;
+  static constexpr int kElement = 1, kInputsInStep = 8, kLead = 4;
+  static size_t step_bytes(const Panels&) { return kInt4Block / (kGroup / 8); }
+
+  template <int R, int P, class Prefetcher>
+  OUTLINE FLATTEN static void run(const Tile& tile) {
+    constexpr int V = P * kPanelVectors;
+    const size_t stride = tile.weights.stride;
+    const uint8_t* w = static_cast<const uint8_t*>(tile.weights.data) + tile.first / kPanel * stride;
+    Floats sums[R][V];
+    EACH_SUM sums[r][v] = splat(0);
+    Prefetcher prefetcher(tile);
+    for (int g = 0; g < tile.weights.depth / kGroup; ++g, w += kInt4Block) {
+      const Group* in[R];
+      UNROLL for (int r = 0; r < R; ++r) in[r] = static_cast<const Group*>(tile.in[r]) + g;
+      Ints dots[R][V];
+      EACH_SUM dots[r][v] = splat_int(0);
+      UNROLL for (int k = 0; k < kGroup / 2; k += 4) {
+        if (k % 16 == 0) prefetcher.reach((g * kGroup + 2 * k) / 8);
+        prefetcher.step();
+        UNROLL for (int half = 0; half < 2; ++half) {
+          Bytes columns[V];
+          UNROLL for (int v = 0; v < V; ++v) {
+            const uint8_t* at = w + k * kPanel + v / kPanelVectors * stride + v % kPanelVectors * 4 * kLanes;
+            columns[v] = load_nibbles(at, half);
+          }
+          UNROLL for (int r = 0; r < R; ++r) {
+            const Bytes x = splat_quad(in[r]->values + half * kGroup / 2 + k);
+            UNROLL for (int v = 0; v < V; ++v) dots[r][v] = dot_quads(dots[r][v], columns[v], x);
+          }
+        }
+      }
+      UNROLL for (int v = 0; v < V; ++v) {
+        const uint8_t* scales = w + v / kPanelVectors * stride + kPanel * kGroup / 2;
+        const Floats scale =
+            load_bfloat16(reinterpret_cast<const uint16_t*>(scales) + v % kPanelVectors * kLanes);
+        UNROLL for (int r = 0; r < R; ++r) {
+          const Floats dot = to_floats(end_run(splat_int(0), dots[r][v])) - splat(7.5f * in[r]->total);
+          sums[r][v] = mul_add(dot * scale, splat(in[r]->scale), sums[r][v]);
+        }
+      }
     }
     store_tile(tile, sums);
   }
@@ -213,5 +263,7 @@ void matmul(const void* const* in, float* const* out, int rows, const Panels& we
       return run_tiles<FloatTiles<Format::bfloat16, uint16_t>>(in, out, rows, weights, first, last);
     case Format::int8:
       return run_tiles<Int8Tiles>(in, out, rows, weights, first, last);
+    case Format::int4:
+      return run_tiles<Int4Tiles>(in, out, rows, weights, first, last);
   }
 }

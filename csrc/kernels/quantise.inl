@@ -53,6 +53,8 @@ INLINE void quantise_group(const float* x, const float* factors, Group& out, int
   UNROLL for (Floats& x : v) x = max(nearest(x * splat(127 / bound)), splat(-127));
   UNROLL for (int i = 0; i < kGroupVectors; i += 4) store_bytes(out.values + i * kLanes, v + i);
   set_offsets(out);
+  UNROLL for (int i = 1; i < kGroupVectors; ++i) v[0] = v[0] + v[i];
+  out.total = sum_lanes(v[0]);
   out.scale = bound / 127;
 }
 
@@ -60,4 +62,15 @@ void quantise(const float* x, const float* factors, Group* out, int n) {
   int i = 0;
   for (; i + kGroup <= n; i += kGroup) quantise_group(x + i, factors + i, *out++, kGroup);
   if (i < n) quantise_group(x + i, factors + i, *out, n - i);
+}
+
+void narrow(const float* x, uint16_t* out, int n) {
+  sweep(n, [&](int i, int count) {
+    // In this order, the clamps let a NaN through.
+    const Floats bounded = min(splat(65504), max(splat(-65504), load(x + i, count)));
+    if (count == kLanes) return store_float16(out + i, bounded);
+    uint16_t lanes[kLanes];
+    store_float16(lanes, bounded);
+    std::memcpy(out + i, lanes, count * sizeof *out);
+  });
 }

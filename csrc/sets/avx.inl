@@ -16,6 +16,9 @@ INLINE Floats load_bfloat16(const uint16_t* p) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_halves(p)), 16));
 }
 INLINE void store(float* p, Floats x) { _mm256_storeu_ps(p, x); }
+INLINE void store_float16(uint16_t* p, Floats x) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
 
 INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 // In assembly, to keep the sum in one register. Otherwise GCC moves an unrolled tile's sums between
@@ -52,4 +55,7 @@ INLINE void store_bytes(int8_t* p, const Floats* x) {
 INLINE Ints splat_int(int32_t x) { return _mm256_set1_epi32(x); }
 INLINE Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
 INLINE Bytes load_bytes(const uint8_t* p) { return _mm256_loadu_si256(reinterpret_cast<const Bytes*>(p)); }
+INLINE Bytes load_nibbles(const uint8_t* p, bool high) {
+  return _mm256_and_si256(high ? _mm256_srli_epi16(load_bytes(p), 4) : load_bytes(p), _mm256_set1_epi8(15));
+}
 INLINE Bytes splat_quad(const int8_t* p) { return splat_int(load_quad(p)); }

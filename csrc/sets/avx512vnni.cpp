@@ -29,6 +29,9 @@ INLINE Floats load_bfloat16(const uint16_t* p) {
   return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_halves(p)), 16));
 }
 INLINE void store(float* p, Floats x) { _mm512_storeu_ps(p, x); }
+INLINE void store_float16(uint16_t* p, Floats x) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
 
 INLINE Floats mul_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE void add_product(Floats& sum, Floats a, Floats b) { sum = mul_add(a, b, sum); }
@@ -63,6 +66,9 @@ INLINE void store_bytes(int8_t* p, const Floats* x) {
 INLINE Ints splat_int(int32_t x) { return _mm512_set1_epi32(x); }
 INLINE Floats to_floats(Ints x) { return _mm512_cvtepi32_ps(x); }
 INLINE Bytes load_bytes(const uint8_t* p) { return _mm512_loadu_si512(p); }
+INLINE Bytes load_nibbles(const uint8_t* p, bool high) {
+  return _mm512_and_si512(high ? _mm512_srli_epi32(load_bytes(p), 4) : load_bytes(p), splat_int(0x0f0f0f0f));
+}
 INLINE Bytes splat_quad(const int8_t* p) { return splat_int(load_quad(p)); }
 INLINE Ints dot_quads(Ints sum, Bytes weights, Bytes inputs) {
   return _mm512_dpbusd_epi32(sum, weights, inputs);

@@ -19,6 +19,7 @@ INLINE Floats load(const float* p) { return vld1q_f32(p); }
 INLINE Floats load_float16(const uint16_t* p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
 INLINE Floats load_bfloat16(const uint16_t* p) { return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(p), 16)); }
 INLINE void store(float* p, Floats x) { vst1q_f32(p, x); }
+INLINE void store_float16(uint16_t* p, Floats x) { vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
 
 INLINE Floats mul_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE void add_product(Floats& sum, Floats a, Floats b) { sum = mul_add(a, b, sum); }
@@ -50,6 +51,9 @@ INLINE Floats to_floats(Ints x) { return vcvtq_f32_s32(x); }
 // with.
 INLINE Bytes load_bytes(const uint8_t* p) {
   return vreinterpretq_s8_u8(veorq_u8(vld1q_u8(p), vdupq_n_u8(128)));
+}
+INLINE Bytes load_nibbles(const uint8_t* p, bool high) {
+  return vreinterpretq_s8_u8(high ? vshrq_n_u8(vld1q_u8(p), 4) : vandq_u8(vld1q_u8(p), vdupq_n_u8(15)));
 }
 INLINE Bytes splat_quad(const int8_t* p) { return vreinterpretq_s8_s32(splat_int(load_quad(p))); }
 INLINE Ints dot_quads(Ints sum, Bytes weights, Bytes inputs) { return vdotq_s32(sum, weights, inputs); }

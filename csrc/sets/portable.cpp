@@ -36,6 +36,17 @@ INLINE float from_float16(uint16_t half) {
   return half & 0x8000 ? -value : value;
 }
 
+// For a number that float16 has room for, or NaN. Ties go to the even neighbour.
+INLINE uint16_t to_float16(float value) {
+  if (std::isnan(value)) return 0x7e00;
+  int exponent;
+  std::frexp(value, &exponent);
+  exponent = value == 0 || exponent < -13 ? -13 : exponent;
+  // The leading bit, and any carry from rounding, run on into the exponent's field.
+  const int size = ((exponent + 13) << 10) + int(std::nearbyint(std::ldexp(std::fabs(value), 11 - exponent)));
+  return uint16_t((std::signbit(value) ? 0x8000 : 0) | size);
+}
+
 // clang-format off
 INLINE Floats operator+(Floats a, Floats b) { return each([&](int i) { return a.at[i] + b.at[i]; }); }
 INLINE Floats operator-(Floats a, Floats b) { return each([&](int i) { return a.at[i] - b.at[i]; }); }
@@ -47,6 +58,7 @@ INLINE Floats load(const float* p) { return each([&](int i) { return p[i]; }); }
 INLINE Floats load_float16(const uint16_t* p) { return each([&](int i) { return from_float16(p[i]); }); }
 INLINE Floats load_bfloat16(const uint16_t* p) { return each([&](int i) { return from_bits(uint32_t(p[i]) << 16); }); }
 INLINE void store(float* p, Floats x) { std::memcpy(p, x.at, sizeof x); }
+INLINE void store_float16(uint16_t* p, Floats x) { for (int i = 0; i < kLanes; ++i) p[i] = to_float16(x.at[i]); }
 
 INLINE Floats mul_add(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE void add_product(Floats& sum, Floats a, Floats b) { sum = mul_add(a, b, sum); }
@@ -76,6 +88,7 @@ INLINE void store_bytes(int8_t* p, const Floats* x) {
 INLINE Ints splat_int(int32_t x) { return each<Ints>([&](int) { return x; }); }
 INLINE Floats to_floats(Ints x) { return each([&](int i) { return float(x.at[i]); }); }
 INLINE Bytes load_bytes(const uint8_t* p) { return each<Bytes>([&](int i) { return p[i]; }); }
+INLINE Bytes load_nibbles(const uint8_t* p, bool high) { return each<Bytes>([&](int i) { return high ? p[i] >> 4 : p[i] & 15; }); }
 INLINE Bytes splat_quad(const int8_t* p) { return each<Bytes>([&](int i) { return p[i % 4]; }); }
 // clang-format on
 

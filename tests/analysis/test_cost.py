@@ -236,14 +236,19 @@ def test_kv_bytes_are_what_the_engine_holds(changes, tokens):
 
 @seeded(20)
 @given(models() | towers())
-def test_int8_bytes_are_the_engines_rounded_matrices_and_the_rest_as_stored(model):
-    packing = Packing(model, lambda name: np.dtype(np.float32), "int8")
-    rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.rounded}
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_quantised_bytes_are_the_engines_rounded_matrices_and_the_rest_as_stored(precision, model):
+    packing = Packing(model, lambda name: np.dtype(np.float32), precision)
+    rounded = {path: matrix.name for path, matrix in packing.matrices.items() if matrix.bits}
     arrays = packing.views(bytearray(packing.size))
-    packed = sum(arrays[f"{path}/{part}"].nbytes for path in rounded for part in ("panels", "scales"))
+    packed = sum(
+        array.nbytes
+        for name, array in arrays.items()
+        if name.endswith(("/panels", "/scales")) and name.partition("/")[0] in rounded
+    )
     learned = {name: item for name, item in model.parameters.items() if item.learned}
     rest = sum(4 * item.size for name, item in learned.items() if name not in rounded.values())
-    assert cutaway.cost(model, precision="int8").weight_bytes == packed + rest
+    assert cutaway.cost(model, precision=precision).weight_bytes == packed + rest
 
 
 def test_a_tree_composed_by_hand_is_costed_by_its_own_parts():

@@ -89,7 +89,7 @@ struct Attention {
           double sum = 0;
           for (int key = 0; key < tokens; ++key)
             sum += weights[key] * x[key * width() + queries() + keys() + shared * heads.value_size + i];
-          CHECK_NEAR(result[token * mixed() + head * heads.value_size + i], sum, 2e-6);
+          CHECK_NEAR(result[token * mixed() + head * heads.value_size + i], sum, heads.halves ? 2e-3 : 2e-6);
         }
       }
     }
@@ -105,6 +105,7 @@ TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache
                                      {{2, 1, 20, 7, {}}, Mask{0}, {}, {}, {1.5f, -2}, 0.8f},
                                      {{2, 1, 6, 6, {}}, Mask{30}, {}, random_floats(2 * 41)},
                                      {{2, 2, 6, 10, {}}, Mask{25, true}},
+{{4, 2, 7, 19, {0, 3}, false, true}, Mask{21}},
                                      {{2, 2, 6, 6, {}}, Mask{9, false, true}},
                                      {{2, 2, 6, 6, {}}, {}, {}, random_floats(2 * 41)},
                                      {{1, 1, 40, 40, {}}, {}}}) {
@@ -126,8 +127,9 @@ TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache
     // Before each step, the cache drops the panels that the window has left.
     const Heads& heads = attention.heads;
     std::vector<Strip> strips(heads.place.offset, {1, false});
-    strips.insert(strips.end(), heads.shared, {heads.value_size, false});
-    strips.insert(strips.end(), heads.shared, {heads.key_size, true});
+    const auto floats = [&](int size) { return heads.halves ? (size + 1) / 2 : size; };
+    strips.insert(strips.end(), heads.shared, {floats(heads.value_size), false});
+    strips.insert(strips.end(), heads.shared, {floats(heads.key_size), true});
     for (bool fused : {true, false}) {
       std::fill(cache.begin(), cache.end(), NAN);
       Part held = part;

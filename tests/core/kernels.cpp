@@ -96,6 +96,34 @@ TEST(int8_products_are_right_and_do_not_depend_on_the_other_rows, const Kernels&
                    [&] { return quantised(kernels, random_floats(depth, 0.1f)); });
 }
 
+TEST(int4_products_are_right_and_do_not_depend_on_the_other_rows, const Kernels& kernels) {
+  for (int depth : {64, 192})
+    check_products(kernels, Format::int4, depth, [&] { return quantised(kernels, random_floats(depth, 0.1f)); });
+}
+
+TEST(int4_sums_do_not_overflow_at_the_extremes, const Kernels& kernels) {
+  const TestMatrix matrix(Format::int4, kGroup, 32);  // every fifth column is all at the highest level
+  for (const Floats& wanted : extreme_groups()) {
+    const std::vector<Group> row = quantised(kernels, rotating_to(wanted));
+    const Floats result = product<Group>(kernels, {row}, matrix, 0, 32)[0];
+    for (int c = 0; c < 32; ++c) CHECK_NEAR(result[c], matrix.times(row.data(), c), 1e-5);
+  }
+}
+
+TEST(narrowing_rounds_to_the_nearest_float16_and_saturates, const Kernels& kernels) {
+  Floats x{1e9f, -INFINITY};
+  std::vector<uint16_t> expected{0x7bff, 0xfbff};
+  for (int bits = 0; bits < 0x7bff; ++bits) {
+    const float own = slow_float16(bits), middle = (own + slow_float16(bits + 1)) / 2;
+    x.insert(x.end(), {-own, middle, std::nextafter(middle, 0.0f), std::nextafter(middle, INFINITY)});
+    for (int one : {bits | 0x8000, bits + bits % 2, bits, bits + 1}) expected.push_back(one);
+  }
+  x.push_back(NAN);
+  std::vector<uint16_t> halves(x.size());
+  kernels.narrow(x.data(), halves.data(), x.size());
+  CHECK(std::equal(expected.begin(), expected.end(), halves.begin()) && (halves.back() & 0x7fff) > 0x7c00);
+}
+
 TEST(every_finite_16_bit_weight_is_widened_exactly, const Kernels& kernels) {
   for (const auto& [format, infinite] : {std::pair{Format::float16, 0x7c00}, {Format::bfloat16, 0x7f80}}) {
     TestMatrix matrix(format, 1, 1 << 16);

@@ -63,11 +63,12 @@ struct TestMatrix {
       : format(format),
         depth(depth),
         columns(stack * ((outputs + kPanel - 1) / kPanel * kPanel)),
-        element(format == Format::int8      ? 1
+        element(format >= Format::int8      ? 1
                 : format == Format::float32 ? 4
                                             : 2),
         values(size_t(columns) * depth),
-        bytes(values.size() * element),
+        stride(format == Format::int4 ? depth / kGroup * kInt4Block : depth * kPanel),
+        bytes(columns / kPanel * stride * element),
         scales(random_floats(columns, 0.01f)) {
     const Floats floats = random_floats(values.size());
     for (int c = 0; c < columns; ++c) {
@@ -77,6 +78,7 @@ struct TestMatrix {
         if (format == Format::float16) set_half(c, k, sign | (0x2c00 + random_below(0x1000)));
         if (format == Format::bfloat16) set_half(c, k, sign | (0x3d80 + random_below(0x200)));
         if (format == Format::int8) set_whole(c, k, random_below(139) - 69);  // 69 is kWeightOctet / sqrt(8)
+        if (format == Format::int4) set_nibble(c, k, c % 5 ? random_below(16) : 15);
       }
     }
   }
@@ -88,6 +90,15 @@ struct TestMatrix {
     values[c * depth + k] = value;
     bytes[c / kPanel * kPanel * depth + k / 4 * 4 * kPanel + c % kPanel * 4 + k % 4] = uint8_t(value + 128);
   }
+  // A group's first input also chooses its scale.
+  void set_nibble(int c, int k, int level) {
+    uint8_t* block = &bytes[c / kPanel * stride + k / kGroup * kInt4Block];
+    uint16_t bits = 0x3b00 + random_below(0x100);
+    uint8_t* scale = block + kPanel * kGroup / 2 + 2 * (c % kPanel);
+    k % kGroup ? std::memcpy(&bits, scale, 2) : std::memcpy(scale, &bits, 2);
+    values[c * depth + k] = (level - 7.5) * slow_bfloat16(bits);
+    block[k % (kGroup / 2) / 4 * 4 * kPanel + c % kPanel * 4 + k % 4] |= level << (k % kGroup < kGroup / 2 ? 0 : 4);
+  }
   void set(int c, int k, double value, const void* stored) {
     values[c * depth + k] = value;
     std::memcpy(&bytes[((c / kPanel * depth + k) * kPanel + c % kPanel) * element], stored, element);
@@ -95,7 +106,7 @@ struct TestMatrix {
 
   Panels panels() const {
     return {bytes.data(),           format, depth,
-            size_t(depth) * kPanel, kPanel, format == Format::int8 ? scales.data() : nullptr};
+            stride, kPanel, format == Format::int8 ? scales.data() : nullptr};
   }
 
   double times(const float* x, int c) const {
@@ -112,6 +123,11 @@ struct TestMatrix {
 
   double times(const Group* groups, int c) const {
     double sum = 0;
+    if (format == Format::int4) {
+      for (int k = 0; k < depth; ++k)
+        sum += groups[k / kGroup].values[k % kGroup] * values[c * depth + k] * groups[k / kGroup].scale;
+      return sum;
+    }
     for (int g = 0; g < depth / kGroup; ++g) sum += double(times(groups[g], g, c)) * groups[g].scale;
     return sum * scales[c];
   }
@@ -119,6 +135,7 @@ struct TestMatrix {
   Format format;
   int depth, columns, element;
   std::vector<double> values;  // [column][input]
+  size_t stride;
   std::vector<uint8_t> bytes;
   Floats scales;
 };

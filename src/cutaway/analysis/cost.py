@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack, cast, overload
 from cutaway.analysis.results import view
 from cutaway.architecture import counting
 from cutaway.architecture.architecture import Architecture
-from cutaway.backends.native.matrices import allocated_cache_bytes, int8_bytes
+from cutaway.backends.native.matrices import allocated_cache_bytes, quantised_bytes
 from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_PRECISION
 from cutaway.backends.options import Options as BackendOptions
 from cutaway.checkpoints.source import (
@@ -102,7 +102,7 @@ class Cost(_ShownAsTable):
         parameters_by_part: The parameters in each part, such as "attn". All the norms count as one part.
             An encoder's parts are named as in "encoder attn".
         weight_bytes: The size of the weights at `precision`.
-        weight_bytes_by_precision: The same in float32, float16, bfloat16 and int8.
+        weight_bytes_by_precision: The same in float32, float16, bfloat16, int8 and int4.
         kv_cache_bytes: What the architecture must keep for the sequences, in the type of `stored_as`. A
             window caps it, latent attention counts its latents, and a linear block its state. It is 0 for a
             model that is not causal.
@@ -279,10 +279,10 @@ def count(
     model, stored = source.architecture, stored_type(source)
     source_tokens = int(source_tokens or tokens) if model.has_encoder else 0
     sizes = {name: width * model.parameter_count for name, width in _WIDTHS.items()}
-    sizes["int8"] = int8_bytes(model, _WIDTHS[stored])
+    sizes |= {name: quantised_bytes(model, name, _WIDTHS[stored]) for name in ("int8", "int4")}
     kept = batch * model.cache_bytes(tokens, source_tokens) // 4
     caches = {name: width * kept for name, width in _WIDTHS.items()}
-    caches["engine"] = batch * allocated_cache_bytes(model, tokens, source_tokens)
+    caches["engine"] = batch * allocated_cache_bytes(model, precision, tokens, source_tokens)
     return Cost(
         model=model.name,
         batch=batch,
@@ -292,7 +292,7 @@ def count(
         parameters=model.parameter_count,
         active_parameters=counting.active_parameters(model),
         parameters_by_part=counting.parameters_by_part(model),
-        weight_bytes=sizes["int8" if precision == "int8" else stored],
+        weight_bytes=sizes[stored if precision == "exact" else precision],
         weight_bytes_by_precision=sizes,
         kv_cache_bytes=caches[stored],
         kv_cache_bytes_by_precision=caches,

@@ -139,10 +139,12 @@ class Architecture:
         """
         return 4 * sum(count * layer.size(tokens, source) for layer, count in self._alike)
 
-    def cache_room(self, tokens: int, source: int = 0) -> int:
-        """Returns the same with the spare room that a backend gives each window."""
-        return 4 * sum(
-            count * (layer.room(tokens) * layer.width if layer.window else layer.size(tokens, source))
+    def cache_room(self, tokens: int, source: int = 0, precision: str = "exact") -> int:
+        """Returns the same with a window's spare room, and with 16-bit keys and values unless it is exact."""
+        return sum(
+            (2 if precision != "exact" and layer.holds_heads else 4)
+            * count
+            * (layer.room(tokens) * layer.width if layer.window else layer.size(tokens, source))
             for layer, count in self._alike
         )
 

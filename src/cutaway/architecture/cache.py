@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from cutaway.architecture.shapes import Shape, volume
+from cutaway.architecture.shapes import Shape, has_heads, volume
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class LayerCache:
     def width(self) -> int:
         """How many numbers it holds for each token, or in all if it is a state."""
         return sum(volume(shape, 1) for shape in self.shapes)
+
+    @property
+    def holds_heads(self) -> bool:
+        """Whether it holds keys and values, and not latents or a state."""
+        return self.kind != "state" and has_heads(self.shapes[0])
 
     def size(self, tokens: int, source: int = 0) -> int:
         """Returns how many numbers it must keep after `tokens` tokens, with a `source` of that length."""

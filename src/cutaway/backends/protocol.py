@@ -39,6 +39,10 @@ class Cache(ABC):
         self._check_rewind(length)
         self.length, self.unfinished = length, False
 
+    def mark(self, end: int) -> None:
+        """Makes sure that it can rewind to its present length, after it has been given tokens up to `end`."""
+        raise NotImplementedError
+
     def _check_rewind(self, length: int) -> None:
         if not self.can_rewind(length):
             raise CutawayError(f"This cache of {self.length:,} tokens cannot go on from token {length:,}.")

@@ -26,8 +26,10 @@ def check_settings(precision: str, backend: str | None, device: str, threads: in
     if backend == "native" and device != "cpu":
         raise CutawayError(f"The native engine runs on the CPU alone. For {device}, use the torch backend.")
     if backend == "torch":
-        if precision == "int8":
-            raise CutawayError("int8 needs the native engine, on the CPU. With torch, use exact precision.")
+        if precision != "exact":
+            raise CutawayError(
+                f"{precision} needs the native engine, on the CPU. With torch, use exact precision."
+            )
         with needs_extra("train", "torch", "The torch backend"):
             from cutaway.backends.torch.devices import checked_device
         checked_device(device)

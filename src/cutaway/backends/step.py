@@ -178,8 +178,12 @@ def _check(span: Span, start: int, model: Architecture, is_source: bool) -> None
         )
     if span.cache and not model.causal:
         raise CutawayError(f"{model.name} lets tokens see later ones, so it cannot use a KV cache.")
-    if span.cache and span.cache.unfinished and not span.cache.can_rewind(start):
-        raise CutawayError("A step was interrupted while it changed this sequence's state. Start it again.")
+    if span.cache and span.cache.unfinished:
+        if not span.cache.can_rewind(start):
+            raise CutawayError(
+                "A step was interrupted while it changed this sequence's state. Start it again."
+            )
+        span.cache.truncate(start)
     check_ids(span.ids, model.vocab, "token", model.name)
     if span.segments is not None:
         if len(span.segments) != count:

@@ -15,7 +15,7 @@ from cutaway.checkpoints.source import source_of
 from cutaway.io.row import Row
 
 # Parameters that cannot change what is written. The input counts by its contents, not by its name.
-_WITHOUT_EFFECT = ("file", "output", "as_json", "resume", "overwrite", "threads", "by")
+_WITHOUT_EFFECT = ("file", "output", "as_json", "resume", "overwrite", "threads", "draft", "by")
 _MODEL_FILES = (
     *(files.GENERATION_CONFIG, files.ADAPTER_CONFIG, files.ADAPTER_WEIGHTS),
     *files.TOKENIZER_FILES,

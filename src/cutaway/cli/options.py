@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import cutaway
+from cutaway.backends.options import DEFAULT_DRAFT, DraftOptions
 from cutaway.backends.options import Options as BackendOptions
 from cutaway.cli import suggestions
 from cutaway.cli.output import Output
@@ -115,12 +116,14 @@ class Running:
     backend: str | None
     device: str
     threads: int | None
+    draft: str = DEFAULT_DRAFT
 
     def load(self, model: str) -> "cutaway.Model":
         return cutaway.load(model, **vars(self))
 
 
 running = gathered("running", Running, flags(BackendOptions))
+generating = gathered("running", Running, flags(BackendOptions), flags(DraftOptions))
 model_named = partial(click.argument, shell_complete=suggestions.models)
 model = model_named("model")
 models = model_named("models", metavar="MODEL...", nargs=-1, required=True)

@@ -1,5 +1,9 @@
-"""Keeps text from a file, a user or a model from giving orders to a terminal."""
+"""Shows progress on a terminal, and keeps text from a file, a user or a model from giving it orders."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any
 
 # Every control character but the tab and the line end. JSON leaves only those from 0x7f up as they are, and
@@ -12,3 +16,17 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in range(0x20) if chr(code) not
 def escape_for(stream: IO[Any] | None, text: str) -> str:
     """With its control characters spelt out if the stream is a terminal, and otherwise unchanged."""
     return text.translate(_ESCAPES) if stream and stream.isatty() else text
+
+
+@contextmanager
+def progress_bar(title: str, total: int, shown: bool = True) -> Iterator[Callable[[int], object]]:
+    """Yields a function to call with each amount of work done. A terminal shows it, on standard error."""
+    if not (shown and sys.stderr and sys.stderr.isatty()):
+        yield bool
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        yield partial(bar.advance, bar.add_task(escape_for(sys.stderr, title), total=total))

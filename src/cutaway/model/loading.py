@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from cutaway.backends.memory import check_creation, check_download
-from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_PRECISION
+from cutaway.backends.options import DEFAULT_DEVICE, DEFAULT_DRAFT, DEFAULT_PRECISION
 from cutaway.backends.settings import check_settings, make_backend
 from cutaway.checkpoints.checkpoint import Checkpoint, given_tokenizer, open_checkpoint
 from cutaway.checkpoints.in_memory import TransformersModel, TransformersTokenizer, is_model
 from cutaway.checkpoints.source import ModelName, locate, resolve
 from cutaway.checkpoints.weights import checked_weights, fresh_weights
 from cutaway.errors import CutawayError, check_count
+from cutaway.model.drafts import check_draft, open_draft
 from cutaway.model.model import Model
 from cutaway.tasks.runner import Runner
 
@@ -24,11 +25,15 @@ def load(
     backend: str | None = None,
     device: str = DEFAULT_DEVICE,
     threads: int | None = None,
+    draft: ModelName = DEFAULT_DRAFT,
 ) -> Model:
     """Open a preset, Hugging Face id, folder or .toml file, downloading it on first use.
 
-    `precision` is "exact" (weights as stored, arithmetic in float32) or "int8". `backend` is "native"
-    or "torch"; naming a `device` other than the CPU chooses torch.
+    `precision` is "exact" (weights as stored, arithmetic in float32), "int8" or "int4". `backend` is
+    "native" or "torch"; naming a `device` other than the CPU chooses torch.
+
+    `draft` says how generation guesses ahead, which changes its speed and never its text: "auto" does so
+    where it pays, "none" never does, and anything else names a smaller model with the same tokenizer.
 
     It also takes a transformers model, whose weights it copies in memory. `tokenizer` is then a transformers
     tokenizer, or names a model whose tokenizer to use. Without one, the copy takes only token ids.
@@ -40,6 +45,7 @@ def load(
             f"`tokenizer` is for a transformers model in memory. {source.architecture.name} is read with the "
             "tokenizer in its own folder, so leave it out."
         )
+    check_draft(draft, source, settings)
     check_download(source, settings)
     if is_model(model):
         check_creation(source.architecture, settings, random=False)
@@ -48,7 +54,8 @@ def load(
         checkpoint = replace(checkpoint, tokenizer=given_tokenizer(tokenizer))
     if is_model(model):  # the copy must not keep the original alive
         source = replace(source, location=None)
-    return Model(Runner(checkpoint, make_backend(checkpoint, settings)), source)
+    own = make_backend(checkpoint, settings)
+    return Model(Runner(checkpoint, own, open_draft(draft, checkpoint, own, settings)), source)
 
 
 def create(
@@ -76,4 +83,5 @@ def create(
         fresh_weights(architecture, seed) if weights is None else checked_weights(architecture, weights),
         None if tokenizer is None else given_tokenizer(tokenizer),
     )
-    return Model(Runner(checkpoint, make_backend(checkpoint, settings)))
+    own = make_backend(checkpoint, settings)
+    return Model(Runner(checkpoint, own, open_draft(DEFAULT_DRAFT, checkpoint, own, settings)))

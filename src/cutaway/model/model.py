@@ -83,10 +83,11 @@ class Model(Generating, Reading, Inspecting):
         if around_step is not None:
             backend = cast(Backend, GuardedBackend(backend, around_step))
         checkpoint = replace(self._runner.checkpoint, architecture=architecture)
-        return Model(Runner(checkpoint, backend), replace(self._source, architecture=architecture))
+        runner = Runner(checkpoint, backend, self._runner.draft, around_step or self._runner.guard)
+        return Model(runner, replace(self._source, architecture=architecture))
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a Hugging Face folder. Weights are saved unrounded, even from an int8 model."""
+        """Write a Hugging Face folder. Weights are saved unrounded, even from an int8 or int4 model."""
         from cutaway.checkpoints.saving import save_checkpoint
 
         save_checkpoint(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutaway.architecture.recipe import Head
+from cutaway.backends.draft import Draft
+from cutaway.backends.guarded import StepGuard
 from cutaway.backends.protocol import STEP_TOKENS, Backend, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.checkpoints.checkpoint import Checkpoint
@@ -260,9 +263,16 @@ class Preprocessor:
 class Runner(Preprocessor):
     """A checkpoint on a backend. Each task is a function of one."""
 
-    def __init__(self, checkpoint: Checkpoint, backend: Backend) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        backend: Backend,
+        draft: Draft | None = None,
+        guard: StepGuard = nullcontext,
+    ) -> None:
+        """`guard` is what the backend runs each of its steps inside, and the draft should too."""
         super().__init__(checkpoint)
-        self.backend = backend
+        self.backend, self.draft, self.guard = backend, draft, guard
 
     def values(self, spans: Iterable[Span], path: str) -> Iterator[Floats]:
         """The activations at `path` for each sequence, in order. Short sequences are run together."""

@@ -18,7 +18,7 @@ LOGITS = np.random.default_rng(0).normal(0, 2, 200).astype(np.float32)
 
 def draws(count=1, logits=LOGITS, **options):
     sampler = Sampler(checked(Options, {"seed": 0, **options}))
-    return [sampler.choose(logits.copy()) for _ in range(count)]
+    return [sampler.choose(logits.copy(), position) for position in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def exact_chances(logits, **options):
 
         sampler._draw = draw
         with suppress(StopIteration):
-            chances[sampler.choose(logits.copy())] += chance
+            chances[sampler.choose(logits.copy(), 0)] += chance
     return chances
 
 

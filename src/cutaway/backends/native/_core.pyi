@@ -27,6 +27,7 @@ class Format(Enum):
     float16 = 1
     bfloat16 = 2
     int8 = 3
+    int4 = 4
 
 class Function(Enum):
     none = 0
@@ -57,7 +58,15 @@ class Place:
 
 class Heads:
     def __init__(
-        self, queries: int, shared: int, key_size: int, value_size: int, place: Place, cross: bool, /
+        self,
+        queries: int,
+        shared: int,
+        key_size: int,
+        value_size: int,
+        place: Place,
+        cross: bool,
+        halves: bool,
+        /,
     ) -> None: ...
 
 class Weights:

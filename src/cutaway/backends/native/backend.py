@@ -12,19 +12,21 @@ from cutaway.backends.native.blocks import SpareBlocks, aligned
 from cutaway.backends.native.buffers import Buffers, Workspace, workspace
 from cutaway.backends.native.cache import NativeCache, Part, Supply
 from cutaway.backends.native.cache_layout import CacheLayout
+from cutaway.backends.native.calibration import mean_squares
 from cutaway.backends.native.fusing import fuse
 from cutaway.backends.native.leaves import check_supported
 from cutaway.backends.native.lowering import Lowering
 from cutaway.backends.native.matrices import cache_capacity
 from cutaway.backends.native.packing import Packing
 from cutaway.backends.native.program import Program
-from cutaway.backends.native.store import entry_for, packed_block, stored_block
+from cutaway.backends.native.store import SMALLEST_STORED, entry_for, packed_block, stored_block
 from cutaway.backends.protocol import Cache, Floats, Span, Values
 from cutaway.backends.step import Step, describe_cache
 from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.weights import StoredWeights
 from cutaway.errors import CutawayError, check_choice
 from cutaway.io.machine import check_memory
+from cutaway.io.terminal import progress_bar
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_core.forget_threads)
@@ -42,7 +44,8 @@ def instruction_set() -> str:
 
 def memory_advice(precision: str) -> str:
     """Returns the advice to give when the weights do not fit in memory."""
-    return "Choose a smaller model" + (', or `precision="int8"`.' if precision == "exact" else ".")
+    smaller = {"exact": ', or `precision="int8"`', "int8": ', or `precision="int4"`'}
+    return f"Choose a smaller model{smaller.get(precision, '')}."
 
 
 def _check_cache(architecture: Architecture, held: int, tokens: int, source: int = 0) -> None:
@@ -60,8 +63,14 @@ class _Pass(NamedTuple):
 
 class NativeBackend:
     def __init__(
-        self, architecture: Architecture, weights: Mapping[str, Array], precision: str, threads: int
+        self,
+        architecture: Architecture,
+        weights: Mapping[str, Array],
+        precision: str,
+        threads: int,
+        caches_of: "NativeBackend | None" = None,
     ) -> None:
+        """With `caches_of`, it works on the caches of that backend, which runs the same architecture."""
         for box in architecture.graph.boxes.values():
             check_supported(box)
         self.architecture = architecture
@@ -74,21 +83,37 @@ class NativeBackend:
         # Bytes of weights that must stay in memory. Those that are mapped from a file need not.
         self._held = 0 if isinstance(weights, StoredWeights) else sum(one.nbytes for one in weights.values())
         entry = entry_for(self.packing, weights)
-        if entry is None or (block := stored_block(self.packing, entry)) is None:
+        block = stored_block(self.packing, entry) if entry else None
+        if block is None:
             self._held += self.packing.size
             check_memory(self._held, architecture.name, memory_advice(precision))
-            block = packed_block(self.packing, weights, entry)
-        self._arrays = self.packing.views(block)
-        self._layout = CacheLayout(architecture)
+        self._layout = CacheLayout(architecture, precision)
         check = partial(_check_cache, architecture, self._held)
         self._supply = Supply(self._layout.parts, check, self.threads, SpareBlocks().take)
         self._source_supply = Supply(self._layout.source, partial(check, 0), self.threads, aligned)
+        if caches_of:
+            self._layout, self._supply = caches_of._layout, caches_of._supply
+            self._source_supply = caches_of._source_supply
         table = (
             weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
         )
         lookups = (box for box in architecture.graph.boxes.values() if isinstance(box.leaf, Lookup))
         self._tables = {name: table(name) for name in {box.weight_name for box in lookups}}
         self._programs: dict[object, Program] = {}
+        self._arrays = self.packing.views(
+            packed_block(self.packing, self._pack, entry) if block is None else block
+        )
+
+    def _pack(self, block: Array) -> None:
+        """To calibrate, it packs the weights, measures the model that they make, and packs them again."""
+        title, work = f"Packing {self.architecture.name} in {self.precision}", self.packing.work
+        with progress_bar(title, work, shown=self.packing.size >= SMALLEST_STORED) as done:
+            self.packing.fill(block, self._weights, done=done)
+            if self.packing.calibrated:
+                self._arrays = self.packing.views(block)
+                squares = mean_squares(self, self.architecture, self.packing.calibrated)
+                self.packing.fill(block, self._weights, squares, done)
+                self._programs = {}
 
     def weights(self) -> Mapping[str, Array]:
         return self._weights

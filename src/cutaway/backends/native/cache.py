@@ -35,6 +35,7 @@ class NativeCache(Cache):
         self.supply, self.layouts = supply, supply.layouts
         rooms = (_usual_room(layout, max(1, int(capacity))) for layout in self.layouts)
         self.parts = list(map(self._new_part, self.layouts, rooms))
+        self._marked: tuple[int, list[Floats]] = (0, [])  # a length, and the states as they were there
         self.source: NativeCache | None = None  # cross-attention's keys and values
 
     @property
@@ -42,7 +43,7 @@ class NativeCache(Cache):
         return sum(part.numbers.nbytes for part in self.parts) + (self.source.nbytes if self.source else 0)
 
     def can_rewind(self, length: int) -> bool:
-        has_state = length == self.length and not self.unfinished
+        has_state = (length == self.length and not self.unfinished) or length == self._marked[0]
         return length == 0 or (
             length <= self.length
             and all(
@@ -52,9 +53,21 @@ class NativeCache(Cache):
         )
 
     def truncate(self, length: int) -> None:
+        states = self._states_at(length)
         super().truncate(length)
+        for part, state in zip((part for part in self.parts if not part.room), states, strict=False):
+            part.numbers[...] = state
+        self._marked = self._marked if 0 < self._marked[0] <= length else (0, [])
         if length == 0:
             self.parts = [part._replace(base=0) for part in self.parts]
+
+    def mark(self, end: int) -> None:
+        self.make_room(end)  # so that no window moves on in the meantime
+        self._marked = self.length, [part.numbers.copy() for part in self.parts if not part.room]
+
+    def _states_at(self, length: int) -> list[Floats]:
+        is_marked = length == self._marked[0]
+        return self._marked[1] if is_marked else [part.numbers for part in self.parts if not part.room]
 
     def copy(self, length: int, capacity: int) -> "NativeCache":
         self._check_rewind(length)
@@ -68,10 +81,11 @@ class NativeCache(Cache):
 
     def _take(self, other: "NativeCache", shared: int, end: int) -> None:
         """Makes it hold the first `end` tokens of `other`, given that it has the first `shared` already."""
+        states, self._marked = iter(other._states_at(end)), (0, [])
         for index, (layout, theirs) in enumerate(zip(self.layouts, other.parts, strict=True) if end else ()):
             ours, first = self.parts[index], _first_needed(layout, end)
             if not ours.room:
-                ours.numbers[...] = theirs.numbers
+                ours.numbers[...] = next(states)
             elif ours.base <= first and end - ours.base <= ours.room:
                 self._copy(layout, theirs, ours, max(first, shared), end)
             else:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.cache import LayerCache
-from cutaway.architecture.shapes import has_heads, sizes, volume
+from cutaway.architecture.shapes import volume
 from cutaway.backends.native._core import Place
+from cutaway.backends.native.matrices import strips
 
 
 @dataclass
@@ -38,7 +39,8 @@ class CacheLayout:
         scratch_width: The most numbers that one attention needs there for a token.
     """
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, precision: str) -> None:
+        self.precision = precision
         graph, kept = architecture.graph, architecture.cache
         self.places: dict[tuple[str, int], Place] = {}
         own: dict[object, PartLayout] = {}
@@ -61,11 +63,9 @@ class CacheLayout:
         self.scratch_width = max(widths, default=0)
 
     def _add(self, path: str, layer: LayerCache, part: PartLayout, number: int) -> None:
-        for index, shape in enumerate(layer.shapes):
-            self.places[path, index] = Place(number, part.width)
-            part.width += volume(shape, 1)
-        if has_heads(layer.shapes[0]):
-            (heads, _, key_size), (_, _, value_size) = (sizes(shape, 1) for shape in layer.shapes)
-            part.strips += [(value_size, False)] * heads + [(key_size, True)] * heads
-        else:
-            part.strips += [(volume(shape, 1), False) for shape in layer.shapes]
+        own = strips(layer, self.precision)
+        for index, (size, _) in enumerate(own):
+            if index < len(layer.boxes):
+                self.places[path, index] = Place(number, part.width)
+            part.width += size
+        part.strips += own

@@ -9,6 +9,7 @@ from cutaway.architecture.shapes import has_keys, sizes, token_axis
 from cutaway.backends.native import _core
 from cutaway.backends.native.builder import Builder
 from cutaway.backends.native.leaves import LOWERINGS, STAGES
+from cutaway.backends.native.matrices import keeps_halves
 from cutaway.backends.native.ops import Op, Pause, Rows, View
 from cutaway.backends.step import between
 
@@ -109,7 +110,8 @@ class Lowering(Builder):
             sizes(self.graph.boxes[path].shape, 1) for path in (site.query, site.key, site.value)
         )
         place = self.layout.scratch if site.latents else self.place(site.output)
-        return _core.Heads(query[0], key[0], key[2], value[2], place, site.cross)
+        halves = keeps_halves(site.cache, self.layout.precision)
+        return _core.Heads(query[0], key[0], key[2], value[2], place, site.cross, halves)
 
     def resume(self, source: str, path: str) -> None:
         """Adds only the ops that lead from one box to another. The caller fills the first box's buffer."""

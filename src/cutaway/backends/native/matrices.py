@@ -1,4 +1,4 @@
-"""Lists a model's weight matrices, and says which of them int8 quantises.
+"""Lists a model's weight matrices, and says how each precision stores them and the cache.
 
 It must not import NumPy, since `cutaway.cost` uses it and has to start quickly.
 """
@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cutaway.architecture.architecture import Architecture
+from cutaway.architecture.cache import LayerCache
 from cutaway.architecture.leaves import Linear, Route, Unembed
+from cutaway.architecture.shapes import sizes, volume
 from cutaway.backends.native._core import GROUP, PANEL
 
 
@@ -24,12 +26,18 @@ class Matrix:
     experts: int
     outputs: int
     inputs: int
-    rounded: bool
+    bits: int | None  # 8 or 4; None if it keeps its stored type
 
     @property
     def depth(self) -> int:
-        """The number of inputs as the kernels see it, which in int8 is padded to whole groups."""
-        return round_up(self.inputs, GROUP) if self.rounded else self.inputs
+        """The number of inputs as the kernels see it, which if it is quantised is padded to whole groups."""
+        return round_up(self.inputs, GROUP) if self.bits else self.inputs
+
+    @property
+    def quantised_bytes(self) -> int:
+        """In int8, each output has a float32 scale. In int4, each of its groups has a bfloat16 one."""
+        each = self.depth + 4 if self.bits == 8 else self.depth // GROUP * (GROUP // 2 + 2)
+        return (self.experts or 1) * round_up(self.outputs, PANEL) * each
 
 
 def routers(architecture: Architecture) -> set[str]:
@@ -42,20 +50,20 @@ def matrices(architecture: Architecture, precision: str) -> Iterator[Matrix]:
         if isinstance(box.leaf, Linear | Unembed):
             name = box.weight_name
             *_, outputs, inputs = architecture.parameters[name].shape
-            rounded = precision == "int8" and box.path not in exact and outputs >= PANEL
-            yield Matrix(box.path, name, box.experts.count if box.experts else 0, outputs, inputs, rounded)
+            bits: int | None = None
+            if precision != "exact" and box.path not in exact and outputs >= PANEL:
+                bits = 4 if precision == "int4" and "head" not in box.roles else 8
+            yield Matrix(box.path, name, box.experts.count if box.experts else 0, outputs, inputs, bits)
 
 
-def int8_bytes(architecture: Architecture, stored: int) -> int:
-    """Returns the model's size in bytes at int8 precision.
+def quantised_bytes(architecture: Architecture, precision: str, stored: int) -> int:
+    """Returns the model's size in bytes at int8 or int4 precision.
 
-    A quantised matrix takes a byte for each weight and a float32 scale for each output. Every other weight
-    takes `stored` bytes. A tied table is counted once, as its quantised copy.
+    A weight that is not quantised takes `stored` bytes. A tied table counts once, as its quantised copy.
     """
-    rounded = [matrix for matrix in matrices(architecture, "int8") if matrix.rounded]
+    rounded = [matrix for matrix in matrices(architecture, precision) if matrix.bits]
     replaced = sum(architecture.parameters[name].size for name in {matrix.name for matrix in rounded})
-    packed = sum((one.experts or 1) * round_up(one.outputs, PANEL) * (one.depth + 4) for one in rounded)
-    return packed + stored * (architecture.parameter_count - replaced)
+    return sum(one.quantised_bytes for one in rounded) + stored * (architecture.parameter_count - replaced)
 
 
 def cache_capacity(tokens: int) -> int:
@@ -63,10 +71,25 @@ def cache_capacity(tokens: int) -> int:
     return round_up(tokens, PANEL)
 
 
-def allocated_cache_bytes(architecture: Architecture, tokens: int, source: int) -> int:
+def keeps_halves(layer: LayerCache | None, precision: str) -> bool:
+    """Whether a layer's keys and values are kept in float16. Latents and states never are."""
+    return bool(layer and precision != "exact" and layer.holds_heads)
+
+
+def strips(layer: LayerCache, precision: str) -> list[tuple[int, bool]]:
+    """Returns the floats that each strip of a layer's cache takes for a token, and whether it holds keys."""
+    if not layer.holds_heads:
+        return [(volume(shape, 1), False) for shape in layer.shapes]
+    (heads, _, key), (_, _, value) = (sizes(shape, 1) for shape in layer.shapes)
+    key, value = (-(-size // 2) if keeps_halves(layer, precision) else size for size in (key, value))
+    return [(value, False)] * heads + [(key, True)] * heads
+
+
+def allocated_cache_bytes(architecture: Architecture, precision: str, tokens: int, source: int) -> int:
     """Returns the size of the cache that the engine makes for a sequence of that length, and its source."""
     rooms = {"read-only": cache_capacity(source), "state": 1}
     return 4 * sum(
-        layer.width * rooms.get(layer.kind, cache_capacity(layer.room(tokens)))
+        sum(size for size, _ in strips(layer, precision))
+        * rooms.get(layer.kind, cache_capacity(layer.room(tokens)))
         for layer in architecture.cache
     )

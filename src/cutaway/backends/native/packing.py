@@ -14,15 +14,16 @@ from cutaway.architecture.graph import Box, Graph
 from cutaway.architecture.leaves import Dropout, Lookup, Norm, RMSNorm
 from cutaway.architecture.shapes import volume
 from cutaway.backends.native import _core, quantising
-from cutaway.backends.native._core import PANEL
+from cutaway.backends.native._core import GROUP, PANEL
 from cutaway.backends.native.matrices import Matrix, matrices, round_up
 from cutaway.backends.native.quantising import MOST_OUTLIERS
+from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.tensors import Array, widen
 
-FORMAT_VERSION = 3  # of the block; a change to its layout or to the rounding needs a new one
+FORMAT_VERSION = 4  # of the block; a change to its layout or to the rounding needs a new one
 
 _FLOAT, _BYTE, _INDEX = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
-_ROWS = 64 * PANEL  # packed at a time
+_AT_ONCE = 1 << 17  # weights that are packed at a time: few enough to stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,16 @@ class Packing:
         self.size = 0
         self.parts: dict[str, Part] = {}
         self.matrices = {matrix.path: matrix for matrix in matrices(architecture, precision)}
+        # The matrices that are balanced against the size of their inputs. In int8 that needs text which the
+        # model writes itself to be worth while.
+        writes = architecture.head == "next-token" and architecture.causal and not architecture.has_encoder
+        self.calibrated = [
+            path
+            for path, matrix in self.matrices.items()
+            if matrix.bits
+            and (writes or matrix.bits == 4)
+            and "head" not in architecture.graph.boxes[path].roles
+        ]
         self.vectors: list[str] = []
         self._graph = architecture.graph
         for box in architecture.graph.boxes.values():
@@ -61,7 +72,7 @@ class Packing:
 
     def _add_matrix(self, box: Box, matrix: Matrix, stored: np.dtype[Any]) -> None:
         stack, panels = matrix.experts or 1, -(-matrix.outputs // PANEL)
-        if not matrix.rounded:
+        if not matrix.bits:
             return self._add(f"{box.path}/panels", (stack, panels, matrix.depth, PANEL), stored)
         self._add(f"{box.path}/factors", (matrix.depth,), _FLOAT)
         if box.gives_token_logits:
@@ -69,6 +80,9 @@ class Packing:
         elif not matrix.experts and _reads_a_norm(self._graph, box):
             self._add(f"{box.path}/outliers", (MOST_OUTLIERS,), _INDEX)  # the unused places hold -1
             self._add(f"{box.path}/outlier_weights", (MOST_OUTLIERS, matrix.outputs), _FLOAT)
+        if matrix.bits == 4:
+            shape = stack, panels, matrix.depth // GROUP, PANEL * (GROUP // 2 + 2)
+            return self._add(f"{box.path}/panels", shape, _BYTE)
         self._add(f"{box.path}/scales", (stack, panels * PANEL), _FLOAT)
         return self._add(f"{box.path}/panels", (stack, panels, matrix.depth // 4, PANEL, 4), _BYTE)
 
@@ -77,19 +91,40 @@ class Packing:
             name: np.ndarray(part.shape, part.dtype, block, part.offset) for name, part in self.parts.items()
         }
 
-    def fill(self, block: Array, weights: Mapping[str, Array]) -> None:
-        """Write the weights into a block of zeros."""
+    def fill(
+        self,
+        block: Array,
+        weights: Mapping[str, Array],
+        squares: Mapping[str, Floats] | None = None,
+        done: Callable[[int], object] = bool,
+    ) -> None:
+        """Writes the weights into a block, over any that are there.
+
+        `squares` has the mean squares of the inputs of each calibrated matrix. With it, only those are
+        written. `done` is told how many weights each matrix had.
+        """
         arrays = self.views(block)
         for name in self.vectors:
             arrays[name][...] = widen(weights[name])
         outliers = cache(partial(self._outliers, arrays))
         for path, matrix in self.matrices.items():
+            if squares is not None and path not in squares:
+                continue
             stack = weights[matrix.name].reshape(-1, matrix.outputs, matrix.inputs)
-            if matrix.rounded:
+            if matrix.bits:
                 _prepare_inputs(
                     arrays, path, stack, outliers(matrix.inputs) if f"{path}/outliers" in arrays else []
                 )
-            _fill_matrix(arrays, path, matrix, stack)
+            if squares:
+                arrays[f"{path}/factors"][: matrix.inputs] *= quantising.balancing_factors(squares[path])
+            _fill_matrix(arrays, path, matrix, stack, refinements=0 if squares is None else 2)
+            done(stack.size)
+
+    @property
+    def work(self) -> int:
+        """How many weights are written in all. Calibrated ones are written twice."""
+        written = [*self.matrices.values(), *(self.matrices[path] for path in self.calibrated)]
+        return sum((one.experts or 1) * one.outputs * one.inputs for one in written)
 
     def _outliers(self, arrays: Mapping[str, Array], width: int) -> list[int]:
         norms = [
@@ -108,7 +143,7 @@ class Packing:
         valid = takewhile(lambda channel: 0 <= channel < matrix.inputs, outliers.tolist())
         return _core.Weights(
             arrays[f"{path}/panels"].view(np.uint8),
-            _core.Format["int8" if matrix.rounded else self.parts[f"{path}/panels"].dtype.name],
+            _core.Format[f"int{matrix.bits}" if matrix.bits else self.parts[f"{path}/panels"].dtype.name],
             matrix.depth,
             matrix.outputs,
             matrix.experts,
@@ -146,17 +181,33 @@ def _prepare_inputs(arrays: Mapping[str, Array], path: str, stack: Array, outlie
         factors[outliers] = 0
 
 
-def _fill_matrix(arrays: Mapping[str, Array], path: str, matrix: Matrix, stack: Array) -> None:
+def _fill_matrix(
+    arrays: Mapping[str, Array], path: str, matrix: Matrix, stack: Array, refinements: int
+) -> None:
     panels, mean = arrays[f"{path}/panels"], arrays.get(f"{path}/mean")
+    count = max(1, _AT_ONCE // (PANEL * matrix.depth)) * PANEL
     for expert, weight in enumerate(stack):
-        for start in range(0, matrix.outputs, _ROWS):
-            rows = weight[start : start + _ROWS]
-            if matrix.rounded:
-                rows, scales = quantising.quantise(rows, arrays[f"{path}/factors"], mean)
-                arrays[f"{path}/scales"][expert, start : start + len(rows)] = scales
+        for start in range(0, matrix.outputs, count):
+            rows = weight[start : start + count]
             if ragged := -len(rows) % PANEL:
-                rows = np.concatenate([rows, np.zeros((ragged, matrix.depth), rows.dtype)])
+                rows = np.concatenate([rows, np.zeros((ragged, matrix.inputs), rows.dtype)])
             target = panels[expert, start // PANEL : (start + len(rows)) // PANEL]
+            if matrix.bits:
+                rows = quantising.rotated(rows, arrays[f"{path}/factors"], mean)
+            if matrix.bits == 4:
+                _write_int4(target, *quantising.to_int4(rows, refinements))
+                continue
+            if matrix.bits:
+                rows, arrays[f"{path}/scales"][expert, start : start + len(rows)] = quantising.to_int8(rows)
             # A panel is stored input by input, so write it through a transposed view.
             by_column = target.swapaxes(1, 2)
             by_column[...] = rows.reshape(by_column.shape)
+
+
+def _write_int4(target: Array, levels: Array, scales: Array) -> None:
+    """`target` is panels × groups × bytes, and the others begin with rows × groups. See kernels.h."""
+    panels, groups, _ = target.shape
+    quads = (levels[..., : GROUP // 2] | levels[..., GROUP // 2 :] << 4).view(np.uint32)
+    by_column = quads.reshape(panels, PANEL, groups, -1).transpose(0, 2, 3, 1)
+    target[..., : -2 * PANEL].view(np.uint32)[...] = by_column.reshape(panels, groups, -1)
+    target[..., -2 * PANEL :].view(scales.dtype)[...] = scales.reshape(panels, PANEL, groups).swapaxes(1, 2)

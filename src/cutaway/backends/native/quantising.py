@@ -1,4 +1,4 @@
-"""Quantises weights to int8 with as little loss of accuracy as possible.
+"""Quantises weights to int8 or int4 with as little loss of accuracy as possible.
 
 The product x · w is unchanged if x and w are rotated alike, or if x is scaled and w is scaled back. The
 kernel multiplies each input by a factor, and rotates each group of 64 inputs with a Hadamard matrix, which
@@ -6,6 +6,9 @@ spreads outliers evenly. Here the weights are given the inverse of both steps be
 
 In a vocabulary head, a few huge activations meet small weights, and all tokens share a large mean. So the
 head's columns are also centred and scaled to one size. In other layers that does more harm than good.
+
+Inputs that are usually large are scaled down and their weights up, which rounds those weights more finely.
+calibration.py measures the inputs.
 
 Some models keep huge values in a few channels of the residual stream, as BERT does in two. Those channels can
 be found from the norms' weights, and a layer that reads a norm multiplies them in float32.
@@ -65,6 +68,15 @@ def input_factors(depth: int, spread: Floats | None = None) -> Floats:
     return factors
 
 
+def balancing_factors(squares: Floats) -> Floats:
+    """Returns the further factors that give the least error, for inputs of these mean squares."""
+    typical = float(np.median(squares))
+    if not 0 < typical < np.inf or not np.isfinite(squares).all():
+        return np.ones_like(squares)
+    factors: Floats = (squares / typical).clip(1e-2, 1e6) ** np.float32(-0.25)
+    return factors
+
+
 def _scales(rows: Floats) -> Floats:
     """Returns the smallest scale for each row that keeps its rounded weights within two bounds.
 
@@ -79,17 +91,47 @@ def _scales(rows: Floats) -> Floats:
     return scales
 
 
-def quantise(weight: Array, factors: Floats, mean: Floats | None) -> tuple[Array, Floats]:
-    """Quantises some rows of a matrix. Returns each weight plus 128 as a byte, and each row's scale.
-
-    The weights of an input whose factor is 0 are left out.
-    """
+def rotated(weight: Array, factors: Floats, mean: Floats | None) -> Floats:
+    """Returns some rows of a matrix as the kernel meets them. An input whose factor is 0 is left out."""
     padded = np.zeros((len(weight), len(factors)), np.float32)
     padded[:, : weight.shape[1]] = widen(weight)
     if mean is not None:
         padded[:, : len(mean)] -= mean
     padded *= np.divide(1, factors * GROUP, out=np.zeros_like(factors), where=factors != 0)
-    rotated = (padded.reshape(-1, GROUP) @ _hadamard()).reshape(padded.shape)
-    scales = _scales(rotated)
-    rotated /= scales[:, None]
-    return (np.rint(rotated) + 128).astype(np.uint8), scales
+    return (padded.reshape(-1, GROUP) @ _hadamard()).reshape(padded.shape)
+
+
+def to_int8(rows: Floats) -> tuple[Array, Floats]:
+    """Returns each weight plus 128 as a byte, and each row's scale."""
+    scales = _scales(rows)
+    rows /= scales[:, None]
+    return (np.rint(rows) + 128).astype(np.uint8), scales
+
+
+def to_int4(rows: Floats, refinements: int) -> tuple[Array, Array]:
+    """Returns each weight plus 7.5, as rows × groups × GROUP, and the bits of each group's bfloat16 scale.
+
+    After the rotation a group is close to normal, and for that the best of sixteen even steps is a third of
+    its standard deviation. Each refinement fits the step to the levels that were chosen, and chooses again.
+    """
+    groups = rows.reshape(len(rows), -1, GROUP)
+    peaks = np.maximum(groups.max(2), -groups.min(2)) + np.float32(1e-30)
+    groups /= peaks[..., None]  # so that no square overflows
+    steps: Floats = np.float32(0.335) * np.sqrt(_dots(groups, groups) / GROUP) + np.float32(1e-9)
+    for _ in range(refinements):
+        levels = _levels(groups, steps) - np.float32(7.5)
+        steps = np.divide(_dots(groups, levels), _dots(levels, levels)) + np.float32(1e-9)
+    bits = ((steps * peaks).view(np.uint32) + 0x8000) >> 16
+    steps = np.maximum((bits << 16).view(np.float32) / peaks, np.float32(1e-9))
+    return np.nan_to_num(_levels(groups, steps), copy=False).astype(np.uint8), bits.astype("<u2")
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    sums: Floats = np.einsum("rgi,rgi->rg", left, right)
+    return sums
+
+
+def _levels(groups: Floats, steps: Floats) -> Floats:
+    levels: Floats = groups / steps[..., None]
+    levels += 8
+    return np.floor(levels.clip(0, 15, out=levels), out=levels)

@@ -20,7 +20,7 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -78,14 +78,14 @@ def stored_block(packing: Packing, entry: Path) -> Array | None:
     return None
 
 
-def packed_block(packing: Packing, weights: Mapping[str, Array], entry: Path | None) -> Array:
-    """A new block, in memory, which is also stored for later starts."""
+def packed_block(packing: Packing, fill: Callable[[Array], None], entry: Path | None) -> Array:
+    """A new block, in memory, which `fill` writes. It is also stored for later starts."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
         block = _with_huge_pages(mmap.mmap(-1, max(packing.size, 1), **private))
     except OSError:
         raise MemoryError from None
-    packing.fill(block, weights)
+    fill(block)
     if entry:
         with suppress(OSError):
             _store(entry, block)

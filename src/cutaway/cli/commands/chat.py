@@ -23,7 +23,7 @@ from cutaway.tasks.generation.options import Options
 @sampling_options(without=["ignore_eos"])
 @options.encoding
 @options.as_json
-@options.running
+@options.generating
 def chat(
     model: str,
     system: str | None,

@@ -36,7 +36,7 @@ def _cells(done: "Completion") -> dict[str, object]:
 @sampling_options()
 @options.texts("PROMPT")
 @options.results()
-@options.running
+@options.generating
 def generate(
     model: str,
     texts: Texts,

@@ -61,7 +61,7 @@ _limits = gathered(
 @option("--name", "names", multiple=True, metavar="NAME", help="What clients call each model, in order.")
 @_access
 @_limits
-@options.running
+@options.generating
 def serve(
     models: tuple[str, ...], names: tuple[str, ...], access: Access, limits: Limits, running: Running
 ) -> None:

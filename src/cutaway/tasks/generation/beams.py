@@ -8,8 +8,6 @@ from itertools import repeat
 from operator import attrgetter, itemgetter
 from typing import Literal
 
-import numpy as np
-
 from cutaway.backends.native.scores import highest, log_probabilities
 from cutaway.backends.protocol import Cache, Edit, Floats, Span
 from cutaway.checkpoints.decoding import Decoding

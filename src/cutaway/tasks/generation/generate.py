@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from cutaway.architecture.architecture import Architecture
 from cutaway.backends.protocol import Cache, Floats, Span
 from cutaway.backends.step import check_ids
 from cutaway.errors import CutawayError
@@ -114,8 +114,9 @@ class Generation:
         self._longest = min(self.context, len(self.window) + self.max_tokens)
         model = runner.architecture
         self._switch_lengths, self._whole_length = model.switch_lengths, len(self.window)
-        room = self.beams * model.cache_room(self._longest) + model.cache_room(0, len(self.source or ()))
-        self._max_length = -(-room // token_bytes(model))
+        room, source = partial(model.cache_room, precision=runner.backend.precision), len(self.source or ())
+        self._max_length = -(-(self.beams * room(self._longest) + room(0, source)) // token_bytes(runner))
+        self._guesses: list[int] = []  # those that the running step checks
         self._top_logprobs = top_logprobs
         self._end_tokens = frozenset() if options["ignore_eos"] else runner.end_tokens
         self._rules = Rules(options, self.window, runner.unused_ids, self._end_tokens, runner.decoding)
@@ -183,6 +184,7 @@ class Generation:
 
     def next_spans(self, most: int) -> list[Span]:
         """The tokens that are not in its cache yet, or the first `most` of them. Each beam has a span."""
+        self._guesses = []
         if self._search and self._search.has_caches:
             return self._search.spans(self.edits)
         start = self.cache.length if self.cache else 0
@@ -198,11 +200,40 @@ class Generation:
             Span(ids, cache=self.cache, rows=rows, edits=self.edits, source=self.source, whole_length=whole)
         ]
 
+    @property
+    def room_for_guesses(self) -> int:
+        """How many guesses of the next tokens a step could check, as well as running its last token."""
+        if self._search or self.edits or self.scores_prompt or not self.token_ids or self.uncached != 1:
+            return 0
+        length = len(self.window)
+        ends = [self.context, *(switch for switch in self._switch_lengths if switch >= length)]
+        return min(self.max_tokens - len(self.token_ids) - 1, min(ends) - length)
+
+    def guess(self, logits: Floats, earlier: list[int]) -> int | None:
+        """Returns the token that it would choose from a draft's logits, after the `earlier` guesses.
+
+        It is None if that would end the text, since nothing would then be left to check.
+        """
+        tokens = self.token_ids + earlier
+        self._rules.apply(logits, tokens)
+        try:
+            token = self._sampler.choose(logits, len(tokens))
+        except CutawayError:  # the model's own logits decide whether that is a failure
+            return None
+        return None if token in self._end_tokens else token
+
+    def span_with(self, guesses: list[int]) -> Span:
+        """Returns its last token and the guesses after it, for a step that checks them all at once."""
+        self._guesses = guesses
+        return Span([self.window[-1], *guesses], cache=self.cache, whole_length=self._whole_length)
+
     def accept(self, logits: Sequence[Floats]) -> None:
         """Take the logits of the rows that each of its latest spans asked for."""
         if self._search and self._search.has_caches:
             return self._advance(self._search, [rows[0] for rows in logits])
         assert self.cache
+        if self._guesses:
+            return self._check_guesses(self.cache, logits[0])
         for following, row in enumerate(logits[0], self.cache.length - len(logits[0]) + 1):
             if following < len(self.window):
                 if following > len(self.prompt_log_probs):  # or it was scored before a pause
@@ -219,11 +250,24 @@ class Generation:
                 self.finish_reason = "length"
         return None
 
+    def _check_guesses(self, cache: Cache, logits: Floats) -> None:
+        """Chooses each token as it always does, for as long as the rows were computed from the right ones."""
+        guesses, self._guesses = self._guesses, []
+        marked = cache.length - len(logits)
+        try:
+            for row, guess in zip(logits, [*guesses, None], strict=True):
+                self._extend(row)
+                if self.done or self.window[-1] != guess:
+                    break
+        finally:
+            if (right := len(self.window) - 1) < cache.length:
+                cache.truncate(right if cache.can_rewind(right) else marked)
+
     def _extend(self, logits: Floats) -> None:
         # The log-probabilities are the model's own, from before any penalty or temperature.
         scores = logits if self._top_logprobs is None else logits.copy()
         self._rules.apply(scores, self.token_ids)
-        token = self._sampler.choose(scores)
+        token = self._sampler.choose(scores, len(self.token_ids))
         if self._top_logprobs is not None:
             self.log_probs.append(token_log_probs(logits, token, self._top_logprobs))
         self.window.append(token)
@@ -272,9 +316,10 @@ class Generation:
         return Completion("".join(self.pieces), self.token_ids, self.finish_reason or "length")
 
 
-def token_bytes(model: Architecture) -> int:
+def token_bytes(runner: Runner) -> int:
     """The unit in which a cache's room is counted: what a token takes, until any window is full."""
-    return 4 * max(1, model.cached_per_token)
+    room = partial(runner.architecture.cache_room, precision=runner.backend.precision)
+    return max(4, room(2) - room(1))
 
 
 def _text_stream(runner: Runner, prompt: list[int], stops: list[str]) -> TextStream:

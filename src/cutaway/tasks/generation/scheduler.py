@@ -8,6 +8,7 @@ from typing import NamedTuple, Unpack
 
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Span
 from cutaway.errors import CutawayError, check_count
+from cutaway.tasks.generation.drafting import Drafting
 from cutaway.tasks.generation.generate import Completion, Generation, token_bytes
 from cutaway.tasks.generation.options import REPLY_TOKENS, Options
 from cutaway.tasks.generation.prefixes import Owner, shared_length
@@ -58,11 +59,12 @@ class Scheduler:
     ) -> None:
         """The caches of the last `keep` generations to end stay for reuse, while `cache_bytes` has room."""
         self.running: list[Generation] = []
-        self._token_bytes = token_bytes(runner.architecture)
+        self._token_bytes = token_bytes(runner)
         self.room = cache_bytes // self._token_bytes
         self._runner = runner
         self._backend = runner.backend
         self._step_tokens = step_tokens
+        self._drafting = Drafting(runner.draft, runner.guard) if runner.draft else None
         self._kept = deque[_CachedPrefix](maxlen=keep)  # the oldest first
 
     def prepare(
@@ -150,6 +152,8 @@ class Scheduler:
         if not self.running:
             return
         spans = self._next_spans()
+        if self._drafting:
+            spans |= {one: [one.span_with(guesses)] for one, guesses in self._drafting.guesses(spans).items()}
         results = iter(self._backend.run([*chain(*spans.values())], ["head"]))
         for generation, own in spans.items():
             try:

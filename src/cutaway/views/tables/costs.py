@@ -63,7 +63,12 @@ def _table(costs: Sequence[Cost]) -> Table:
         *[("  published as", *(each.quantization or "–" for each in costs))] * is_quantised,
         *(
             row(f"  in {label}", [each.weight_bytes_by_precision[name] for each in costs], spell_bytes)
-            for name, label in (("float32", "float32"), ("float16", "16 bits"), ("int8", "int8"))
+            for name, label in (
+                ("float32", "float32"),
+                ("float16", "16 bits"),
+                ("int8", "int8"),
+                ("int4", "int4"),
+            )
         ),
         ("Batch × tokens", *(f"{each.batch:,} × {each.tokens:,}" for each in costs)),
         *row_if_any("Source tokens", [each.source_tokens for each in costs], "{:,}".format),
