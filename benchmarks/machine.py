@@ -12,6 +12,7 @@ _PACKAGES = (
     "llama-cpp-python",
     "ctranslate2",
     "onnxruntime",
+    "openvino",
     "transformers",
     "sentence-transformers",
     "torch",

@@ -22,11 +22,19 @@ from tokenizers import Tokenizer
 
 Entrant = tuple[str, str]  # an engine and a precision
 
-EXACT, INT8 = ("Cutaway", "exact"), ("Cutaway", "int8")
+EXACT, INT8, INT4 = (("Cutaway", precision) for precision in ("exact", "int8", "int4"))  # with draft="none"
+DRAFTING = [("Cutaway drafting", precision) for precision in ("exact", "int8", "int4")]  # as by default
 REFERENCE = ("transformers", "float32")
-GGML = [("llama.cpp", "float32"), ("llama.cpp", "Q8_0")]
+F32, F16, Q8, Q4 = (("llama.cpp", precision) for precision in ("float32", "F16", "Q8_0", "Q4_0"))
 CT2 = [("CTranslate2", "float32"), ("CTranslate2", "int8")]
-ONNX = ("ONNX Runtime", "float32")
+ENCODERS = [
+    *CT2,
+    ("OpenVINO", "float32"),
+    ("OpenVINO", "int8"),
+    ONNX := ("ONNX Runtime", "float32"),
+    REFERENCE,
+]
+_BITS = {"int8": 8, "Q8_0": 8, "int4": 4, "Q4_0": 4}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Work:
     prompt: int
     steps: int  # 0 asks for hidden states and 1 times the prompt; with more, the first is not timed
     peers: list[Entrant]
+    ours: tuple[Entrant, ...] = (EXACT, INT8)  # a peer is compared with the first that has its precision
+    sampled: bool = False
 
     @property
     def tokens_a_step(self) -> int:
@@ -60,21 +70,29 @@ class Work:
         else:
             seen = rows * model.layers * (self.prompt + self.steps / 2)
             linear, attention, cached = rows * weights, seen * 2 * queries, seen * 2 * keys * 4
-        if precision == "int8":
-            return Amounts(weights + cached, attention, linear)
-        stored = 2 if self.model == "smollm2" else 4  # bytes
+        if precision != "exact":
+            blocks = (weights - head) * (1 if precision == "int8" else 34 / 64)
+            return Amounts(blocks + head + cached / 2, attention, linear)
+        stored = 2 if "smollm2" in self.model else 4  # bytes
         return Amounts(weights * stored + cached, attention + linear, 0)
 
 
 WORKS = [
-    Work("GPT-2 decode", "gpt2", 1, 16, 65, [*GGML, *CT2, REFERENCE]),
-    Work("GPT-2 decode after 896", "gpt2", 1, 896, 49, GGML),
-    Work("GPT-2 decode, 8 at once", "gpt2", 8, 16, 33, [*GGML, *CT2]),
-    Work("GPT-2 prefill of 512", "gpt2", 1, 512, 1, [*GGML, *CT2, ONNX, REFERENCE]),
-    Work("BERT 1 × 16", "bert", 1, 16, 0, [*CT2, ONNX, REFERENCE]),
-    Work("BERT 1 × 128", "bert", 1, 128, 0, [*CT2, ONNX, REFERENCE]),
-    Work("BERT 8 × 128", "bert", 8, 128, 0, [*CT2, ONNX, REFERENCE]),
-    Work("SmolLM2 decode", "smollm2", 1, 16, 33, [GGML[1], REFERENCE, ("transformers", "bfloat16")]),
+    Work("GPT-2 sampled", "gpt2", 1, 16, 97, [F32, Q8], (*DRAFTING[:2], EXACT, INT8), sampled=True),
+    Work("GPT-2 decode", "gpt2", 1, 16, 49, [F32, Q8, *CT2, REFERENCE]),
+    Work("GPT-2 decode after 896", "gpt2", 1, 896, 33, [F32, Q8]),
+    Work("GPT-2 decode, 8 at once", "gpt2", 8, 16, 25, [F32, Q8, *CT2]),
+    Work("GPT-2 prefill of 512", "gpt2", 1, 512, 1, [F32, Q8, *CT2, ONNX, REFERENCE]),
+    Work("BERT 1 × 16", "bert", 1, 16, 0, ENCODERS),
+    Work("BERT 1 × 128", "bert", 1, 128, 0, ENCODERS),
+    Work("BERT 1 × 512", "bert", 1, 512, 0, ENCODERS),
+    Work("BERT 8 × 128", "bert", 8, 128, 0, ENCODERS),
+    Work(
+        "SmolLM2 sampled", "smollm2", 1, 16, 97, [F16, Q8, Q4], (*DRAFTING, EXACT, INT8, INT4), sampled=True
+    ),
+    Work("SmolLM2 decode", "smollm2", 1, 16, 25, [F16, Q8, Q4, REFERENCE], (EXACT, INT8, INT4)),
+    Work("SmolLM2 decode after 2,048", "smollm2", 1, 2048, 49, [Q8], (INT8,)),
+    Work("SmolLM2-360M decode", "smollm2-360m", 1, 16, 33, [Q8, Q4], (INT8, INT4)),
 ]
 
 _engine: Engine
@@ -89,6 +107,10 @@ def _logits(ids: list[int]) -> np.ndarray:
     return _engine.logits(ids)
 
 
+def _weight_bytes() -> int | None:
+    return getattr(_engine, "weight_bytes", None)
+
+
 def _instruction_set() -> str:
     return _engine.model._backend.instruction_set
 
@@ -97,14 +119,18 @@ def _hidden_one_by_one(batch: list[list[int]]) -> np.ndarray:
     return np.concatenate([_engine.hidden([ids]) for ids in batch])
 
 
-def _tokens_a_second(work: Work, prompts: list[list[int]]) -> float:
+def _tokens_a_second(work: Work, prompts: list[list[int]], seed: int) -> float:
     start = time.perf_counter()
     if work.steps == 0:
         repeats = max(1, 256 // (work.sequences * work.prompt))
         for _ in range(repeats):
             _engine.hidden(prompts)
         return repeats * work.sequences * work.prompt / (time.perf_counter() - start)
-    times = _engine.generate(prompts, work.steps)
+    times = (
+        _engine.sample(prompts[0], work.steps, seed)
+        if work.sampled
+        else _engine.generate(prompts, work.steps)
+    )
     assert len(times) == work.steps
     if work.steps == 1:
         return work.sequences * work.prompt / (times[0] - start)
@@ -125,29 +151,25 @@ def _prompts(model: str, text: str, sequences: int, length: int) -> list[list[in
     return [[101, *row[:-2], 102] for row in rows] if model == "bert" else rows  # [CLS] and [SEP]
 
 
-def is_rounded(entrant: Entrant) -> bool:
-    return entrant[1] in ("int8", "Q8_0")
-
-
 def race(
     work: Work, workers: dict[Entrant, ProcessPoolExecutor], text: str, rounds: int, limits: Limits | None
 ) -> list[Amounts]:
     """Prints a row for each entrant. Returns the machine's rates in each round."""
     prompts = _prompts(work.model, text, work.sequences, work.prompt)
-    speeds: dict[Entrant, list[float]] = {entrant: [] for entrant in (EXACT, INT8, *work.peers)}
+    speeds: dict[Entrant, list[float]] = {entrant: [] for entrant in (*work.ours, *work.peers)}
     rates = []
     for turn in range(rounds + 1):  # the first warms up
         for entrant in list(speeds)[:: 1 if turn % 2 else -1]:
             time.sleep(0.1)  # for the last engine's threads to stop spinning
-            speeds[entrant].append(workers[entrant].submit(_tokens_a_second, work, prompts).result())
-            if limits and turn and entrant == EXACT:  # beside both of Cutaway's turns
+            speeds[entrant].append(workers[entrant].submit(_tokens_a_second, work, prompts, turn).result())
+            if limits and turn and entrant == work.ours[-1]:  # beside Cutaway's turns
                 time.sleep(0.02)
                 rates.append(limits.rates())
     for entrant, own in speeds.items():
-        ours = speeds[INT8 if is_rounded(entrant) else EXACT]
+        ours = speeds[next(one for one in work.ours if _BITS.get(one[1]) == _BITS.get(entrant[1]))]
         ratio = statistics.median(mine / theirs for mine, theirs in zip(ours[1:], own[1:], strict=True))
-        beside = f"{ratio:.2f}×" if entrant in work.peers else ""
-        share = share_of_limit(work, entrant[1], own[1:], rates) if rates and not beside else ""
+        beside = "" if own is ours else f"{ratio:.2f}×"
+        share = share_of_limit(work, entrant[1], own[1:], rates) if rates and entrant[0] == "Cutaway" else ""
         print(
             f"| {work.name} | {' '.join(entrant)} | {statistics.median(own[1:]):,.0f} | {beside} | {share} |",
             flush=True,
@@ -215,24 +237,28 @@ def main() -> None:
     summary, rates = [], []
     for model in dict.fromkeys(work.model for work in chosen):
         works = [work for work in chosen if work.model == model]
-        entrants = dict.fromkeys([EXACT, INT8, *(peer for work in works for peer in work.peers), REFERENCE])
+        entrants = dict.fromkeys([*(one for work in works for one in (*work.ours, *work.peers)), REFERENCE])
         with _process() as converter:
             for name, precision in entrants:
                 converter.submit(convert, name, model, precision, options.folder).result()
         workers = {entrant: _process() for entrant in entrants}
         for (name, precision), worker in workers.items():
             worker.submit(_open, name, model, precision, options.folder, options.threads).result()
-        has_limits = workers[EXACT].submit(_instruction_set).result() == "avx2"
+        has_limits = workers[works[0].ours[0]].submit(_instruction_set).result() == "avx2"
         limits = Limits(options.folder, options.threads) if has_limits else None
         for work in works:
             rates += race(work, workers, text, options.rounds, limits)
         peaks = {entrant: worker.submit(peak_megabytes).result() for entrant, worker in workers.items()}
         for entrant in entrants:
-            kept = "" if entrant == REFERENCE else fidelity(model, workers, entrant, text)
-            summary.append(f"| {model} | {' '.join(entrant)} | {peaks[entrant]:,.0f} | {kept} |")
+            kept = "" if entrant in (REFERENCE, *DRAFTING) else fidelity(model, workers, entrant, text)
+            size = workers[entrant].submit(_weight_bytes).result()
+            figures = f"{f'{size / 1e6:,.1f}' if size else ''} | {peaks[entrant]:,.0f} | {kept}"
+            summary.append(f"| {model} | {' '.join(entrant)} | {figures} |")
         for worker in workers.values():
             worker.shutdown()
-    print("\n| Model | Engine | Peak MB | Fidelity |\n|---|---|--:|---|", *summary, sep="\n")
+    print(
+        "\n| Model | Engine | Weights, MB | Peak MB | Fidelity |\n|---|---|--:|--:|---|", *summary, sep="\n"
+    )
     if rates:
         print(f"\n{describe_rates(rates)}")
 

@@ -10,9 +10,12 @@ REPOSITORIES = {
     "gpt2": "openai-community/gpt2",
     "bert": "google-bert/bert-base-uncased",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
 }
 _MODULES = {
     "Cutaway": "ours",
+    "Cutaway drafting": "ours",
+    "OpenVINO": "ov",
     "llama.cpp": "llamacpp",
     "CTranslate2": "ct2",
     "ONNX Runtime": "ort",
@@ -20,7 +23,14 @@ _MODULES = {
 }
 
 
+# llama.cpp's own defaults. Greedy text soon repeats itself, which would flatter a draft.
+SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95}
+
+
 class Engine(Protocol):
+    def sample(self, prompt: list[int], count: int, seed: int) -> list[float]:
+        """The same as `generate` for one prompt, with SAMPLING. Only Cutaway and llama.cpp have it."""
+
     def generate(self, prompts: list[list[int]], count: int) -> list[float]:
         """Greedy decoding from an empty cache. Returns the clock's time after each of `count` steps."""
 
@@ -39,4 +49,5 @@ def convert(name: str, model: str, precision: str, folder: Path) -> None:
 
 
 def open_engine(name: str, model: str, precision: str, folder: Path, threads: int) -> Engine:
-    return import_module(f"engines.{_MODULES[name]}").Engine(model, precision, folder, threads)
+    options = {"draft": "auto"} if name == "Cutaway drafting" else {}
+    return import_module(f"engines.{_MODULES[name]}").Engine(model, precision, folder, threads, **options)

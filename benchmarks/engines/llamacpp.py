@@ -6,7 +6,9 @@ from pathlib import Path
 import llama_cpp as llama
 import numpy as np
 
-_CONTEXT = 1024
+from engines import SAMPLING
+
+_CONTEXT, _BATCH = 2304, 2048
 _QUIET = llama.llama_log_callback(lambda level, text, data: None)
 llama.llama_log_set(_QUIET, None)
 
@@ -30,14 +32,15 @@ class Engine:
         path = folder / f"{model}-{precision}.gguf"
         self.model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
         self.vocab = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))
-        self.threads = threads
+        self.threads, self.weight_bytes = threads, path.stat().st_size
+        self.context = min(_CONTEXT, llama.llama_model_n_ctx_train(self.model))
         self.contexts: dict[int, object] = {}
-        self.batch = llama.llama_batch_init(_CONTEXT, 0, 1)
+        self.batch = llama.llama_batch_init(_BATCH, 0, 1)
 
     def _empty_context(self, sequences: int) -> object:
         if sequences not in self.contexts:
             settings = llama.llama_context_default_params()
-            settings.n_ctx, settings.n_seq_max = _CONTEXT * sequences, sequences
+            settings.n_ctx, settings.n_seq_max = self.context * sequences, sequences
             settings.n_threads = settings.n_threads_batch = self.threads
             settings.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
             self.contexts[sequences] = llama.llama_init_from_model(self.model, settings)
@@ -65,6 +68,23 @@ class Engine:
             logits = self._step(context, rows, start)
             start, rows = start + len(rows[0]), logits.argmax(-1)[:, None].tolist()
             times.append(time.perf_counter())
+        return times
+
+    def sample(self, prompt: list[int], count: int, seed: int) -> list[float]:
+        chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+        for sampler in (
+            llama.llama_sampler_init_top_k(SAMPLING["top_k"]),
+            llama.llama_sampler_init_temp(SAMPLING["temperature"]),
+            llama.llama_sampler_init_top_p(SAMPLING["top_p"], 1),
+            llama.llama_sampler_init_dist(seed),
+        ):
+            llama.llama_sampler_chain_add(chain, sampler)
+        context, ids, start, times = self._empty_context(1), prompt, 0, []
+        for _ in range(count):
+            self._step(context, [ids], start)
+            start, ids = start + len(ids), [llama.llama_sampler_sample(chain, context, -1)]
+            times.append(time.perf_counter())
+        llama.llama_sampler_free(chain)
         return times
 
     def logits(self, ids: list[int]) -> np.ndarray:

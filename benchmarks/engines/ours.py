@@ -7,7 +7,7 @@ import numpy as np
 
 import cutaway
 from cutaway.backends.protocol import Span
-from engines import REPOSITORIES
+from engines import REPOSITORIES, SAMPLING
 
 
 def convert(model: str, precision: str, folder: Path) -> None:
@@ -15,23 +15,26 @@ def convert(model: str, precision: str, folder: Path) -> None:
 
 
 class Engine:
-    def __init__(self, model: str, precision: str, folder: Path, threads: int) -> None:
-        self.model = cutaway.load(REPOSITORIES[model], precision, threads=threads)
+    def __init__(self, model: str, precision: str, folder: Path, threads: int, draft: str = "none") -> None:
+        self.model = cutaway.load(REPOSITORIES[model], precision, threads=threads, draft=draft)
+        self.weight_bytes = self.model._backend.packing.size
 
     def generate(self, prompts: list[list[int]], count: int) -> list[float]:
-        # The public call does all of the work. Its steps are only clocked, at the backend.
-        backend, times = self.model._backend, []
+        return self._times(prompts, max_tokens=count, temperature=0)
 
-        def clocked(spans, paths):
-            values = type(backend).run(backend, spans, paths)
-            if len(values[-1]["head"]):
-                times.append(time.perf_counter())
-            return values
+    def sample(self, prompt: list[int], count: int, seed: int) -> list[float]:
+        return self._times([prompt], max_tokens=count, seed=seed, **SAMPLING)
 
-        backend.run = clocked
-        self.model.generate(prompts, max_tokens=count, temperature=0, ignore_eos=True)
-        del backend.run
-        return [*times[:-1], time.perf_counter()]
+    def _times(self, prompts: list[list[int]], **options: float) -> list[float]:
+        """The public scheduler does all of the work that `generate` does, text included."""
+        scheduler, times = self.model.scheduler(), []
+        generations = [scheduler.prepare(prompt, ignore_eos=True, **options) for prompt in prompts]
+        for generation in generations:
+            scheduler.add(generation)
+        while scheduler.running:
+            scheduler.step()
+            times += [time.perf_counter()] * (len(generations[-1].token_ids) - len(times))
+        return times
 
     def hidden(self, batch: list[list[int]]) -> np.ndarray:
         path = self.model.architecture.hidden_path
