@@ -35,9 +35,11 @@ class Window:
         )
 
     def click(self, selector):
-        """And move the pointer off, so that what follows shows what is pinned."""
-        self.find(selector).click()
-        self.browser.actions.sequence("pointer", "mouse").pointer_move(0, 0).perform()
+        """With the mouse, since the driver's own click takes a shape with no fill to be out of reach."""
+        area = self.find(selector).rect
+        x, y = round(area["x"] + area["width"] / 2), round(area["y"] + area["height"] / 2)
+        mouse = self.browser.actions.sequence("pointer", "mouse")
+        mouse.pointer_move(x, y).click().pointer_move(0, 0).perform()
 
     def press(self, keys):
         self.browser.actions.sequence("key", "keyboard").send_keys(keys).perform()
@@ -79,7 +81,7 @@ def test_the_saved_page_shows_the_run_and_keeps_its_selection_and_theme(window, 
     trace = model.trace(TEXT)
     window.open(page)
     assert window.predicted == np.argsort(-trace.logits[-1])[:10].tolist()
-    window.click('[data-site="blocks.1.attn"][data-head="2"] image')
+    window.click('[data-site="blocks.1.attn"][data-head="2"]')
     shares = [number(text) / 100 for text in window.texts(".readout b")]
     assert shares == pytest.approx([trace["blocks.1.attn.weights[2]"][-1].max()], abs=1e-3)
     window.click('[data-box="blocks.1.attn.qkv"]')
