@@ -114,7 +114,7 @@ class Cost(_ShownAsTable):
         source_flops: The share of `prefill_flops` that is spent once on the sources: the encoder, and
             cross-attention's keys and values.
         kv_cache_bytes_by_precision: The same as `kv_cache_bytes` in float32, float16 and bfloat16, and under
-            "engine" what the native engine allocates: float32, with some spare room.
+            "engine" what the native engine allocates at `precision`, with some spare room.
         kv_cache_bytes_per_token: What each token adds to `kv_cache_bytes`, until a window is full.
         quantization: The method by which the checkpoint's weights are quantised, such as "fp8", or None.
             No figure allows for it: they are those of the same model in the type of `stored_as`.

@@ -31,7 +31,8 @@ def cost(models: tuple[str, ...], output: Path | None, as_json: bool, running: R
 
     if output:
         destination(output, SUFFIXES)
-    costs = cutaway.cost(models, **work, **vars(running))
+    work |= {name: value for name, value in vars(running).items() if name != "draft"}  # it generates nothing
+    costs = cutaway.cost(models, **work)
     if output:
         costs.save(output)
     if as_json or not output:

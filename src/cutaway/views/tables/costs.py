@@ -90,7 +90,7 @@ def _table(costs: Sequence[Cost]) -> Table:
     if any(each.kv_cache_bytes for each in costs):
         note += (
             " The cache is in the stored type, and stops growing where a block's window is full. "
-            "The native engine keeps it in float32."
+            "The native engine keeps it in float32, or in int8 and int4 its keys and values in float16."
         )
     if is_quantised:
         note += " A quantised checkpoint is counted as it would be unquantised."
