@@ -3,15 +3,17 @@
 import os
 import runpy
 import shlex
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import atlas
 
 import cutaway
 from cutaway.views.diagrams.picture import Picture
 
 ROOT = Path(__file__).resolve().parents[1]
-MOE = "smollm2-135m-instruct:experts=8"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ EXHIBITS = [
         "draw transformer-base",
         "transformer.svg",
     ),
+    Exhibit(
+        "The same, as its paper draws it",
+        "Bottom to top, with titles alone, and laid out for one column of a paper.",
+        "draw transformer-base --direction up --labels titles --fit column",
+        "figure-1.svg",
+    ),
     Exhibit("Two towers, as text", "They fit 80 columns side by side.", "draw transformer-base"),
     Exhibit(
         "T5, with cross-attention opened",
@@ -54,16 +62,34 @@ EXHIBITS = [
     ),
     Exhibit(
         "One block, for a slide",
-        "Any group can be drawn alone. `--bare` would also leave out the title and the legend.",
-        "draw tiny-llama --only blocks.0 --direction right --title 'A Llama block'",
+        "Any group can be drawn alone, and a box can be stressed or renamed.",
+        "draw llama-3-8b --only blocks.0 --fit slide --highlight blocks.0.attn --title 'A Llama block'",
         "llama-block.svg",
+    ),
+    Exhibit(
+        "Two models on one slide",
+        "The boxes that both have are level.",
+        "draw gpt2 bert-base-uncased --fit slide",
+        "gpt2-and-bert.svg",
     ),
     Exhibit("An overview, as text", "It fits 80 columns.", "draw bert-base-uncased --detail overview"),
     Exhibit(
         "RoPE, shared KV heads and experts",
         "Query heads are bracketed under their KV head. The header gives the active parameters.",
-        f"draw {MOE} --open blocks.0.attn --theme dark",
+        "draw mixtral-8x7b --open blocks.0.attn --theme dark",
         "experts.svg",
+    ),
+    Exhibit(
+        "Latent attention",
+        "Only the latent and the shared key are cached. Every head's key and value are made from them.",
+        "draw deepseek-v3 --only blocks.3.attn",
+        "latent.svg",
+    ),
+    Exhibit(
+        "Gated DeltaNet",
+        "A linear block keeps a state of fixed size, which each token fades, corrects and reads.",
+        "draw qwen3-next-80b-a3b --only blocks.0.attn",
+        "deltanet.svg",
     ),
     Exhibit(
         "Pre-norm against post-norm",
@@ -96,12 +122,44 @@ def picture(command: str) -> tuple[Picture, str]:
     return getattr(cutaway, verb)(*words[:first], **options), format
 
 
+def families() -> tuple[list[str], dict[str, bytes]]:
+    """The paragraphs and the images that show the atlas's largest preset of each family."""
+    presets = [entry for entry in atlas.entries() if entry.family]
+    shown = [
+        max((entry for entry in presets if entry.family == family), key=lambda entry: entry.cost.parameters)
+        for family in dict.fromkeys(entry.family for entry in presets)
+    ]
+    rows = [
+        ["Family", "Preset", *(column.heading for column in atlas.COLUMNS)],
+        [":--", ":--", *["--:"] * len(atlas.COLUMNS)],
+        *(
+            [f"[{one.family}](#{one.family})", f"`{one.name}`", *(each.text(one) for each in atlas.COLUMNS)]
+            for one in shown
+        ),
+    ]
+    page = [
+        "## Every family",
+        "These are from the atlas, a page of every preset with a sortable table and any two side by side.\n"
+        "`python scripts/atlas.py atlas.html` builds it as one file, which needs no server.",
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        textwrap.fill(f"{atlas.NOTE} The pictures are from `cutaway draw PRESET --fit slide --bare`.", 140),
+    ]
+    for entry in shown:
+        page += [
+            f"### {entry.family}",
+            f"`{entry.name}`, from {entry.repository}",
+            f"![{entry.name}](images/families/{entry.family}.svg)",
+        ]
+    return page, {f"families/{entry.family}.svg": entry.slide for entry in shown}
+
+
 def files() -> dict[Path, bytes]:
     images = {}
     page = [
         "# Gallery",
         "Each picture is the output of the command above it.\n"
-        "[Drawing](drawing.md) has the options and the notation.\n"
+        "[Drawing](drawing.md) has the options and the notation, and the last section has "
+        "[every family](#every-family).\n"
         "`python scripts/gallery.py` writes this page.",
     ]
     for exhibit in EXHIBITS:
@@ -121,10 +179,13 @@ def files() -> dict[Path, bytes]:
         '    cutaway.draw(model, direction="right").save("parallel-block.svg")',
         "![A parallel block](images/parallel-block.svg)",
     ]
-    written = {ROOT / "docs/images" / name: data for name, data in images.items()}
+    paragraphs, slides = families()
+    page += paragraphs
+    written = {ROOT / "docs/images" / name: data for name, data in (images | slides).items()}
     return written | {ROOT / "docs/gallery.md": ("\n\n".join(page) + "\n").encode()}
 
 
 if __name__ == "__main__":
     for path, data in files().items():
+        path.parent.mkdir(exist_ok=True)
         path.write_bytes(data)

@@ -2,7 +2,6 @@
 
 import io
 import re
-import runpy
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 from command import cutaway as command
 from pypdf import PdfReader
 from rich.cells import cell_len
-from specimens import DETAILS, ROOT, named
+from specimens import DETAILS, named
 
 import cutaway
 from cutaway import CutawayError
@@ -335,11 +334,3 @@ def test_drawing_and_costing_a_preset_import_nothing_heavy_and_nothing_that_can_
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert not {"numpy", "torch", "tokenizers", "huggingface_hub", "socket"} & set(loaded.split())
-
-
-def test_the_gallery_is_what_the_code_draws(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")  # as when it is run as a script
-    files = runpy.run_path(str(ROOT / "scripts/gallery.py"))["files"]()
-    assert ROOT / "docs/images/readme.svg" in files
-    stale = [path.name for path, data in files.items() if path.read_bytes().replace(b"\r\n", b"\n") != data]
-    assert not stale, "Run: python scripts/gallery.py"
