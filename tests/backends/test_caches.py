@@ -125,6 +125,22 @@ def test_a_prefix_is_reused_only_where_the_cache_can_go_on_from_it(engine, kind)
 
 
 @everywhere
+@pytest.mark.parametrize("kind", ["window", "chunks", "mixed", "latent window"])
+def test_a_copy_goes_on_only_from_tokens_that_it_was_given(engine, kind):
+    """The rest of its memory may still hold another sequence's keys and values."""
+    backend, ids = backend_for(described(kind).recipe, engine), some_ids(44)
+    original, stranger = backend.new_cache(48), backend.new_cache(48)
+    backend.run([Span(ids, cache=original), Span(some_ids(44, 1), cache=stranger)], [])
+    del stranger
+    twin, (whole,) = original.copy(44, 48), backend.run([Span(ids)], ["head"])
+    assert twin.can_rewind(43) or engine == "torch"
+    for length in filter(twin.can_rewind, range(43, 0, -1)):
+        twin.truncate(length)
+        (values,) = backend.run([Span([ids[length]], cache=twin)], ["head"])
+        assert_same(engine, values["head"][0], whole["head"][length])
+
+
+@everywhere
 @pytest.mark.parametrize("path", ["blocks.0.attn.kv_norm", "blocks.0.attn.k_joined[1]", "blocks.1.attn.v"])
 def test_an_edit_of_a_latent_or_of_what_is_made_from_it_lasts_through_the_cache(engine, path):
     model, prompt = model_of("latent", engine), some_ids(9)

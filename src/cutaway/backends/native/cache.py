@@ -86,9 +86,9 @@ class NativeCache(Cache):
             ours, first = self.parts[index], _first_needed(layout, end)
             if not ours.room:
                 ours.numbers[...] = next(states)
-            elif ours.base <= first and end - ours.base <= ours.room:
-                self._copy(layout, theirs, ours, max(first, shared), end)
-            else:
+            elif ours.base <= first <= shared and end - ours.base <= ours.room:
+                self._copy(layout, theirs, ours, shared, end)
+            else:  # the base moves too, or a rewind could reach memory that was never written
                 ours = self.parts[index] = self._resized(layout, ours, end - first)._replace(base=first)
                 self._copy(layout, theirs, ours, first, end)
         self.length = end
