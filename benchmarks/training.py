@@ -40,7 +40,7 @@ def ours(dropout: float):
         ids = np.random.default_rng(0).integers(model.vocab, size=1_000_000).tolist()
         append_documents(Path(folder), [Document(ids)], model.vocab)
         data = Windows(Corpus(Path(folder), model.vocab), 0, len(ids), TOKENS)
-    start = InitialWeights.of(base, model, base.tokenizer, 0)
+    start = InitialWeights.of(base, model, base.tokenizer, plan)
     trainer = Trainer(model, start.weight, [], plan, picked(Hardware, {}), ProcessGroup(torch.device("cpu")))
     return lambda number: trainer.step(number, data)
 

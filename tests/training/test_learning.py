@@ -19,6 +19,7 @@ from cutaway.training.data.batches import packed
 from cutaway.training.data.examples import NO_TARGET, Example
 from cutaway.training.distributed.process_group import ProcessGroup
 from cutaway.training.model import losses
+from cutaway.training.model.gelu import TanhGelu
 from cutaway.training.model.network import TrainingNetwork
 from cutaway.training.optimizer import Optimizer, learning_rate, muon_dtype, orthogonalised
 from cutaway.training.settings import Hardware, Plan, picked
@@ -140,11 +141,12 @@ def test_the_balance_term_evens_the_load_and_stays_out_of_the_loss(tmp_path):
     assert even < uneven / 2
 
 
-def test_updates_are_those_of_pytorchs_muon_and_adamw():
+@pytest.mark.parametrize("momentum", [0.95, 0.5])
+def test_updates_are_those_of_pytorchs_muon_and_adamw(momentum):
     model = cutaway.describe(f"{corpora.GPT},vocab=50")
     ours, theirs = (dict(network_for(model, lively_weights(model)).named_parameters()) for _ in range(2))
     start = {name: one.detach().clone() for name, one in ours.items()}
-    optimizer = Optimizer(model, ours, plan_of(steps=9))
+    optimizer = Optimizer(model, ours, plan_of(steps=9, momentum=momentum))
     hidden = [name for name, one in theirs.items() if one.ndim == 2 and name.startswith("blocks")]
     rest = [
         {"params": [one], "weight_decay": 0.1 * (one.ndim == 2)}
@@ -152,7 +154,9 @@ def test_updates_are_those_of_pytorchs_muon_and_adamw():
         if name not in hidden
     ]
     references = [
-        torch.optim.Muon([theirs[name] for name in hidden], 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Muon(
+            [theirs[name] for name in hidden], 0.01, 0.1, momentum, adjust_lr_fn="match_rms_adamw"
+        ),
         torch.optim.AdamW(rest, 0.01, (0.9, 0.99)),
     ]
     torch.manual_seed(0)
@@ -173,6 +177,32 @@ def test_stacked_experts_are_orthogonalised_one_by_one():
     values = torch.linalg.svdvals(orthogonalised(stack))
     assert 0.6 < values.min() < values.max() < 1.3
     assert not orthogonalised(torch.zeros(1, 4, 4)).any()
+
+
+@pytest.mark.parametrize("shape", [(64, 256), (256, 64), (64, 64)])
+@pytest.mark.parametrize("rank", [1, 8, 64])
+def test_orthogonalising_applies_muons_polynomial_five_times_to_each_singular_value(shape, rank):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape[0], rank) * torch.logspace(0, -4, rank) @ torch.randn(rank, shape[1])
+    left, values, right = torch.linalg.svd(matrix.double(), full_matrices=False)
+    values /= values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = left * values @ right
+    assert (orthogonalised(matrix[None])[0] - expected).norm() < 0.01 * expected.norm()
+
+
+def test_the_faster_gelu_has_the_values_and_slopes_of_pytorchs():
+    model = cutaway.describe(f"{corpora.GPT},vocab=50")
+    gelu = TrainingNetwork(model).get_submodule("blocks.0.ffn.act")
+    x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, 0, 1e4])]).requires_grad_()
+    exact = x.detach().double().requires_grad_()
+    ours, expected = gelu(None, x), functional.gelu(exact, approximate="tanh")
+    (ours.sum() + expected.sum()).backward()
+    assert isinstance(gelu, TanhGelu)
+    torch.testing.assert_close(ours, expected.float())
+    torch.testing.assert_close(gelu(None, x.detach()), expected.float())
+    torch.testing.assert_close(x.grad, exact.grad.float())
 
 
 @pytest.mark.parametrize("shape", [(12, 40), (40, 12)])

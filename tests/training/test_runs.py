@@ -103,6 +103,36 @@ def test_each_head_of_a_new_masked_model_starts_by_looking_at_one_neighbour(tmp_
     assert np.mean(offsets == np.array([[-1], [1], [-2], [2]]), axis=1).min() > 0.6
 
 
+@pytest.mark.parametrize(
+    ("options", "looks_back"),
+    [
+        ({}, True),
+        ({"init": "normal"}, False),
+        ({"optimizer": "adamw"}, False),
+        ({"optimizer": "adamw", "init": "neighbours"}, True),
+    ],
+)
+def test_under_muon_each_head_of_a_new_causal_model_starts_by_looking_back(tmp_path, options, looks_back):
+    run = train("tiny-gpt:layers=1", PROSE, tmp_path, steps=1, batch_size=1, lr=1e-9, **options)
+    attention = cutaway.load(run).trace(oracle.some_ids(128))["blocks.0.attn.weights"]
+    offsets = attention.argmax(-1) - np.arange(128)
+    shares = np.mean(offsets == np.array([[-1], [-1], [-2], [-2]]), axis=1)
+    assert shares.min() > 0.4 if looks_back else shares.max() < 0.15
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("tiny-llama:layers=1", {"init": "neighbours"}, "with learned positions"),
+        (GPT, {"optimizer": "adamw", "momentum": 0.9}, "this run uses adamw"),
+        (GPT, {"momentum": 1}, "0.999"),
+    ],
+)
+def test_a_setting_that_could_not_take_effect_is_refused(tmp_path, model, options, message):
+    with pytest.raises(cutaway.CutawayError, match=message):
+        train(model, PROSE, tmp_path, steps=1, tokenizer="char", **options)
+
+
 @pytest.mark.parametrize("model", [BERT, GPT])
 def test_a_classifier_learns_a_table(tmp_path, model):
     file = corpora.reviews(tmp_path / "reviews.csv")

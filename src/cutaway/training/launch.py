@@ -65,7 +65,7 @@ def _train(
         raise CutawayError(f"There is no tokenizer in {folder}, which every rank must be able to read.")
     base = open_base(request.source, record.plan["from_scratch"])
     model = with_tokenizer(base, record.model, tokenizer)
-    initial = InitialWeights.of(base, record.model, tokenizer, record.plan["seed"])
+    initial = InitialWeights.of(base, record.model, tokenizer, record.plan)
     check_run(record, initial.frozen, hardware, ranks)
     ranks.on_rank_zero(lambda: run_folder.restore_corpus(folder, request, record, model))
     trainer = Trainer(record.model, initial.weight, initial.frozen, record.plan, hardware, ranks)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Linear
@@ -12,7 +13,9 @@ from cutaway.training.distributed.sharding import own_part, whole
 from cutaway.training.settings import Plan
 
 _BETAS = 0.9, 0.99
-_MOMENTUM = 0.95
+# A Newton-Schulz step multiplies a matrix X by the factor a + b G + c G², where G is X Xᵀ.
+_A, _B, _C, _STEPS = 3.4445, -4.775, 2.0315, 5
+_EXACT = "none", "ieee"
 _LARGEST_NORM = 1.0
 _STACK = 1 << 22  # the most values that are orthogonalised in one call
 
@@ -39,45 +42,34 @@ class Optimizer:
         self._momenta = {
             name: torch.zeros_like(one) for name, one in self._parameters.items() if name in hidden
         }
-        self._adapted = {name: one for name, one in self._parameters.items() if name not in hidden}
-        groups: dict[float, list[nn.Parameter]] = {0.0: []}
-        for name, one in self._adapted.items():  # biases and the gains of norms do not decay
-            matrix = one.ndim > 1 and name.endswith(".weight")
-            groups.setdefault(plan["weight_decay"] if matrix else 0.0, []).append(one)
-        self._adam = torch.optim.AdamW(
-            [{"params": group, "weight_decay": decay} for decay, group in groups.items()],
-            betas=_BETAS,
-            fused=True,
-        )
-        for one in self._adapted.values():  # made now, so that a checkpoint has somewhere to be loaded
-            self._adam.state[one] = {
-                "step": torch.zeros((), device=one.device),
-                "exp_avg": torch.zeros_like(one),
-                "exp_avg_sq": torch.zeros_like(one),
-            }
+        adapted = {name: one for name, one in self._parameters.items() if name not in hidden}
+        self._means = {name: torch.zeros_like(one) for name, one in adapted.items()}
+        self._squares = {name: torch.zeros_like(one) for name, one in adapted.items()}
 
     def state(self) -> dict[str, Tensor]:
         """Muon's momenta and AdamW's two moments. They are not copies."""
         held = {f"momentum/{name}": momentum for name, momentum in self._momenta.items()}
-        for name, one in self._adapted.items():
-            held[f"mean/{name}"] = self._adam.state[one]["exp_avg"]
-            held[f"square/{name}"] = self._adam.state[one]["exp_avg_sq"]
+        for name, mean in self._means.items():
+            held |= {f"mean/{name}": mean, f"square/{name}": self._squares[name]}
         return held
-
-    def continue_from(self, updates: int) -> None:
-        self.updates = updates
-        for state in self._adam.state.values():
-            state["step"].fill_(updates)
 
     def clip(self) -> float:
         """Scales the gradients down to a bounded norm, and returns the norm that they had."""
-        return float(whole(nn.utils.clip_grad_norm_(list(self._parameters.values()), _LARGEST_NORM)))
+        parameters = list(self._parameters.values())
+        norm = nn.utils.get_total_norm([one.grad for one in parameters if one.grad is not None])
+        if (size := float(whole(norm))) > _LARGEST_NORM:
+            nn.utils.clip_grads_with_norm_(parameters, _LARGEST_NORM, norm)
+        return size
 
     @torch.no_grad()
     def update(self, rate: float) -> None:
-        for group in self._adam.param_groups:
-            group["lr"] = rate
-        self._adam.step()
+        by_decay: dict[float, list[str]] = defaultdict(list)
+        for name in self._means:  # biases and the gains of norms do not decay
+            matrix = self._parameters[name].ndim > 1 and name.endswith(".weight")
+            if self._parameters[name].grad is not None:
+                by_decay[self._plan["weight_decay"] if matrix else 0.0].append(name)
+        for decay, names in by_decay.items():
+            self._adamw(names, rate, decay)
         alike: dict[torch.Size, list[str]] = defaultdict(list)
         for name, momentum in self._momenta.items():
             alike[momentum.shape].append(name)
@@ -87,14 +79,34 @@ class Optimizer:
                 self._muon(names[start : start + count], rate)
         self.updates += 1
 
+    def _adamw(self, names: list[str], rate: float, decay: float) -> None:
+        """The class torch.optim.AdamW does the same, but first spends a second on importing the compiler."""
+        parameters: list[Tensor] = [self._parameters[name] for name in names]
+        adamw(
+            parameters,
+            grads=[one.grad for one in parameters if one.grad is not None],
+            exp_avgs=[self._means[name] for name in names],
+            exp_avg_sqs=[self._squares[name] for name in names],
+            max_exp_avg_sqs=[],
+            state_steps=list(torch.full([len(names)], float(self.updates), device=parameters[0].device)),
+            fused=True,
+            amsgrad=False,
+            beta1=_BETAS[0],
+            beta2=_BETAS[1],
+            lr=rate,
+            weight_decay=decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
     def _muon(self, names: list[str], rate: float) -> None:
         """We cannot use torch.optim.Muon: it takes no stack of experts, and always works in bfloat16."""
-        directions = []
+        directions, momentum = [], self._plan["momentum"]
         for name in names:
             gradient = self._parameters[name].grad
             assert gradient is not None
-            self._momenta[name].lerp_(gradient, 1 - _MOMENTUM)
-            directions.append(whole(gradient.lerp(self._momenta[name], _MOMENTUM)))  # Nesterov
+            self._momenta[name].lerp_(gradient, 1 - momentum)
+            directions.append(whole(gradient.lerp(self._momenta[name], momentum)))  # Nesterov
         for name, direction in zip(
             names, orthogonalised(torch.stack(directions), self._muon_dtype), strict=True
         ):
@@ -119,14 +131,34 @@ def muon_dtype(device: torch.device, precision: str) -> torch.dtype:
 def orthogonalised(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Each matrix with its singular values moved close to 1, by Muon's five Newton-Schulz steps."""
     tall = matrices.shape[-2] > matrices.shape[-1]
-    wide = matrices.mT if tall else matrices
-    x = wide.flatten(0, -3)
-    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
-    for _ in range(5):
-        square = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    result: Tensor = x.to(matrices.dtype).reshape(wide.shape)
-    return result.mT if tall else result
+    stack = matrices.flatten(0, -3)
+    stack = (stack / stack.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
+    x = stack.mT if tall else stack
+    # The short cut magnifies rounding errors, so it needs products that are truly float32.
+    exact = x.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.matmul.fp32_precision in _EXACT  # type: ignore[attr-defined]
+    if exact and x.shape[2] >= 2 * x.shape[1]:
+        factor = _whole_factor(x @ x.mT)
+        return (stack @ factor.mT if tall else factor @ stack).view(matrices.shape)
+    for _ in range(_STEPS):
+        x = torch.baddbmm(x, _powers(x @ x.mT), x, beta=_A)
+    return (x.mT if tall else x).to(matrices.dtype).reshape(matrices.shape)
+
+
+def _powers(gram: Tensor) -> Tensor:
+    return torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
+
+
+def _whole_factor(gram: Tensor) -> Tensor:
+    """The product of all the steps' factors. It needs only G, which is far smaller than an oblong X."""
+    product = None
+    for step in range(1, _STEPS + 1):
+        factor = _powers(gram)
+        factor.diagonal(0, 1, 2).add_(_A)
+        product = factor if product is None else factor @ product
+        if step < _STEPS:
+            gram = factor @ gram @ factor
+    assert product is not None
+    return product
 
 
 def hidden_matrices(model: Architecture) -> set[str]:

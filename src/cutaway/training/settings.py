@@ -54,8 +54,25 @@ class Plan(TypedDict, total=False):
     optimizer: Annotated[
         Literal["muon", "adamw"], Setting("By default muon for a new language model, and otherwise adamw.")
     ]
+    init: Annotated[
+        Literal["normal", "neighbours"] | None,
+        Setting(
+            "A new model's first weights: all drawn at random, or so that each head looks at a nearby token. "
+            "By default neighbours for learned positions, in a masked model or under muon."
+        ),
+    ]
     lr: Annotated[float, Setting("The highest learning rate.", metavar="RATE")]
     warmup: Annotated[int, Setting("The steps over which the learning rate rises.", minimum=0)]
+    momentum: Annotated[
+        float,
+        Setting(
+            "Muon's momentum. In a short run on text, the default is lower.",
+            default=0.95,
+            minimum=0,
+            maximum=0.999,
+            metavar="SHARE",
+        ),
+    ]
     weight_decay: Annotated[
         float, Setting("By default 0.1 from scratch, and 0.01 to fine-tune.", minimum=0, metavar="RATE")
     ]

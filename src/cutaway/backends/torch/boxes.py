@@ -50,7 +50,9 @@ class BoxModule(nn.Module, Generic[L]):
         self.leaf = box.leaf  # type: ignore[assignment]
         self.box = box
         for name, parameter in box.parameters().items():
-            initial = torch.empty(parameter.shape).normal_(parameter.mean, parameter.std)
+            initial = torch.empty(parameter.shape)
+            if not initial.is_meta:  # there it would only import the compiler, which takes a second
+                initial.normal_(parameter.mean, parameter.std)
             if parameter.learned:
                 self.register_parameter(name.rpartition(".")[2], nn.Parameter(initial))
             else:

@@ -11,7 +11,8 @@ from cutaway.checkpoints.tokenizers.tokenizer import Tokenizer
 from cutaway.checkpoints.weights import StoredWeights, fresh_weight
 from cutaway.errors import CutawayError
 from cutaway.training.model.adaptation import same_tokens
-from cutaway.training.model.local_attention import needs_neighbours, with_neighbours
+from cutaway.training.model.local_attention import can_have_neighbours, with_neighbours
+from cutaway.training.settings import Plan
 
 
 @dataclass
@@ -29,11 +30,16 @@ class InitialWeights:
     _original: StoredWeights | None = None  # at the shapes that they were stored in
     carried: dict[str, str] = field(default_factory=dict)
     new: list[str] = field(default_factory=list)
+    neighbours: bool = False  # whether each head starts by looking at one
 
     @classmethod
-    def of(cls, base: Checkpoint, model: Architecture, tokenizer: Tokenizer, seed: int) -> "InitialWeights":
+    def of(cls, base: Checkpoint, model: Architecture, tokenizer: Tokenizer, plan: Plan) -> "InitialWeights":
+        seed = plan["seed"]
         if not isinstance(base.weights, StoredWeights):
-            return cls(model, seed, new=list(model.parameters))
+            # Release 1.0 stored no `init`, and gave neighbours only to masked models.
+            wanted = plan["init"] == "neighbours" if plan["init"] else model.head == "masked"
+            neighbours = wanted and can_have_neighbours(model.recipe)
+            return cls(model, seed, new=list(model.parameters), neighbours=neighbours)
         before = read_config(base.config, model.name)
         stored, original = (StoredWeights(one, base.weights.files) for one in (model, before))
         if original.faults:
@@ -58,7 +64,7 @@ class InitialWeights:
         if self._original and name in self.carried:
             rows = widen(self._original[self.carried[name]][: len(values)])
             values[: len(rows)] = rows
-        if self._stored is None and self.model.recipe and needs_neighbours(self.model.recipe):
+        if self.neighbours and self.model.recipe:
             return with_neighbours(name, values, self.model.recipe)
         return values
 

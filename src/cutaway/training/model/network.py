@@ -17,6 +17,7 @@ from cutaway.backends.torch.network import Group, Network
 from cutaway.tasks.classify import no_match_label
 from cutaway.training.data.batches import Batch
 from cutaway.training.model import losses
+from cutaway.training.model.gelu import TanhGelu
 
 
 class Losses(NamedTuple):
@@ -34,9 +35,11 @@ class TrainingNetwork(Network):
         super().__init__(architecture)
         self._parts = _language_model_parts(architecture)
         self._routed: list[tuple[bool, Tensor, Tensor]] = []  # whether on the source, logits and route
-        for module in self.modules():
+        for path, module in list(self.named_modules()):
             if isinstance(module, boxes.Route):
                 module.register_forward_hook(self._note_route)
+            elif isinstance(module, boxes.Activation) and module.leaf.function == "gelu-tanh":
+                self.set_submodule(path, TanhGelu(module.box))
 
     def _note_route(self, module: boxes.Route, inputs: tuple[Context, Tensor], route: Tensor) -> None:
         self._routed.append((module.box.on_source, inputs[1], route))

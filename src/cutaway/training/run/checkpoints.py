@@ -124,7 +124,7 @@ def load_training_state(folder: Path, trainer: Trainer) -> dict[str, Any]:
     with _reporting(fault, advice):
         reader = HuggingFaceStorageReader(str(path))
         load(tensors, storage_reader=reader, process_group=ranks.cpu_group, no_dist=ranks.size == 1)
-    trainer.optimizer.continue_from(state["updates"])
+    trainer.optimizer.updates = state["updates"]
     return state
 
 
