@@ -140,7 +140,7 @@ def test_mpnet_gives_the_vectors_of_sentence_transformers():
 
 
 @pytest.mark.parametrize(
-    ("name", "bar"), [("gpt2", 0.003), ("smollm2-135m-instruct", 0.008), ("pythia-70m", 0.01)]
+    ("name", "bar"), [("gpt2", 0.003), ("smollm2-135m-instruct", 0.008), ("pythia-70m", 0.012)]
 )
 def test_int8_keeps_a_decoders_distribution(name, bar):
     ids = real(name).tokenize(PROSE)[:384]

@@ -331,7 +331,7 @@ def test_latex_prints_the_table_and_a_name_as_it_is(tmp_path):
         ({"tokens": 0}, "at least 1"),
         ({"source_tokens": 9}, "is 9, but only an encoder-decoder reads a source, unlike gpt2"),
         ({"batch": 1.5}, "whole number"),
-        ({"precision": "int4"}, "exact, int8"),
+        ({"precision": "int2"}, "exact, int8, int4"),
         ({"measure": True, "batch": 2}, "one sequence"),
     ],
 )
