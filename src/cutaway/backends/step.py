@@ -129,11 +129,11 @@ class Step:
             if span.cache:
                 span.cache.length, span.cache.source_length, span.cache.unfinished = end, source, False
 
-    def cache_bytes(self, architecture: Architecture) -> int:
+    def cache_bytes(self, architecture: Architecture, precision: str) -> int:
         """Returns the total size of the sequences' caches after this step."""
         ends = Counter(end for span, end in zip(self.spans, self.ends, strict=True) if span.cache)
-        own = sum(count * architecture.cache_room(end) for end, count in ends.items())
-        return own + architecture.cache_room(0, sum(self.source_lengths))
+        own = sum(count * architecture.cache_room(end, 0, precision) for end, count in ends.items())
+        return own + architecture.cache_room(0, sum(self.source_lengths), precision)
 
     def describe(self, name: str, paths: Collection[str]) -> tuple[str, str]:
         """Returns a name for the step and some advice, for the error if it does not fit in memory."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.leaves import Lookup
 from cutaway.backends.native import _core
@@ -48,8 +50,8 @@ def memory_advice(precision: str) -> str:
     return f"Choose a smaller model{smaller.get(precision, '')}."
 
 
-def _check_cache(architecture: Architecture, held: int, tokens: int, source: int = 0) -> None:
-    needed = held + architecture.cache_room(tokens, source)
+def _check_cache(architecture: Architecture, precision: str, held: int, tokens: int, source: int = 0) -> None:
+    needed = held + architecture.cache_room(tokens, source, precision)
     check_memory(needed, *describe_cache(architecture.name, tokens + source))
 
 
@@ -88,12 +90,9 @@ class NativeBackend:
             self._held += self.packing.size
             check_memory(self._held, architecture.name, memory_advice(precision))
         self._layout = CacheLayout(architecture, precision)
-        check = partial(_check_cache, architecture, self._held)
+        check = partial(_check_cache, architecture, precision, self._held)
         self._supply = Supply(self._layout.parts, check, self.threads, SpareBlocks().take)
         self._source_supply = Supply(self._layout.source, partial(check, 0), self.threads, aligned)
-        if caches_of:
-            self._layout, self._supply = caches_of._layout, caches_of._supply
-            self._source_supply = caches_of._source_supply
         table = (
             weights.table if isinstance(weights, StoredWeights) else lambda name: weights[name].__getitem__
         )
@@ -103,11 +102,18 @@ class NativeBackend:
         self._arrays = self.packing.views(
             packed_block(self.packing, self._pack, entry) if block is None else block
         )
+        if caches_of:  # only now, so that the stored block is calibrated as it would be without them
+            self._layout, self._supply = caches_of._layout, caches_of._supply
+            self._source_supply = caches_of._source_supply
 
     def _pack(self, block: Array) -> None:
         """To calibrate, it packs the weights, measures the model that they make, and packs them again."""
         title, work = f"Packing {self.architecture.name} in {self.precision}", self.packing.work
-        with progress_bar(title, work, shown=self.packing.size >= SMALLEST_STORED) as done:
+        # Damaged weights give logits that are not finite, and that is reported in plain words.
+        with (
+            progress_bar(title, work, shown=self.packing.size >= SMALLEST_STORED) as done,
+            np.errstate(invalid="ignore", over="ignore"),
+        ):
             self.packing.fill(block, self._weights, done=done)
             if self.packing.calibrated:
                 self._arrays = self.packing.views(block)
@@ -201,7 +207,7 @@ class NativeBackend:
 
     def _buffers(self, program: Program, step: Step) -> Buffers:
         def check(size: int) -> None:
-            needed = self._held + size + step.cache_bytes(self.architecture)
+            needed = self._held + size + step.cache_bytes(self.architecture, self._layout.precision)
             check_memory(needed, *step.describe(self.architecture.name, program.results))
 
         return Buffers(program, step, check)

@@ -24,8 +24,7 @@ def mean_squares(backend: Backend, model: Architecture, paths: Collection[str]) 
         results = backend.run(spans, [*wanted, *more])
         for path in wanted:
             rows = np.concatenate([values[path].reshape(-1, values[path].shape[-1]) for values in results])
-            with np.errstate(over="ignore"):
-                sums[path] = sums.get(path, 0) + np.square(rows).mean(0)
+            sums[path] = sums.get(path, 0) + np.square(rows).mean(0)
         return results
 
     length = min(_TOKENS, model.context)

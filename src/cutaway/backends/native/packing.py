@@ -55,6 +55,10 @@ class Packing:
             and (writes or matrix.bits == 4)
             and "head" not in architecture.graph.boxes[path].roles
         ]
+        # Calibrating runs the model, so the result depends on its settings as well as on its weights.
+        self.settings = (
+            (architecture.root, architecture.context, architecture.head) if self.calibrated else ()
+        )
         self.vectors: list[str] = []
         self._graph = architecture.graph
         for box in architecture.graph.boxes.values():

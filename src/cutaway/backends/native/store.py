@@ -59,7 +59,9 @@ def entry_for(packing: Packing, weights: Mapping[str, Array]) -> Path | None:
     contents = [_content_digest(file, may_hash=packing.size <= memory()[0]) for file in weights.files.opened]
     if None in contents:
         return None
-    key = _digest(FORMAT_VERSION, contents, weights.origins(), packing.matrices, packing.parts)
+    key = _digest(
+        FORMAT_VERSION, contents, weights.origins(), packing.matrices, packing.parts, *packing.settings
+    )
     return cache_folder() / f"{key}.weights"
 
 
