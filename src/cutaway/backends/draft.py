@@ -11,6 +11,7 @@ from cutaway.architecture.architecture import Architecture
 from cutaway.architecture.counting import active_parameters
 from cutaway.backends.native.backend import NativeBackend
 from cutaway.backends.native.packing import Packing
+from cutaway.backends.native.store import SMALLEST_STORED
 from cutaway.checkpoints.weights import StoredWeights
 from cutaway.io.machine import memory
 
@@ -76,6 +77,11 @@ class Draft:
         size = Packing(model.architecture, weights.dtype, "int8").size
         fits = model.packing.size + size <= _MEMORY_SHARE * memory()[0]
         return Speed(model.architecture, "int8", size) if fits else None
+
+    def open_if_large(self) -> None:
+        """Opens the int8 copy now, if packing it in the middle of a step could keep others waiting."""
+        if self.cheaper and self.cheaper.weight_bytes >= SMALLEST_STORED:
+            _ = self.backend
 
     @property
     def is_open(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cutaway.architecture.architecture import Architecture
 from cutaway.backends.draft import Draft
 from cutaway.backends.memory import check_download
 from cutaway.backends.native.backend import NativeBackend
@@ -22,7 +23,7 @@ def check_draft(draft: ModelName, source: Source, settings: Settings) -> None:
         )
     model, smaller = source.architecture, resolve(draft).architecture
     for one in (model, smaller):
-        if one.head != "next-token" or not one.causal:
+        if not _generates(one):
             raise CutawayError(
                 f"A `draft` is for generation, but {one.name} does not generate. Leave it out."
             )
@@ -33,7 +34,7 @@ def check_draft(draft: ModelName, source: Source, settings: Settings) -> None:
 def open_draft(
     draft: ModelName, checkpoint: Checkpoint, backend: Backend, settings: Settings
 ) -> Draft | None:
-    if draft == "none" or not isinstance(backend, NativeBackend):
+    if draft == "none" or not isinstance(backend, NativeBackend) or not _generates(backend.architecture):
         return None
     if draft == "auto":
         return Draft(backend)
@@ -48,6 +49,10 @@ def open_draft(
     return Draft(
         backend, NativeBackend(smaller.architecture, smaller.weights, settings.precision, settings.threads)
     )
+
+
+def _generates(model: Architecture) -> bool:
+    return model.head == "next-token" and model.causal
 
 
 def _check_same_tokens(model: Checkpoint, smaller: Checkpoint) -> None:

@@ -57,6 +57,8 @@ class Generating:
         check_count("`cache_bytes`", cache_bytes, 0)
         check_count("`step_tokens`", step_tokens)
         check_count("`keep`", keep, 0)
+        if self._runner.draft:
+            self._runner.draft.open_if_large()
         return Scheduler(self._runner, int(cache_bytes), int(step_tokens), int(keep))
 
     def chat(

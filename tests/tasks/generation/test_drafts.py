@@ -70,10 +70,11 @@ def finished(model, prompts, **options):
     while scheduler.running:
         scheduler.step()
         steps += 1
-    results = [
-        (one.completion(), one.pieces, [each.log_prob for each in one.log_probs]) for one in generations
-    ]
-    return results, steps
+    return list(map(results_of, generations)), steps
+
+
+def results_of(generation):
+    return generation.completion(), generation.pieces, [each.log_prob for each in generation.log_probs]
 
 
 @settings(max_examples=8)
@@ -97,6 +98,51 @@ def test_a_text_that_slides_past_the_context_is_the_same(models):
     expected, _ = finished(models[0], [some_ids(70)], **options)
     with mock.patch.object(Drafting, "_best", eager):
         assert all(finished(model, [some_ids(70)], **options)[0] == expected for model in models[1:])
+
+
+def test_pauses_and_reused_prefixes_change_no_result(models):
+    random, options = np.random.default_rng(0), {"max_tokens": 25, "seed": 2}
+    prompts = [some_ids(50)[:length] + some_ids(3, length) for length in (50, 47, 20, 26, 36)]
+    expected = [finished(models[0], [prompt], **options)[0][0] for prompt in prompts]
+    for model in models[1:]:
+        scheduler = model.scheduler(step_tokens=24, keep=3)
+        generations = [scheduler.prepare(prompt, top_logprobs=2, **options) for prompt in prompts]
+        with mock.patch.object(Drafting, "_best", eager):
+            while left := [one for one in generations if not one.done][:2]:
+                random.choice([scheduler.add, scheduler.add, scheduler.remove])(random.choice(left))
+                scheduler.step()
+        assert list(map(results_of, generations)) == expected
+
+
+def test_guesses_count_towards_the_most_tokens_in_a_step(models):
+    scheduler, backend = models[1].scheduler(step_tokens=6), models[1]._backend
+    for seed in range(2):
+        scheduler.add(scheduler.prepare([seed], max_tokens=30, seed=0))
+    with (
+        mock.patch.object(Drafting, "_best", eager),
+        mock.patch.object(backend, "run", wraps=backend.run) as step,
+    ):
+        while scheduler.running:
+            scheduler.step()
+    assert max(sum(len(span.ids) for span in call.args[0]) for call in step.call_args_list) == 6
+
+
+def test_a_draft_whose_cache_does_not_fit_in_memory_is_done_without(tmp_path, monkeypatch):
+    cutaway.create(SMALL).save(tmp_path / "model")
+    cutaway.create(f"{SMALL},head_size=2048").save(tmp_path / "wide")
+    plain, drafted = (cutaway.load(tmp_path / "model", draft=one) for one in ("none", tmp_path / "wide"))
+    monkeypatch.setenv("CUTAWAY_MEMORY_GB", "0.001")
+    with mock.patch.object(Drafting, "_best", eager):
+        assert drafted.generate([1], max_tokens=99, seed=0) == plain.generate([1], max_tokens=99, seed=0)
+
+
+def test_a_scheduler_opens_a_large_copy_at_once_so_that_no_client_waits_for_it(tmp_path, monkeypatch):
+    cutaway.create(SMALL).save(tmp_path / "model")
+    small, large = (cutaway.load(tmp_path / "model") for _ in range(2))
+    small.scheduler()
+    monkeypatch.setattr("cutaway.backends.draft.SMALLEST_STORED", 0)
+    large.scheduler()
+    assert (small._runner.draft.is_open, large._runner.draft.is_open) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import numpy as np
 from cutaway.backends.draft import Draft, Speed
 from cutaway.backends.guarded import StepGuard
 from cutaway.backends.protocol import STEP_TOKENS, Cache, Floats, Span
+from cutaway.errors import CutawayError
 from cutaway.tasks.generation.generate import Generation
 from cutaway.tasks.generation.prefixes import shared_length
 
@@ -76,8 +77,8 @@ class _Guesser:
 class Drafting:
     """Makes the guesses for one Scheduler's steps."""
 
-    def __init__(self, draft: Draft, guard: StepGuard) -> None:
-        self._draft, self._guard = draft, guard
+    def __init__(self, draft: Draft, guard: StepGuard, step_tokens: int) -> None:
+        self._draft, self._guard, self._step_tokens = draft, guard, step_tokens
         self._guessers = WeakKeyDictionary[Generation, _Guesser]()
 
     def guesses(self, running: Collection[Generation]) -> dict[Generation, list[int]]:
@@ -88,7 +89,8 @@ class Drafting:
         return {one: guesses for one, guesses in found.items() if guesses}
 
     def _guesses(self, generation: Generation, batch: int) -> list[int]:
-        draft, most = self._draft, min(_MOST_GUESSES, generation.room_for_guesses)
+        draft = self._draft
+        most = min(_MOST_GUESSES, generation.room_for_guesses, self._step_tokens // batch - 1)
         if (guesser := self._guessers.get(generation)) is None:
             guesser = self._guessers[generation] = _Guesser(
                 _Record(19, 20) if draft.shares_caches else _Record(7, 10)
@@ -103,11 +105,14 @@ class Drafting:
             if rival > gain:
                 generation.cache.mark(len(generation.window) + count)
                 with self._guard():
-                    guesses = modelled = self._modelled(generation, guesser, count)
+                    try:
+                        modelled = self._modelled(generation, guesser, count)
+                    except (CutawayError, MemoryError):  # the generation can go on without that model
+                        guesser.of_model, guesser.cache, guesser.cached = _Record(0, 1), None, []
         if guesses and not modelled:
             generation.cache.mark(len(generation.window) + len(guesses))
         guesser.latest = modelled, copied, len(generation.token_ids)
-        return guesses
+        return modelled or guesses
 
     def _best(
         self, generation: Generation, batch: int, rate: float, most: int, cheaper: Speed | None

@@ -64,7 +64,7 @@ class Scheduler:
         self._runner = runner
         self._backend = runner.backend
         self._step_tokens = step_tokens
-        self._drafting = Drafting(runner.draft, runner.guard) if runner.draft else None
+        self._drafting = Drafting(runner.draft, runner.guard, step_tokens) if runner.draft else None
         self._kept = deque[_CachedPrefix](maxlen=keep)  # the oldest first
 
     def prepare(
