@@ -93,6 +93,9 @@ def test_weights_count_unless_they_are_mapped_from_the_cache(tmp_path, monkeypat
     allow(2e6)
     with refused(r"needs at least 3.2\d* MB of memory, but CUTAWAY_MEMORY_GB allows 2 MB.*int8"):
         cutaway.load(tmp_path)
+    with refused(r"in int8, and needs more while it is calibrated, but .* allows 2 MB.*int4"):
+        cutaway.load(tmp_path, precision="int8")
+    allow(2.5e6)
     assert cutaway.load(tmp_path, precision="int8").logits([1]).shape == (1, 50)
     allow(1e9)
     expected = cutaway.load(tmp_path).logits([1])

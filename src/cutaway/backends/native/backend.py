@@ -27,8 +27,9 @@ from cutaway.backends.step import Step, describe_cache
 from cutaway.checkpoints.tensors import Array
 from cutaway.checkpoints.weights import StoredWeights
 from cutaway.errors import CutawayError, check_choice
-from cutaway.io.machine import check_memory
+from cutaway.io.machine import TooLargeError, check_memory, memory
 from cutaway.io.terminal import progress_bar
+from cutaway.io.units import spell_bytes
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_core.forget_threads)
@@ -117,9 +118,19 @@ class NativeBackend:
             self.packing.fill(block, self._weights, done=done)
             if self.packing.calibrated:
                 self._arrays = self.packing.views(block)
-                squares = mean_squares(self, self.architecture, self.packing.calibrated)
-                self.packing.fill(block, self._weights, squares, done)
+                self.packing.fill(block, self._weights, self._measured_inputs(), done)
                 self._programs = {}
+
+    def _measured_inputs(self) -> dict[str, Floats]:
+        try:
+            return mean_squares(self, self.architecture, self.packing.calibrated)
+        except TooLargeError:  # its advice is about a pass that the user never asked for
+            room, owner = memory()
+            raise TooLargeError(
+                f"{self.architecture.name} takes {spell_bytes(self._held)} in {self.precision}, and needs "
+                f"more while it is calibrated, but {owner} {spell_bytes(room)}. "
+                f"{memory_advice(self.precision)}"
+            ) from None
 
     def weights(self) -> Mapping[str, Array]:
         return self._weights
