@@ -141,6 +141,8 @@ def _attention(model: Architecture, boxes: list[Box]) -> Description:
     explanation = (
         "Each token gathers information from the tokens that it can see. Nowhere else do tokens meet."
     )
+    if (values := graph.box(site.value).shape[-1].size) != graph.box(site.key).shape[-1].size:
+        heads += " " + unbroken(f"(values of {values})")
     if site.latents:
         sizes = " + ".join(str(graph.boxes[path].shape[-1].size) for path in site.latents)
         title, heads = "Latent attention", f"{heads}, from a latent of {unbroken(sizes)}"

@@ -145,7 +145,7 @@ def test_a_model_does_not_differ_from_itself(model, detail):
         *(
             "rope.base=7",
             "rope.scaling=linear",
-            "rope.high=9",
+            pytest.param("rope.high=9", marks=pytest.mark.filterwarnings("ignore:rope.high does nothing")),
             "attention.qk_norm=true",
             "attention.out_bias=true",
         ),

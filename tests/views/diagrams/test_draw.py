@@ -70,7 +70,7 @@ def words_of(picture):
             [
                 "124M parameters",
                 "73.7 kB of KV cache a token (float32)",
-                "tied to embed.tokens",
+                "tied to the embedding",
                 "Final LayerNorm",
             ],
         ),

@@ -130,6 +130,26 @@ def test_what_cannot_be_legible_is_refused_with_a_remedy_that_works():
     assert cutaway.draw("gemma-3-27b", "deepseek-v3", fit="slide", only=only).svg()
 
 
+@pytest.mark.parametrize("structure", [False, True])
+def test_a_diff_on_a_slide_keeps_the_changes_that_set_a_model_apart(structure):
+    svg = cutaway.diff("bert-base-uncased", "llama-3-8b", structure=structure, fit="slide").svg()
+    words = " ".join(" ".join(ElementTree.fromstring(svg).itertext()).split())
+    assert "RoPE: none → base 500,000" in words and "mask: none → causal" in words
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("bert-base-uncased", "tied to the embedding"),
+        ("deepseek-v3", "128 heads of 192 (values of 128)"),  # Q and K have 128 + 64, and V has 128
+    ],
+)
+def test_a_slide_says_it_in_full_and_with_no_path(model, expected):
+    texts = ElementTree.fromstring(cutaway.draw(model, fit="slide").svg()).findall(".//{*}text")
+    words = " ".join(word for text in texts for word in "".join(text.itertext()).split())
+    assert expected in words and "embed.tokens" not in words
+
+
 def test_a_highlighted_box_is_never_closed_to_save_room():
     router = "blocks.0.ffn.router"
     assert router not in cutaway.draw("mixtral-8x7b", fit="slide").svg()

@@ -243,6 +243,11 @@ def test_text_fits_80_columns_at_every_detail_and_with_a_panel(name):
         assert widest(cutaway.draw(name, detail=detail, open="blocks.0.attn")) <= 80
 
 
+@pytest.mark.parametrize("name", ["deepseek-v3", "llama-4-scout"])
+def test_a_shared_expert_fits_80_columns_at_tensor_detail(name):
+    assert widest(cutaway.draw(name, detail="tensor")) <= 80
+
+
 @pytest.mark.parametrize("name", ["transformer-big", "flan-t5-small"])
 def test_two_towers_fit_80_columns_at_every_detail_and_with_a_panel(name):
     for detail in DETAILS:

@@ -82,6 +82,8 @@ def test_a_highlight_shows_in_every_format(paths, expected):
     [
         ({"highlight": ["blocks.0.atn"]}, "Did you mean blocks.0.attn"),
         ({"highlight": ["blocks.0.attn.weights"]}, "show its inside with `open`"),
+        ({"highlight": ["attn"]}, "Give it in full, as in blocks.0.attn"),
+        ({"rename": {"MLP": "Network"}}, "Its paths are .*blocks.0.ffn,"),
         ({"highlight": [3]}, "one path"),
         ({"rename": {"embed": "Input"}}, "is drawn as 3 boxes"),
         ({"rename": {"head": " "}}, "must be some text"),

@@ -31,6 +31,8 @@ from cutaway.views.tables.table import Table
 
 _MOST = 6  # the most differences that one tile lists
 _MINOR = ("bias", "dropout", "epsilon", "offset", "width")  # dropped first if there are too many
+# The settings that set a model apart. They are listed first, and stay however short room is.
+_TRAITS = ("mask", "RoPE", "ALiBi", "relative bias", "experts")
 # Settings that say nothing of a box's kind, even where only one of the two has them.
 _SIZES = {
     *("width", "inputs", "heads", "kv_heads", "head_size", "key_size", "value_size", "ffn_width", "vocab"),
@@ -102,6 +104,9 @@ def _mark_pair(old: Tile | Frame | None, new: Tile | Frame | None, found: list[s
         # Where room is short, the mark still says that a box changed, and a sublayer keeps its first lines.
         needs = [Need.ESSENTIAL, Need.TELLING] if new.hue in ("attention", "feed-forward", "plain") else []
         needs += [Need.USEFUL] * _MOST
+        for index, text in enumerate(shown):
+            if text.partition(":")[0] in _TRAITS:
+                needs[index] = Need.ESSENTIAL
         new.lines = [*(Line(text, "change", need) for text, need in zip(shown, needs, strict=False)), *kept]
     for part in filter(None, (old, new)):
         part.change = "changed" if differs else "same"
@@ -164,7 +169,9 @@ def _differences(models: Models, path: str, structure: bool) -> list[str]:
         old, new = _kinds(old, new), _kinds(new, old)
     found = [
         f"{name}: {unbroken(old.get(name, 'none'))} → {unbroken(new.get(name, 'none'))}"
-        for name in sorted(dict.fromkeys([*old, *new]), key=lambda name: name in _MINOR)
+        for name in sorted(
+            dict.fromkeys([*old, *new]), key=lambda name: (name in _MINOR, name not in _TRAITS)
+        )
         if old.get(name) != new.get(name)
     ]
     placements = [placement for model in models if (placement := norm_placement(model, path))]

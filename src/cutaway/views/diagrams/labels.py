@@ -1,6 +1,7 @@
 """The lines of text in a tile, each with how much it matters."""
 
 import re
+from dataclasses import replace
 
 from cutaway.architecture import leaves
 from cutaway.architecture.architecture import Architecture
@@ -16,6 +17,10 @@ _TOLD_BY_TITLE = ("no mask", "causal mask", "K and V from the encoder")
 def tile_lines(model: Architecture, path: str, label: Description, size: str) -> list[Line]:
     """Returns the lines under the title of a box, or of a group that is drawn closed."""
     graph = model.graph
+    if isinstance(last := graph.box(path).leaf, leaves.Unembed):
+        # Students know the table by its title, and most pictures do not show its path.
+        plain = {f"tied to {last.table}": "tied to the embedding"}
+        label = replace(label, notes=tuple(plain.get(note, note) for note in label.notes))
     if path in graph.boxes:
         windowed = isinstance(leaf := graph.boxes[path].leaf, leaves.Mask) and leaf.window
         notes = [Line(note, need=Need.ESSENTIAL if windowed else Need.MINOR) for note in label.notes]

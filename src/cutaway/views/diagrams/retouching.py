@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from cutaway.architecture.architecture import Architecture
-from cutaway.errors import CutawayError, quoted, suggest
+from cutaway.errors import CutawayError, listing, quoted, suggest
 from cutaway.views.diagrams.diagram import Frame, Line, Need, Panel, Tile, parts, tiles
 
 
@@ -80,5 +80,9 @@ def _not_drawn(path: str, panels: Sequence[Panel], inside: list[str]) -> NotDraw
                 f"Nothing inside {holder} is drawn, so {quoted(path)} has no box. "
                 f"Name {holder} itself, or show its inside with `open`."
             )
-    hint = suggest(path, [name for part in drawn for name in _names(part)[:1]], 3)
+    names = list(dict.fromkeys(name for part in drawn for name in _names(part)[:1]))
+    if longer := [name for name in names if name.endswith(f".{path}")]:
+        hint = f" Give it in full, as in {longer[0]}."
+    else:
+        hint = suggest(path, names, 3) or f" Its paths are {listing(names, 16)}."
     return NotDrawnError(f"No box in this picture has the path {quoted(path)}.{hint}")

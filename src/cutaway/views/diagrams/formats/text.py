@@ -63,10 +63,11 @@ class Cells:
         ascii_only: bool = False,
         stacked: bool = False,
         staggered: int = 0,
+        tagged: bool = True,
     ) -> None:
         usual = _SPACINGS[direction]
         self.spacing = replace(usual, room=room or usual.room, stacked=stacked, staggered=staggered)
-        self.ascii_only = ascii_only
+        self.ascii_only, self.tagged = ascii_only, tagged
 
     def spell(self, text: str) -> str:
         if not self.ascii_only:
@@ -91,7 +92,8 @@ class Cells:
         return WrappedText(lines, max(wide + (4 if wide <= room else 2), 7) | 1, len(lines) + 2)
 
     def frame_title(self, frame: Frame) -> str:
-        return printable(self.spell(f" {heading(frame)} "))
+        crowded = not self.tagged and is_repeated(frame) and frame.hue != "plain"
+        return printable(self.spell(f" {heading(replace(frame, tag='') if crowded else frame)} "))
 
     def title_size(self, frame: Frame) -> tuple[int, int]:
         return cell_len(self.frame_title(frame)), 1
@@ -120,12 +122,13 @@ def _band(diagram: Diagram, panels: tuple[Panel, ...], ascii_only: bool) -> list
     """Draws one row of panels. If they are upright, their text is wrapped until they fit side by side.
 
     If that fails, the panels go one under another. If one is still too wide, so do its two towers, and
-    then the arms of its widest forks.
+    then the arms of its widest forks. Last of all, the frame of the experts loses its name in the tree.
     """
     down = diagram.direction != "right"
-    squeezes: list[tuple[bool, int]] = [(False, 0)]
+    squeezes: list[tuple[bool, int, bool]] = [(False, 0, True)]
     if down and len(panels) == 1:
-        squeezes += [(True, 0)] * bool(panels[0].encoder) + [(True, 4), (True, 3), (True, 2)]
+        squeezes += [(True, 0, True)] * bool(panels[0].encoder)
+        squeezes += [(True, 4, True), (True, 3, True), (True, 2, True), (True, 2, False)]
 
     def fits(medium: Cells) -> bool:
         return sum(layout.width + _BETWEEN for layout in lay_out(panels, medium)) - _BETWEEN <= COLUMNS
