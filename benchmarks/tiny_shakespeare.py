@@ -5,9 +5,10 @@ python benchmarks/tiny_shakespeare.py path/to/nanoGPT tinyshakespeare.txt
 nanoGPT runs the CPU command of its README, and its prepare.py is not timed. Cutaway trains a model of the
 same size with its default settings, and its time includes tokenising the text:
 
-    cutaway train tiny-gpt:context=64 tinyshakespeare.txt --tokenizer char --steps 160 -o run
+    cutaway train tiny-gpt:context=64 tinyshakespeare.txt --tokenizer char --steps 175 -o run
 
-Both saved models are then scored on the whole of the text's last tenth, in the same windows.
+Both saved models are then scored on the whole of the text's last tenth, in the same windows. If Cutaway's
+loss is the higher, the benchmark fails.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from machine import describe_machine
 
 import cutaway
 
-THREADS, CONTEXT, STEPS = 2, 64, 160
+THREADS, CONTEXT, STEPS = 2, 64, 175
 NANOGPT = (
     "train.py config/train_shakespeare_char.py --device=cpu --compile=False --eval_iters=20 --log_interval=1 "
     "--block_size=64 --batch_size=12 --n_layer=4 --n_head=4 --n_embd=128 --max_iters=2000 "

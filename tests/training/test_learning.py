@@ -15,6 +15,7 @@ from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_fun
 
 import cutaway
 from cutaway.architecture.transformer import build
+from cutaway.training import defaults
 from cutaway.training.data.batches import packed
 from cutaway.training.data.examples import NO_TARGET, Example
 from cutaway.training.distributed.process_group import ProcessGroup
@@ -141,8 +142,8 @@ def test_the_balance_term_evens_the_load_and_stays_out_of_the_loss(tmp_path):
     assert even < uneven / 2
 
 
-@pytest.mark.parametrize("momentum", [0.95, 0.5])
-def test_updates_are_those_of_pytorchs_muon_and_adamw(momentum):
+@pytest.mark.parametrize(("momentum", "beta"), [(0.95, 0.9), (0.5, 0.5)])
+def test_updates_are_those_of_pytorchs_muon_and_adamw(momentum, beta):
     model = cutaway.describe(f"{corpora.GPT},vocab=50")
     ours, theirs = (dict(network_for(model, lively_weights(model)).named_parameters()) for _ in range(2))
     start = {name: one.detach().clone() for name, one in ours.items()}
@@ -157,7 +158,7 @@ def test_updates_are_those_of_pytorchs_muon_and_adamw(momentum):
         torch.optim.Muon(
             [theirs[name] for name in hidden], 0.01, 0.1, momentum, adjust_lr_fn="match_rms_adamw"
         ),
-        torch.optim.AdamW(rest, 0.01, (0.9, 0.99)),
+        torch.optim.AdamW(rest, 0.01, (beta, 0.99)),
     ]
     torch.manual_seed(0)
     for _ in range(3):
@@ -169,6 +170,23 @@ def test_updates_are_those_of_pytorchs_muon_and_adamw(momentum):
             reference.step()
     for name, one in ours.items():  # PyTorch's Muon works in bfloat16
         assert (one - theirs[name]).norm() < (0.04 if name in hidden else 1e-4) * (one - start[name]).norm()
+
+
+@pytest.mark.parametrize(
+    ("model", "objective", "steps", "expected"),
+    [
+        ("tiny-gpt", "causal", 900, (0.006, 0.95, "normal")),
+        ("tiny-gpt", "causal", 300, (0.0093, 0.85, "neighbours")),
+        ("tiny-llama", "causal", 30, (0.012, 0.8, "normal")),
+        ("tiny-gpt:norm_placement=post", "causal", 30, (0.006, 0.95, "normal")),
+        ("tiny-bert", "masked", 30, (0.006, 0.95, "neighbours")),
+        ("tiny-transformer", "seq2seq", 30, (0.006, 0.95, "normal")),
+    ],
+)
+def test_only_a_short_run_of_a_pre_norm_decoder_gets_the_faster_settings(model, objective, steps, expected):
+    given = {"objective": objective, "from_scratch": True, "truncate": False, "tokens": 8, "steps": steps}
+    plan = defaults.complete(given, cutaway.describe(model), 1000)
+    assert (plan["lr"], plan["momentum"], plan["init"]) == expected
 
 
 def test_stacked_experts_are_orthogonalised_one_by_one():

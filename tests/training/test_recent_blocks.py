@@ -27,7 +27,7 @@ SWITCHES = [
 @pytest.mark.parametrize("switches", SWITCHES)
 def test_it_trains_and_the_saved_model_has_the_loss_that_training_reported(tmp_path, switches):
     (tmp_path / "held.txt").write_text(held := "the model is a tree")
-    options = {"tokenizer": "char", "steps": 25, "batch_size": 8, "validation": tmp_path / "held.txt"}
+    options = {"tokenizer": "char", "steps": 40, "batch_size": 8, "validation": tmp_path / "held.txt"}
     run = train(f"{LLAMA},{switches}", PROSE, tmp_path / "run", **options)
     model = cutaway.load(tmp_path / "run")
     ids = [end := model._runner.tokenizer.special_id("eos_token"), *model.tokenize(held), end]

@@ -39,7 +39,7 @@ def test_one_command_says_its_settings_and_time_shows_samples_and_leaves_a_model
         "from scratch",
         "bpe, with a vocab of",
         "Muon",
-        "lr 0.006",
+        "lr 0.012",
         "Time       about",
         "held out",
         "  writes  ",
@@ -112,7 +112,7 @@ def test_each_head_of_a_new_masked_model_starts_by_looking_at_one_neighbour(tmp_
         ({"optimizer": "adamw", "init": "neighbours"}, True),
     ],
 )
-def test_under_muon_each_head_of_a_new_causal_model_starts_by_looking_back(tmp_path, options, looks_back):
+def test_in_a_short_run_each_head_of_a_new_causal_model_starts_by_looking_back(tmp_path, options, looks_back):
     run = train("tiny-gpt:layers=1", PROSE, tmp_path, steps=1, batch_size=1, lr=1e-9, **options)
     attention = cutaway.load(run).trace(oracle.some_ids(128))["blocks.0.attn.weights"]
     offsets = attention.argmax(-1) - np.arange(128)

@@ -42,7 +42,6 @@ def complete(given: Mapping[str, Any], model: Architecture, examples: int) -> Pl
     new, objective = plan["from_scratch"], plan["objective"]
     # A few labels give gradients of very low rank, and Muon magnifies the noise in all other directions.
     plan.setdefault("optimizer", "muon" if new and objective != "classify" else "adamw")
-    plan["init"] = _init(plan, model)
     plan.setdefault("weight_decay", 0.1 if new else 0.01)
     if objective == "seq2seq":
         plan.setdefault("label_smoothing", 0.1)
@@ -50,6 +49,7 @@ def complete(given: Mapping[str, Any], model: Architecture, examples: int) -> Pl
     plan.setdefault("steps", _steps(model, objective, new, examples, plan["batch_size"], plan["tokens"]))
     plan.setdefault("warmup", min(1000, plan["steps"] // (20 if new and model.causal else 10)))
     shortness = _shortness(plan, model)
+    plan["init"] = _init(plan, model, shortness > 1)
     plan.setdefault("lr", float(f"{_rate(model, new, plan['optimizer']) * shortness**0.4:.2g}"))
     if plan["optimizer"] == "muon":
         plan.setdefault("momentum", round(1 - 0.05 * min(4, shortness), 2))
@@ -62,15 +62,15 @@ def complete(given: Mapping[str, Any], model: Architecture, examples: int) -> Pl
     return picked(Plan, plan)
 
 
-def _init(plan: Mapping[str, Any], model: Architecture) -> str:
-    """With adamw, a causal model starts as GPT-2 did."""
+def _init(plan: Mapping[str, Any], model: Architecture, short: bool) -> str:
+    """In a long run, a causal model finds its neighbours by itself, and ends no worse."""
     possible = plan["from_scratch"] and can_have_neighbours(model.recipe)
     if plan.get("init") == "neighbours" and not possible:
         raise CutawayError(
             '`init="neighbours"` is for a language model that is trained from scratch, with learned '
             "positions, ordinary attention and no encoder. Leave it out."
         )
-    suits = possible and (plan["objective"] == "masked" or plan["optimizer"] == "muon")
+    suits = possible and (plan["objective"] == "masked" or short)
     return str(plan.get("init", "neighbours" if suits else "normal"))
 
 

@@ -91,7 +91,7 @@ class Optimizer:
             state_steps=list(torch.full([len(names)], float(self.updates), device=parameters[0].device)),
             fused=True,
             amsgrad=False,
-            beta1=_BETAS[0],
+            beta1=min(_BETAS[0], self._plan["momentum"]),
             beta2=_BETAS[1],
             lr=rate,
             weight_decay=decay,
@@ -131,9 +131,9 @@ def muon_dtype(device: torch.device, precision: str) -> torch.dtype:
 def orthogonalised(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Each matrix with its singular values moved close to 1, by Muon's five Newton-Schulz steps."""
     tall = matrices.shape[-2] > matrices.shape[-1]
-    stack = matrices.flatten(0, -3)
+    stack: Tensor = matrices.flatten(0, -3)
     stack = (stack / stack.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
-    x = stack.mT if tall else stack
+    x: Tensor = stack.mT if tall else stack
     # The short cut magnifies rounding errors, so it needs products that are truly float32.
     exact = x.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.matmul.fp32_precision in _EXACT  # type: ignore[attr-defined]
     if exact and x.shape[2] >= 2 * x.shape[1]:

@@ -58,7 +58,7 @@ class Plan(TypedDict, total=False):
         Literal["normal", "neighbours"] | None,
         Setting(
             "A new model's first weights: all drawn at random, or so that each head looks at a nearby token. "
-            "By default neighbours for learned positions, in a masked model or under muon."
+            "By default neighbours for learned positions, in a masked model or a short run on text."
         ),
     ]
     lr: Annotated[float, Setting("The highest learning rate.", metavar="RATE")]
@@ -66,7 +66,7 @@ class Plan(TypedDict, total=False):
     momentum: Annotated[
         float,
         Setting(
-            "Muon's momentum. In a short run on text, the default is lower.",
+            "Muon's momentum, which also caps AdamW's. In a short run on text, the default is lower.",
             default=0.95,
             minimum=0,
             maximum=0.999,

@@ -27,7 +27,7 @@ def test_the_table_has_what_differs_and_the_costs_and_results(runs):
     parameters = [cutaway.cost(run.folder).parameters for run in runs]
     for row in (
         "norm_placement +pre +post",
-        "lr +0.006 +0.002",
+        "lr +0.012 +0.002",
         f"parameters +{parameters[0]:,} +{parameters[1]:,}",
         "tokens seen +480 +480",
         f"held-out loss +{runs[0].val_loss:.4f} +{runs[1].val_loss:.4f}",
