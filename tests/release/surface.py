@@ -4,6 +4,7 @@ import inspect
 import re
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import click
 import numpy as np
@@ -93,8 +94,8 @@ def models():
     yield "families", FAMILIES
     yield "Recipe", [f"{name}={value!r}" for name, value in Recipe().settings().items()]
     for field in fields(Recipe):
-        if choices := getattr(field_types(Recipe)[field.name], "__args__", None):
-            yield f"Recipe.{field.name}", choices
+        if get_origin(kind := field_types(Recipe)[field.name]) is Literal:
+            yield f"Recipe.{field.name}", get_args(kind)
     for name in ("gpt2", "bert-base-uncased", "smollm2-135m-instruct", "tiny-gpt:experts=2,lora_rank=1"):
         yield (
             f"paths of {name}",
@@ -114,9 +115,9 @@ def flags():
             if isinstance(one, click.Argument):
                 found.append(f"<{one.name}>")
                 continue
-            default = (
-                f"={one.default}" if type(one.default) in (str, int, float) and one.default != "" else ""
-            )
+            # A default that depends on the model is left to the library, and only stated in the help.
+            value = "".join(re.findall(r"\[default: (.*)\]", one.help or "")) or one.default
+            default = f"={value}" if type(value) in (str, int, float) and value != "" else ""
             found += [flag + default for flag in one.opts + one.secondary_opts]
             found += [f"{one.opts[-1]}:{word}" for word in (one.metavar or "").split("|") if word.islower()]
         yield f"cutaway {name} flags".replace("  ", " "), found
