@@ -36,13 +36,15 @@ def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
-def run_measured(command: list[str], environment: dict[str, str] | None = None) -> tuple[float, float, float]:
-    """Seconds to a command's first byte of output, seconds to its end, and its peak megabytes."""
+def run_measured(
+    command: list[str], environment: dict[str, str] | None = None, skip: int = 0
+) -> tuple[float, float, float]:
+    """Seconds to a command's first byte of output after `skip`, seconds to its end, and its peak MB."""
     start = time.perf_counter()
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=os.environ | (environment or {})
     )
-    process.stdout.read(1)
+    process.stdout.read(skip + 1)
     first = time.perf_counter() - start
     while process.stdout.read(1 << 16):
         pass
