@@ -50,7 +50,6 @@ def _shared_table(tensors: TensorFiles) -> Tensor | None:
 def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
     family = tensors.family
     changes: Settings = {}
-    pieces, copies = layout(stored, family), tied_names(stored, family)
     for path, setting, part in (
         ("head.unembed", "tied", "head"),
         ("encoder.embed.tokens", "encoder.tied", "encoder's embedding"),
@@ -58,9 +57,11 @@ def _untied(stored: Architecture, tensors: TensorFiles) -> Settings:
         box = stored.graph.boxes.get(path)
         if not (family and box and box.leaf.tied_to and (own := weight_names(stored, family, box))):
             continue
+        if (copy := tensors.find(*own) or _shared_table(tensors)) is None:
+            continue
+        pieces, copies = layout(stored, family), tied_names(stored, family)
         table = tensors.find(*pieces[box.weight_name][0].names, *copies[box.weight_name])
-        copy = tensors.find(*own) or _shared_table(tensors)
-        if table and copy and copy is not table and not table.equals(copy):
+        if table and copy is not table and not table.equals(copy):
             changes[setting] = False
             if not (setting == "tied" and family.always_says_tied):
                 warn(
