@@ -1,10 +1,13 @@
 // Attention over each sequence's own cache. Its two products use the kernel of the linear layers.
+#include <numeric>
+
 #include "ops.h"
 
 namespace cutaway {
 namespace {
 
-constexpr int kBlock = 24;  // queries whose scores are held at once
+constexpr int kBlock = 24;        // queries whose scores are held at once
+constexpr size_t kLongRow = 256;  // keys enough to be worth dividing among threads
 
 // Where one KV head's values and keys are, and the position of the first token that they hold.
 struct HeadCache {
@@ -68,10 +71,23 @@ const std::vector<Task>& tasks_for(const Step& step, const Heads& heads, const i
   return tasks;
 }
 
+// One of several nearly equal parts of a range.
+struct Share {
+  int part = 0, parts = 1;
+
+  // Returns where it begins and ends in [0, count), which is divided at multiples of `unit`.
+  std::pair<int, int> of(int count, int unit) const {
+    const int64_t units = (count + unit - 1) / unit;
+    const auto edge = [&](int index) { return std::min<int>(count, units * index / parts * unit); };
+    return {edge(part), edge(part + 1)};
+  }
+};
+
 // Computes attention for one task's queries, over the keys in [first_, last_).
 class Block {
  public:
-  Block(const Attend& op, const Step& step, const Task& task)
+  // `scratch` has kBlock rows, `stride` apart, for scores that are not the op's output.
+  Block(const Attend& op, const Step& step, const Task& task, float* scratch, size_t stride)
       : op_(op), kernels_(*step.kernels), cache_(cache_of(*task.sequence, op.heads, task.shared)) {
     const Sequence& sequence = *task.sequence;
     const Matrix x = step[op.in], y = step[op.out];
@@ -82,6 +98,7 @@ class Block {
       positions_[count_] = sequence.past + step.selections[op.selection][row] - sequence.first_row;
       in_[count_] = x.row(row) + head * (x.width / op.heads.queries);
       out_[count_] = y.row(row) + head * (y.width / op.heads.queries);
+      scores_[count_] = op.mixes ? scratch + count_ * stride : out_[count_];
     }
     last_ = key_count(sequence, op.heads);
     if (!op.scale || !op.mixes) return;
@@ -95,48 +112,48 @@ class Block {
     }
   }
 
-  // `scratch` has kBlock rows, `stride` apart, for scores that are not the op's output.
-  void run(float* scratch, size_t stride) const {
-    float* scores[kBlock];
-    for (int i = 0; i < count_; ++i) scores[i] = op_.mixes ? scratch + i * stride : out_[i];
-    if (op_.scale) score(scores);
-    for (int i = 0; i < count_; ++i) {
-      if (!op_.scale) std::copy_n(in_[i], last_, scores[i]);
-      ScoreRow row{&kernels_, scores[i], first_, last_, heads_[i], positions_[i], op_.scale.value_or(1)};
-      for (const Stage& stage : op_.stages) std::visit([&](const auto& kind) { kind.run(row); }, stage);
-      row.scaled();
-    }
-    if (op_.mixes) mix(scores);
-  }
+  // The three phases. Each can be divided into parts, which changes no bit of the result.
 
- private:
   // Keys that a window has dropped get a score of 0, until the mask hides them.
-  void score(float* const* scores) const {
+  void score(Share share) const {
     const int size = op_.heads.key_size, base = cache_.base, first = std::max(first_, base);
     const Panels keys{cache_.keys, format_of(op_.heads), size, stored_size(op_.heads, size) * kPanel, kPanel};
     const void* rows[kBlock];
     float* held[kBlock];
     for (int i = 0; i < count_; ++i) {
       rows[i] = in_[i];
-      held[i] = scores[i] + base;
-      std::fill(scores[i] + first_, scores[i] + first, 0.0f);
+      held[i] = scores_[i] + base;
+      if (share.part == 0) std::fill(scores_[i] + first_, scores_[i] + first, 0.0f);
     }
-    kernels_.matmul(rows, held, count_, keys, first - base, last_ - base);
+    const auto [begin, end] = share.of(last_ - first, kPanel);
+    kernels_.matmul(rows, held, count_, keys, first - base + begin, first - base + end);
   }
 
-  void mix(float* const* weights) const {
+  void run_stages(Share share) const {
+    const auto [begin, end] = share.of(count_, 1);
+    for (int i = begin; i < end; ++i) {
+      if (!op_.scale) std::copy_n(in_[i], last_, scores_[i]);
+      ScoreRow row{&kernels_, scores_[i], first_, last_, heads_[i], positions_[i], op_.scale.value_or(1)};
+      for (const Stage& stage : op_.stages) std::visit([&](const auto& kind) { kind.run(row); }, stage);
+      row.scaled();
+    }
+  }
+
+  void mix(Share share) const {
     const int size = op_.heads.value_size, first = std::max(first_, cache_.base);
     const float* start = cache_.values + (first - cache_.base) * floats_for(op_.heads, size);
     const Panels values{start, format_of(op_.heads), last_ - first, kPanel, stored_size(op_.heads, size)};
     const void* rows[kBlock];
-    for (int i = 0; i < count_; ++i) rows[i] = weights[i] + first;
-    kernels_.matmul(rows, out_, count_, values, 0, size);
+    for (int i = 0; i < count_; ++i) rows[i] = scores_[i] + first;
+    const auto [begin, end] = share.of(size, 2 * kPanel);
+    kernels_.matmul(rows, out_, count_, values, begin, end);
   }
 
+ private:
   const Attend& op_;
   const Kernels& kernels_;
   const HeadCache cache_;
-  float *in_[kBlock], *out_[kBlock];
+  float *in_[kBlock], *out_[kBlock], *scores_[kBlock];
   int heads_[kBlock], positions_[kBlock];
   int count_ = 0, first_ = 0, last_;
 };
@@ -180,10 +197,28 @@ void Attend::run(Step& step) const {
   for (const Sequence& sequence : step.sequences) room = std::max<size_t>(room, key_count(sequence, heads));
   // An odd number of cache lines, so that rows do not evict each other.
   room = ((room / kPanel + 1) | 1) * kPanel;
-  float* scratch = step.floats.take(step.threads * kBlock * room);
+  const int count = tasks.size();
+  // Decoding has one task for each KV head, which may be too few to keep the threads equally busy.
+  const int parts = step.threads / std::gcd(count, step.threads);
+  const bool divides = parts > 1 && count < 2 * step.threads && room > kLongRow && scale && mixes;
+  float* scratch = step.floats.take((divides ? count : step.threads) * kBlock * room);
+  const auto block = [&](int index, int slot) {
+    return Block(*this, step, tasks[index], scratch + slot * kBlock * room, room);
+  };
 
-  step.parallel(tasks.size(), [&](int index, int thread) {
-    Block(*this, step, tasks[index]).run(scratch + thread * kBlock * room, room);
+  if (divides) {
+    for (const auto phase : {&Block::score, &Block::run_stages, &Block::mix}) {
+      step.parallel(count * parts, [&](int index, int) {
+        (block(index / parts, index / parts).*phase)({index % parts, parts});
+      });
+    }
+    return;
+  }
+  step.parallel(count, [&](int index, int thread) {
+    const Block own = block(index, thread);
+    if (scale) own.score({});
+    own.run_stages({});
+    if (mixes) own.mix({});
   });
 }
 

@@ -105,7 +105,7 @@ TEST(op_attention_is_right_and_the_same_in_stages_in_a_batch_and_through_a_cache
                                      {{2, 1, 20, 7, {}}, Mask{0}, {}, {}, {1.5f, -2}, 0.8f},
                                      {{2, 1, 6, 6, {}}, Mask{30}, {}, random_floats(2 * 41)},
                                      {{2, 2, 6, 10, {}}, Mask{25, true}},
-{{4, 2, 7, 19, {0, 3}, false, true}, Mask{21}},
+                                     {{4, 2, 7, 19, {0, 3}, false, true}, Mask{21}},
                                      {{2, 2, 6, 6, {}}, Mask{9, false, true}},
                                      {{2, 2, 6, 6, {}}, {}, {}, random_floats(2 * 41)},
                                      {{1, 1, 40, 40, {}}, {}}}) {
@@ -181,5 +181,21 @@ TEST(op_recall_gives_every_token_so_far_and_zeros_for_those_dropped, const Kerne
     Floats expected(x.begin(), x.begin() + (past + tokens) * kWidth);
     std::fill_n(expected.begin(), kBase * kWidth, 0.0f);
     CHECK(step.owned.back() == expected);
+  }
+}
+
+TEST(op_attention_at_length_is_the_same_when_threads_divide_its_heads, const Kernels& kernels) {
+  constexpr int kPast = 300;
+  for (const Attention& attention : {Attention{{9, 3, 64, 64, {}, false, true}, Mask{0}},
+                                     {{2, 1, 20, 70, {}}, Mask{100}, {}, {}, {1.5f, -2}}}) {
+    const Floats x = random_floats((kPast + 1) * attention.width());
+    Floats cache = attention.empty_cache(kPast + 20);
+    const Part part{cache.data(), kPast + 20};
+    const Floats whole = attention.run(kernels, 1, x.data(), {{0, kPast + 1, 0, &part, true}}, true);
+    const Floats expected(whole.end() - attention.mixed(), whole.end());
+    for (const int threads : {2, 5}) {
+      const float* last = &x[kPast * attention.width()];
+      CHECK(attention.run(kernels, threads, last, {{0, 1, kPast, &part, true}}, true) == expected);
+    }
   }
 }

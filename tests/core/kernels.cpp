@@ -98,7 +98,8 @@ TEST(int8_products_are_right_and_do_not_depend_on_the_other_rows, const Kernels&
 
 TEST(int4_products_are_right_and_do_not_depend_on_the_other_rows, const Kernels& kernels) {
   for (int depth : {64, 192})
-    check_products(kernels, Format::int4, depth, [&] { return quantised(kernels, random_floats(depth, 0.1f)); });
+    check_products(kernels, Format::int4, depth,
+                   [&] { return quantised(kernels, random_floats(depth, 0.1f)); });
 }
 
 TEST(int4_sums_do_not_overflow_at_the_extremes, const Kernels& kernels) {

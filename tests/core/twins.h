@@ -97,7 +97,8 @@ struct TestMatrix {
     uint8_t* scale = block + kPanel * kGroup / 2 + 2 * (c % kPanel);
     k % kGroup ? std::memcpy(&bits, scale, 2) : std::memcpy(scale, &bits, 2);
     values[c * depth + k] = (level - 7.5) * slow_bfloat16(bits);
-    block[k % (kGroup / 2) / 4 * 4 * kPanel + c % kPanel * 4 + k % 4] |= level << (k % kGroup < kGroup / 2 ? 0 : 4);
+    block[k % (kGroup / 2) / 4 * 4 * kPanel + c % kPanel * 4 + k % 4] |= level
+                                                                         << (k % kGroup < kGroup / 2 ? 0 : 4);
   }
   void set(int c, int k, double value, const void* stored) {
     values[c * depth + k] = value;
@@ -105,8 +106,7 @@ struct TestMatrix {
   }
 
   Panels panels() const {
-    return {bytes.data(),           format, depth,
-            stride, kPanel, format == Format::int8 ? scales.data() : nullptr};
+    return {bytes.data(), format, depth, stride, kPanel, format == Format::int8 ? scales.data() : nullptr};
   }
 
   double times(const float* x, int c) const {
