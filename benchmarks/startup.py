@@ -46,18 +46,7 @@ PEERS = {"Cutaway exact": "llama-cpp-python float32", "Cutaway int8": "llama-cpp
 
 def time_first_tokens(folder: Path, rounds: int) -> None:
     subprocess.run([sys.executable, "-c", _CONVERT, folder], cwd=Path(__file__).parent, check=True)
-    ours = [
-        *CUTAWAY,
-        "generate",
-        "gpt2",
-        _PROMPT,
-        "--max-tokens",
-        "1",
-        "--temperature",
-        "0",
-        "--threads",
-        "2",
-    ]
+    ours = [*CUTAWAY, "generate", "gpt2", _PROMPT, "--max-tokens=1", "--temperature=0", "--threads=2"]
     commands = {
         "Cutaway exact": [*ours, "--precision", "exact"],
         "llama-cpp-python float32": [sys.executable, "-c", LLAMA_CPP, f"{folder}/gpt2-float32.gguf"],
@@ -89,14 +78,15 @@ def time_first_tokens(folder: Path, rounds: int) -> None:
 
 def measure_memory() -> None:
     print("\n| Second start | Weights, MB | Peak MB |\n|---|--:|--:|")
-    jobs = {"gpt2": ["generate", "gpt2", _PROMPT, "--max-tokens", "200", "--seed", "0"]}
-    jobs["bert-base-uncased"] = ["fill", "bert-base-uncased", "The capital of France is [MASK]."]
-    for model, job in jobs.items():
-        for precision in ("exact", "int8"):
-            cost = subprocess.check_output([*CUTAWAY, "cost", model, "--json", "--precision", precision])
-            peaks = [run_measured([*CUTAWAY, *job, "--precision", precision])[2] for _ in range(2)]
-            weights = json.loads(cost)["weight_bytes"] / 1e6
-            print(f"| {job[0]} {model}, {precision} | {weights:,.0f} | {peaks[1]:,.0f} |")
+    generate = ["generate", "gpt2", _PROMPT, "--max-tokens", "200", "--seed", "0", "--draft"]
+    fill = ["fill", "bert-base-uncased", "The capital of France is [MASK]."]
+    jobs = [([*generate, "auto"], "exact")]
+    jobs += [(job, one) for job in ([*generate, "none"], fill) for one in ("exact", "int8", "int4")]
+    for job, precision in jobs:
+        cost = subprocess.check_output([*CUTAWAY, "cost", job[1], "--json", "--precision", precision])
+        peaks = [run_measured([*CUTAWAY, *job, "--precision", precision])[2] for _ in range(2)]
+        name = f"{job[0]} {job[1]}, {precision}" + (", drafting" if job[-1] == "auto" else "")
+        print(f"| {name} | {json.loads(cost)['weight_bytes'] / 1e6:,.0f} | {peaks[1]:,.0f} |")
 
 
 def main() -> None:
