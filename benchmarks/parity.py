@@ -31,7 +31,12 @@ def main() -> None:
         theirs = auto.from_pretrained(options.model, dtype=torch.float32)
         truth = theirs(torch.tensor([ids]), **inputs).logits[0].double().log_softmax(-1)
     del theirs
-    for backend, precision in (("native", "exact"), ("torch", "exact"), ("native", "int8")):
+    for backend, precision in (
+        ("native", "exact"),
+        ("torch", "exact"),
+        ("native", "int8"),
+        ("native", "int4"),
+    ):
         logits = cutaway.load(options.model, precision, backend=backend).logits(ids, target=target)
         own = torch.from_numpy(logits).double().log_softmax(-1)
         print(

@@ -113,6 +113,9 @@ def recent_settings(draw, given):
         *("routing.selection_bias", "routing.router_bias", "routing.weigh_inputs", "routing.shared_gate"),
     ):
         settings[switch] = draw(st.booleans())
+    if "linear" in (settings["pattern"] or ""):
+        # The delta rule's output may be near zero, and its norm then enlarges rounding errors by 1 / √ε.
+        settings["epsilon"] = 1e-2
     if given["experts"] and groups > 1 and given["experts"] != 5:
         settings |= {"experts": 3 * groups, "routing.groups": groups, "routing.active_groups": groups - 1}
     if given["norm_placement"] in ("pre", "after", "around") and not given.get("encoder.layers"):

@@ -186,7 +186,7 @@ def test_sigterm_leaves_no_draft_of_the_output(tmp_path):
     [
         (["generate", "gpt2:widht=3", "Hi"], "Did you mean width?"),
         (["generate", "distilgpt2", " a" * 1300], "The prompt has 1,300 tokens, but distilgpt2 holds 1,024"),
-        (["generate", "gpt2", "Hi", "--precision", "int4"], "must be one of exact, int8"),
+        (["generate", "gpt2", "Hi", "--precision", "int2"], "must be one of exact, int8, int4"),
         (["generate", "gpt2", "Hi", "--max-tokens", "many"], "many"),
         (
             ["generate", "gpt2", "Hi", "--backend", "torch", "--precision", "int8"],

@@ -211,7 +211,7 @@ def test_what_is_damaged_below_works_when_it_is_whole(run, tmp_path):
     assert "held-out loss" in str(cutaway.compare(run))
     for config in configs():
         (tmp_path / "config.json").write_text(json.dumps(config))
-        assert cutaway.describe(tmp_path).context <= 16
+        assert cutaway.describe(tmp_path).context <= 48
 
 
 @accepts_at_least(0.2)

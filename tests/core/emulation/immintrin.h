@@ -26,6 +26,10 @@ Whole on_each_half(In x, F f) {
 #ifndef _mm512_cvtph_ps
 #define _mm512_cvtph_ps(x) ON_HALVES(__m512, __m128i, _mm256_cvtph_ps, x)
 #endif
+// Without optimisation, the compiler's own header makes a macro of this name.
+#undef _mm512_cvtps_ph
+#define _mm512_cvtps_ph(x, rounding) \
+  on_each_half<__m256i, __m256>(x, [](__m256 half) { return _mm256_cvtps_ph(half, rounding); })
 #ifndef _mm512_cvtepu16_epi32
 #define _mm512_cvtepu16_epi32(x) ON_HALVES(__m512i, __m128i, _mm256_cvtepu16_epi32, x)
 #endif

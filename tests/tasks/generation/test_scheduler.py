@@ -123,7 +123,8 @@ def test_no_order_of_coming_and_going_changes_a_bit_or_passes_the_limit(arrivals
     def outcome(one):
         return one.completion(), [scored.log_prob for scored in (*one.prompt_log_probs, *one.log_probs)]
 
-    scheduler, staying = Scheduler(runner, 250 * TOKEN_BYTES, step_tokens, keep=3), {}
+    room = 250 * TOKEN_BYTES // (1 if precision == "exact" else 2)  # int8 has a 16-bit cache
+    scheduler, staying = Scheduler(runner, room, step_tokens, keep=3), {}
     for *arrival, leaves in arrivals:
         one = generation(*arrival)
         while not scheduler.has_room(one):
