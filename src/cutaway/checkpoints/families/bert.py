@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.checkpoints.families.family import Config, Family, HeadLayout, Settings, Stored
+from cutaway.checkpoints.families.family import SIZE_KEYS, Config, Family, HeadLayout, Settings, Stored
 from cutaway.errors import CutawayError, check_count
 
 _ENCODER: Settings = {
@@ -48,13 +48,8 @@ BERT = Family(
     prefix="bert.",
     base=_ENCODER | {"segments": 2, "ffn_width": 3072},
     keys={
-        "num_hidden_layers": "layers",
-        "hidden_size": "width",
-        "num_attention_heads": "heads",
-        "intermediate_size": "ffn_width",
-        "max_position_embeddings": "context",
+        **SIZE_KEYS,
         "type_vocab_size": "segments",
-        "vocab_size": "vocab",
         "hidden_act": "activation",
         "layer_norm_eps": "epsilon",
         "hidden_dropout_prob": "dropout",

@@ -9,6 +9,16 @@ from cutaway.architecture.recipe import Head, Recipe
 Config = dict[str, Any]
 Settings = dict[str, object]  # Recipe settings, by dotted name
 
+# What most configs call a model's sizes.
+SIZE_KEYS = {
+    "num_hidden_layers": "layers",
+    "hidden_size": "width",
+    "num_attention_heads": "heads",
+    "intermediate_size": "ffn_width",
+    "max_position_embeddings": "context",
+    "vocab_size": "vocab",
+}
+
 
 class Cut(NamedTuple):
     """Some of the outputs of a stored tensor that serves several boxes.

@@ -5,7 +5,16 @@ from dataclasses import replace
 from cutaway.architecture.fields import check_field
 from cutaway.architecture.recipe import Head, Recipe
 from cutaway.checkpoints.families import patterns
-from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored, halves
+from cutaway.checkpoints.families.family import (
+    SIZE_KEYS,
+    Config,
+    Cut,
+    Family,
+    HeadLayout,
+    Settings,
+    Stored,
+    halves,
+)
 from cutaway.checkpoints.families.rope import ROPE_KEYS, read_rope, write_rope
 
 BASE: Settings = {
@@ -24,14 +33,9 @@ BASE: Settings = {
     "activation": "silu",
 }
 KEYS = {
-    "num_hidden_layers": "layers",
-    "hidden_size": "width",
-    "num_attention_heads": "heads",
+    **SIZE_KEYS,
     "num_key_value_heads": "kv_heads",
     "head_dim": "head_size",
-    "intermediate_size": "ffn_width",
-    "max_position_embeddings": "context",
-    "vocab_size": "vocab",
     "hidden_act": "activation",
     "rms_norm_eps": "epsilon",
     "tie_word_embeddings": "tied",

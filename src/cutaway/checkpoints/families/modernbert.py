@@ -3,7 +3,16 @@
 from cutaway.architecture.recipe import Recipe
 from cutaway.checkpoints.families import patterns
 from cutaway.checkpoints.families.activations import read_activation, write_activation
-from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored, halves
+from cutaway.checkpoints.families.family import (
+    SIZE_KEYS,
+    Config,
+    Cut,
+    Family,
+    HeadLayout,
+    Settings,
+    Stored,
+    halves,
+)
 from cutaway.checkpoints.families.llama import read_biases, write_biases
 from cutaway.checkpoints.families.rope import check_head_dim, read_local_rope
 from cutaway.errors import CutawayError, check_choice
@@ -59,12 +68,7 @@ MODERNBERT = Family(
     | {"causal": False, "gated": True, "activation": "gelu", "bias": False, "head_bias": True}
     | {"positions": "rope", "rope.base": 160000.0, "embedding.norm": True, "norms.skip_first": True},
     keys={
-        "num_hidden_layers": "layers",
-        "hidden_size": "width",
-        "num_attention_heads": "heads",
-        "intermediate_size": "ffn_width",
-        "max_position_embeddings": "context",
-        "vocab_size": "vocab",
+        **SIZE_KEYS,
         "hidden_activation": "activation",
         "norm_eps": "epsilon",
         "mlp_bias": "bias",

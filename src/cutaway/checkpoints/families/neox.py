@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cutaway.architecture.recipe import Head, Recipe
-from cutaway.checkpoints.families.family import Config, Cut, Family, HeadLayout, Settings, Stored
+from cutaway.checkpoints.families.family import SIZE_KEYS, Config, Cut, Family, HeadLayout, Settings, Stored
 from cutaway.checkpoints.families.llama import decoder_heads, read_biases, write_biases
 from cutaway.checkpoints.families.patterns import switch
 from cutaway.checkpoints.families.rope import ROPE_KEYS, check_head_dim, read_rope, write_rope
@@ -48,12 +48,7 @@ GPT_NEOX = Family(
     base={"layers": 44, "width": 6144, "heads": 64, "ffn_width": 24576, "vocab": 50432, "context": 2048}
     | {"activation": "gelu", "tied": False, "positions": "rope", "rope.fraction": 0.25, "parallel": True},
     keys={
-        "num_hidden_layers": "layers",
-        "hidden_size": "width",
-        "num_attention_heads": "heads",
-        "intermediate_size": "ffn_width",
-        "max_position_embeddings": "context",
-        "vocab_size": "vocab",
+        **SIZE_KEYS,
         "hidden_act": "activation",
         "layer_norm_eps": "epsilon",
         "tie_word_embeddings": "tied",
