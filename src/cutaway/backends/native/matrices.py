@@ -12,6 +12,8 @@ from cutaway.architecture.leaves import Linear, Route, Unembed
 from cutaway.architecture.shapes import sizes, volume
 from cutaway.backends.native._core import GROUP, PANEL
 
+INT4_GROUP_BYTES = GROUP // 2 + 2  # its weights, and a bfloat16 scale
+
 
 def round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
@@ -36,7 +38,7 @@ class Matrix:
     @property
     def quantised_bytes(self) -> int:
         """In int8, each output has a float32 scale. In int4, each of its groups has a bfloat16 one."""
-        each = self.depth + 4 if self.bits == 8 else self.depth // GROUP * (GROUP // 2 + 2)
+        each = self.depth + 4 if self.bits == 8 else self.depth // GROUP * INT4_GROUP_BYTES
         return (self.experts or 1) * round_up(self.outputs, PANEL) * each
 
 

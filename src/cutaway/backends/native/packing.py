@@ -15,7 +15,7 @@ from cutaway.architecture.leaves import Dropout, Lookup, Norm, RMSNorm
 from cutaway.architecture.shapes import volume
 from cutaway.backends.native import _core, quantising
 from cutaway.backends.native._core import GROUP, PANEL
-from cutaway.backends.native.matrices import Matrix, matrices, round_up
+from cutaway.backends.native.matrices import INT4_GROUP_BYTES, Matrix, matrices, round_up
 from cutaway.backends.native.quantising import MOST_OUTLIERS
 from cutaway.backends.protocol import Floats
 from cutaway.checkpoints.tensors import Array, widen
@@ -85,7 +85,7 @@ class Packing:
             self._add(f"{box.path}/outliers", (MOST_OUTLIERS,), _INDEX)  # the unused places hold -1
             self._add(f"{box.path}/outlier_weights", (MOST_OUTLIERS, matrix.outputs), _FLOAT)
         if matrix.bits == 4:
-            shape = stack, panels, matrix.depth // GROUP, PANEL * (GROUP // 2 + 2)
+            shape = stack, panels, matrix.depth // GROUP, PANEL * INT4_GROUP_BYTES
             return self._add(f"{box.path}/panels", shape, _BYTE)
         self._add(f"{box.path}/scales", (stack, panels * PANEL), _FLOAT)
         return self._add(f"{box.path}/panels", (stack, panels, matrix.depth // 4, PANEL, 4), _BYTE)
